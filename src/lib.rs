@@ -1,0 +1,14 @@
+//! graphfeed feeds graph neural network trainers with mixed subgraph batches through shared memory.
+
+mod batch;
+mod channel;
+#[doc(hidden)]
+pub mod cli;
+mod client;
+mod config;
+mod daemon;
+mod frame;
+mod graph;
+mod mix;
+mod sample;
+mod storage;
