@@ -1,0 +1,55 @@
+"""Fixtures for all tests. The helpers that they build on are in support.py."""
+
+import os
+import shutil
+
+import pytest
+
+import support
+
+# Variables by which a launcher or a service manager would steer the processes under test.
+INHERITED = (
+    "RANK WORLD_SIZE LOCAL_RANK LOCAL_WORLD_SIZE MASTER_ADDR MASTER_PORT TORCHELASTIC_RUN_ID "
+    "TORCHELASTIC_RESTART_COUNT NOTIFY_SOCKET WATCHDOG_USEC JOURNAL_STREAM LISTEN_FDS "
+    "RUNTIME_DIRECTORY STATE_DIRECTORY CACHE_DIRECTORY"
+).split()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated_environment():
+    """Points every default path into a temporary folder, so that no test reaches a real daemon or cache."""
+    home = support.short_temp_folder()
+    with pytest.MonkeyPatch.context() as patch:
+        for name in INHERITED:
+            patch.delenv(name, raising=False)
+        for name in ("XDG_RUNTIME_DIR", "XDG_CACHE_HOME", "XDG_STATE_HOME", "GRAPHFEED_CACHE_DIR"):
+            (home / name).mkdir(mode=0o700)
+            patch.setenv(name, str(home / name))
+        patch.setenv("GRAPHFEED_SOCKET", str(home / "nobody-listens.sock"))
+        patch.setenv("GRAPHFEED_BIN", str(support.BINARY))
+        patch.setenv("PYTHONPATH", f"{support.ROOT / 'python'}{os.pathsep}{support.ROOT / 'tests'}")
+        patch.setenv("OMP_NUM_THREADS", "1")
+        yield
+    shutil.rmtree(home, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of public graphs beside the checkout."""
+    folder = support.ROOT.parent / "shared" / "data"
+    support.require(folder.is_dir(), f"the public graphs in {folder}")
+    return folder
+
+
+@pytest.fixture
+def serve():
+    """`serve(streams, *flags)` starts a `support.Daemon` that is stopped when the test ends."""
+    daemons = []
+
+    def start(*args, **options):
+        daemons.append(support.Daemon(*args, **options))
+        return daemons[-1].start()
+
+    yield start
+    for daemon in daemons:
+        daemon.close()
