@@ -12,3 +12,5 @@ mod graph;
 mod mix;
 mod sample;
 mod storage;
+
+pub use frame::{Array, Batch, Dtype, Element, FrameError, SampledSubgraph};
