@@ -1,0 +1,119 @@
+//! Runs hdfs-native's futures under a deadline, and sorts their errors by what should happen next.
+
+use std::sync::LazyLock;
+use std::thread::available_parallelism;
+use std::time::Duration;
+
+use crossbeam_channel::RecvTimeoutError;
+use hdfs_native::HdfsError;
+use tokio::runtime::{Builder, Handle, Runtime};
+
+use crate::storage::{Location, StorageError};
+
+/// These threads verify checksums. Eight keep up with the fastest networks.
+const MAX_THREADS: usize = 8;
+
+/// Exceptions with which a NameNode says "not now".
+const PASSING_EXCEPTIONS: [&str; 5] = [
+    "StandbyException",
+    "ObserverRetryOnActiveException",
+    "RetriableException",
+    "SafeModeException",
+    "NoNamenodesAvailableException",
+];
+
+#[derive(Clone, Debug)]
+pub(super) enum Failure {
+    Silent(Duration),
+    Unavailable(String),
+    NotFound,
+    Refused(String),
+}
+
+pub(super) fn runtime() -> Result<&'static Handle, Failure> {
+    static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
+        let threads = available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS));
+        Builder::new_multi_thread().worker_threads(threads).thread_name("hdfs").enable_all().build()
+    });
+    RUNTIME.as_ref().map(Runtime::handle).map_err(|cause| Failure::Refused(format!("cannot start threads: {cause}")))
+}
+
+/// The clock is kept on the calling thread, because Kerberos blocks inside these futures, where no timer could fire.
+pub(super) fn within<T: Send + 'static>(
+    limit: Duration,
+    call: impl Future<Output = hdfs_native::Result<T>> + Send + 'static,
+) -> Result<T, Failure> {
+    let (sender, receiver) = crossbeam_channel::bounded(1);
+    let task = runtime()?.spawn(async move { drop(sender.send(call.await)) });
+    let outcome = receiver.recv_timeout(limit);
+    task.abort();
+    match outcome {
+        Ok(result) => result.map_err(Failure::from),
+        Err(RecvTimeoutError::Timeout) => Err(Failure::Silent(limit)),
+        Err(RecvTimeoutError::Disconnected) => Err(Failure::Unavailable("the HDFS client panicked".to_owned())),
+    }
+}
+
+impl Failure {
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Silent(_) | Self::Unavailable(_))
+    }
+
+    pub fn at(self, at: &Location) -> StorageError {
+        let at = at.clone();
+        match self {
+            Self::Silent(limit) => {
+                StorageError::Unavailable { at, reason: format!("no answer in {}", humantime::format_duration(limit)) }
+            }
+            Self::Unavailable(reason) => StorageError::Unavailable { at, reason },
+            Self::NotFound => StorageError::NotFound { at },
+            Self::Refused(reason) => StorageError::Refused { at, reason },
+        }
+    }
+
+    fn from_exception(class: &str, message: &str) -> Self {
+        let class = class.rsplit('.').next().unwrap_or(class);
+        // The rest is a Java stack trace.
+        let message = message.lines().next().unwrap_or_default();
+        match class {
+            "FileNotFoundException" | "ParentNotDirectoryException" => Self::NotFound,
+            // How a NameNode reports a path that leads through a file.
+            "AccessControlException" if message.contains("is not a directory") => Self::NotFound,
+            "StandbyException" => Self::Unavailable("no NameNode is active".to_owned()),
+            _ if PASSING_EXCEPTIONS.contains(&class) => Self::Unavailable(format!("{class}: {message}")),
+            _ if message.starts_with("SIMPLE authentication is not enabled") => Self::Refused(
+                "the cluster requires Kerberos; set HADOOP_CONF_DIR or `hdfs.config_dir` to its configuration".into(),
+            ),
+            _ => Self::Refused(format!("HDFS refused: {message} ({class})")),
+        }
+    }
+}
+
+impl From<HdfsError> for Failure {
+    fn from(error: HdfsError) -> Self {
+        match error {
+            HdfsError::FileNotFound(_) => Self::NotFound,
+            HdfsError::IOError(cause) => Self::Unavailable(cause.to_string()),
+            // The library's own text lists every field of every replica.
+            HdfsError::DataTransferError(_) | HdfsError::ChecksumError | HdfsError::ErasureCodingError(_) => {
+                Self::Unavailable("no DataNode could give a sound copy of one of the file's blocks".to_owned())
+            }
+            HdfsError::RPCError(class, message) | HdfsError::FatalRPCError(class, message) => {
+                Self::from_exception(&class, &message)
+            }
+            HdfsError::GSSAPIError(_, _, message) if message.contains("Cannot contact any KDC") => {
+                Self::Unavailable(format!("Kerberos: {message}"))
+            }
+            HdfsError::GSSAPIError(_, _, message) => Self::Refused(format!(
+                "Kerberos login failed: {message}; check `hdfs.principal` and `hdfs.keytab`, or run kinit"
+            )),
+            HdfsError::OperationFailed(message) if message.contains("libgssapi") => Self::Refused(
+                "Kerberos needs libgssapi_krb5.so.2; install libgssapi-krb5-2 (Debian) or krb5-libs (RHEL)".to_owned(),
+            ),
+            HdfsError::UnsupportedFeature(message) if message.contains("encryption zone") => {
+                Self::Refused("graphfeed cannot read an HDFS encryption zone; copy the files out of it".to_owned())
+            }
+            other => Self::Refused(other.to_string()),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Reads one file from the DataNodes.
+
+use std::sync::Arc;
+
+use bytes::{Bytes, BytesMut};
+use hdfs_native::file::FileReader;
+use parking_lot::Mutex;
+
+use super::cluster::Cluster;
+use super::failure::within;
+use crate::storage::file::ReadRange;
+use crate::storage::{Entry, File, Location, StorageError};
+
+/// Each piece has a deadline of its own, so a large read on a slow network is not taken for a dead one.
+const PIECE_BYTES: usize = 8 << 20;
+/// A silent DataNode costs up to three timeouts (two pooled connections and a new one), and the next needs time too.
+const TIMEOUTS_PER_PIECE: u32 = 4;
+
+struct HdfsFile {
+    cluster: Arc<Cluster>,
+    path: String,
+    opened_as: Entry,
+    reader: Mutex<Arc<FileReader>>,
+}
+
+impl Cluster {
+    pub fn open(self: Arc<Self>, at: &Location, path: &str) -> Result<File, StorageError> {
+        let entry = self.stat(at, path)?;
+        if entry.is_dir {
+            return Err(StorageError::WrongKind { at: at.clone(), expected: "a file", found: "a folder" });
+        }
+        let reader = Mutex::new(self.locate_blocks(&entry, path)?);
+        let size_bytes = entry.size_bytes;
+        Ok(File::new(
+            at.clone(),
+            size_bytes,
+            HdfsFile { cluster: self, path: path.to_owned(), opened_as: entry, reader },
+        ))
+    }
+
+    fn locate_blocks(&self, entry: &Entry, path: &str) -> Result<Arc<FileReader>, StorageError> {
+        let reader = self.call(&entry.location, path, |client, path| async move { client.read(&path).await })?;
+        // Ranges are checked against the entry's size, and the library panics on one that passes its own.
+        if reader.file_length() as u64 != entry.size_bytes {
+            return Err(StorageError::Changed { at: entry.location.clone() });
+        }
+        Ok(Arc::new(reader))
+    }
+}
+
+impl HdfsFile {
+    fn read_piece(&self, at: &Location, offset: usize, len: usize) -> Result<Bytes, StorageError> {
+        match self.try_piece(at, offset, len) {
+            Err(error) if error.is_transient() => {
+                self.reopen(at)?;
+                self.try_piece(at, offset, len)
+            }
+            result => result,
+        }
+    }
+
+    fn try_piece(&self, at: &Location, offset: usize, len: usize) -> Result<Bytes, StorageError> {
+        let reader = self.reader.lock().clone();
+        let limit = self.cluster.timeout().saturating_mul(TIMEOUTS_PER_PIECE);
+        let result = match within(limit, async move { reader.read_range(offset, len).await }) {
+            Ok(bytes) if bytes.len() == len => Ok(bytes),
+            Ok(_) => Err(StorageError::Changed { at: at.clone() }),
+            Err(failure) => Err(failure.at(at)),
+        };
+        self.cluster.count(|counters| match &result {
+            Ok(_) => {
+                counters.reads += 1;
+                counters.read_bytes += len as u64;
+            }
+            Err(_) => counters.errors += 1,
+        });
+        result
+    }
+
+    /// A reader never forgives a DataNode, and never renews its block locations or their tokens. A new one does.
+    fn reopen(&self, at: &Location) -> Result<(), StorageError> {
+        let reader = self.cluster.locate_blocks(&self.opened_as, &self.path)?;
+        // Checked second, so that the blocks just located cannot be those of a file that took this one's name.
+        if self.cluster.stat(at, &self.path)? != self.opened_as {
+            return Err(StorageError::Changed { at: at.clone() });
+        }
+        *self.reader.lock() = reader;
+        Ok(())
+    }
+}
+
+impl ReadRange for HdfsFile {
+    fn read_range(&self, at: &Location, offset: u64, len: usize) -> Result<Bytes, StorageError> {
+        let offset = offset as usize;
+        if (1..=PIECE_BYTES).contains(&len) {
+            return self.read_piece(at, offset, len);
+        }
+        let mut bytes = BytesMut::with_capacity(len);
+        while bytes.len() < len {
+            let piece_len = (len - bytes.len()).min(PIECE_BYTES);
+            bytes.extend_from_slice(&self.read_piece(at, offset + bytes.len(), piece_len)?);
+        }
+        Ok(bytes.freeze())
+    }
+}

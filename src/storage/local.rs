@@ -1,0 +1,67 @@
+//! Files on this host.
+
+use std::fs::{self, Metadata};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
+
+use bytes::Bytes;
+
+use super::file::ReadRange;
+use super::{Entry, File, Location, StorageError};
+
+pub(super) fn stat(at: &Location, path: &Path) -> Result<Entry, StorageError> {
+    fs::metadata(path).map(|metadata| entry(at.clone(), &metadata)).map_err(|cause| error(at, cause))
+}
+
+pub(super) fn list(folder: &Location, path: &Path) -> Result<Vec<Entry>, StorageError> {
+    if !stat(folder, path)?.is_dir {
+        return Err(StorageError::WrongKind { at: folder.clone(), expected: "a folder", found: "a file" });
+    }
+    let mut entries = Vec::new();
+    for item in fs::read_dir(path).map_err(|cause| error(folder, cause))? {
+        let item = item.map_err(|cause| error(folder, cause))?;
+        let location = folder.child(&item.file_name());
+        // A broken link stays in the list: whoever needs it gets an error on opening it, and nobody else is stopped.
+        match fs::metadata(item.path()).or_else(|_| item.metadata()) {
+            Ok(metadata) => entries.push(entry(location, &metadata)),
+            Err(cause) if cause.kind() == ErrorKind::NotFound => {}
+            Err(cause) => return Err(error(&location, cause)),
+        }
+    }
+    Ok(entries)
+}
+
+pub(super) fn open(at: &Location, path: &Path) -> Result<File, StorageError> {
+    // Looked at first, since opening a pipe would wait for a writer.
+    let kind = fs::metadata(path).map_err(|cause| error(at, cause))?.file_type();
+    if !kind.is_file() {
+        let found = if kind.is_dir() { "a folder" } else { "a pipe, socket or device" };
+        return Err(StorageError::WrongKind { at: at.clone(), expected: "a file", found });
+    }
+    let file = fs::File::open(path).map_err(|cause| error(at, cause))?;
+    let size_bytes = file.metadata().map_err(|cause| error(at, cause))?.len();
+    Ok(File::new(at.clone(), size_bytes, file))
+}
+
+impl ReadRange for fs::File {
+    fn read_range(&self, at: &Location, offset: u64, len: usize) -> Result<Bytes, StorageError> {
+        let mut bytes = vec![0; len];
+        self.read_exact_at(&mut bytes, offset).map_err(|cause| error(at, cause))?;
+        Ok(bytes.into())
+    }
+}
+
+fn entry(location: Location, metadata: &Metadata) -> Entry {
+    let modified_ns = i128::from(metadata.mtime()) * 1_000_000_000 + i128::from(metadata.mtime_nsec());
+    Entry { location, is_dir: metadata.is_dir(), size_bytes: metadata.len(), modified_ns }
+}
+
+fn error(at: &Location, cause: io::Error) -> StorageError {
+    let at = at.clone();
+    match cause.kind() {
+        ErrorKind::NotFound | ErrorKind::NotADirectory => StorageError::NotFound { at },
+        ErrorKind::UnexpectedEof | ErrorKind::StaleNetworkFileHandle => StorageError::Changed { at },
+        _ => StorageError::Local { at, cause },
+    }
+}
