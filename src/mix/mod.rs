@@ -1,1 +1,11 @@
-//! To be filled.
+//! Which seeds each step takes from each source. Pure arithmetic: no I/O, no clock, no threads.
+
+mod apportion;
+mod checkpoint;
+mod mixer;
+mod schedule;
+mod shuffle;
+
+pub use checkpoint::{Checkpoint, CheckpointError, MAX_STEPS};
+pub use mixer::{DrawnSeed, Level, MixSource, Mixer, Mode, StepPlan};
+pub use schedule::{Schedule, Stage, Weights};

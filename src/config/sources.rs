@@ -1,0 +1,205 @@
+//! The keys of a stream file that list its sources.
+
+use std::collections::HashSet;
+
+use arrow::compute::kernels::cast_utils::string_to_timestamp_nanos;
+use serde::Serialize;
+
+use super::ConfigError;
+use super::yaml::{Fields, Node};
+use crate::storage::Location;
+
+const MAX_SOURCES: usize = 1024;
+const MAX_NAME_BYTES: usize = 255;
+
+/// A graph, and a set of seeds in it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct SourceConfig {
+    pub name: String,
+    pub location: Location,
+    /// The source's own, else the stream's. None: `train`, or all rows where there is no `split` column.
+    pub split: Option<String>,
+    pub seed_type: Option<String>,
+    /// From, and up to but not including. None leaves that end open.
+    pub time_range: Option<[Option<Time>; 2]>,
+    /// Whether its seeds share one subgraph. Never in a temporal stream.
+    pub merged: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize)]
+pub enum Time {
+    Int(i64),
+    Float(f64),
+    Timestamp { unix_ns: i64 },
+}
+
+/// The sources, and the weights that `names_weights` gives them if the file has that key.
+pub(super) fn read(
+    fields: &Fields,
+    file: &Location,
+    merged_by_default: bool,
+) -> Result<(Vec<SourceConfig>, Option<Vec<f64>>), ConfigError> {
+    let folder = file.parent();
+    let defaults = SourceConfig {
+        name: String::new(),
+        location: fields.read("data_root", |node| location(node, &folder))?.unwrap_or(folder),
+        split: fields.read("split", Node::text)?,
+        seed_type: None,
+        time_range: None,
+        merged: merged_by_default,
+    };
+    let Some(names_weights) = fields.get("names_weights") else {
+        let mut sources = listed_sources(fields, &defaults)?;
+        read_concat_sources(fields, &mut sources)?;
+        return Ok((sources, None));
+    };
+
+    let (names, weights) = read_names_weights(names_weights)?;
+    let is_listed = fields.get("sources").or(fields.get("names")).is_some();
+    let mut listed = if is_listed { listed_sources(fields, &defaults)? } else { Vec::new() };
+    // `concat_sources` runs beside `sources` if it is as long, and else beside `names_weights`.
+    let flag_count = fields.get("concat_sources").and_then(|flags| flags.value().as_sequence()).map(Vec::len);
+    let flags_follow_listed = is_listed && flag_count != Some(names.len()) || flag_count == Some(listed.len());
+    if flags_follow_listed {
+        read_concat_sources(fields, &mut listed)?;
+    }
+    let mut sources = Vec::new();
+    for name in names {
+        sources.push(match listed.iter().find(|source| source.name == name) {
+            Some(source) => source.clone(),
+            None => {
+                let location = defaults.location.join(&name).map_err(|error| names_weights.error(error))?;
+                SourceConfig { name, location, ..defaults.clone() }
+            }
+        });
+    }
+    if !flags_follow_listed {
+        read_concat_sources(fields, &mut sources)?;
+    }
+    Ok((sources, Some(weights)))
+}
+
+fn listed_sources(fields: &Fields, defaults: &SourceConfig) -> Result<Vec<SourceConfig>, ConfigError> {
+    let missing = || fields.error("`sources` is missing; list graphs in `sources` and `names`, or in `names_weights`");
+    let list = fields.get("sources").ok_or_else(missing)?;
+    let entries = list.list()?;
+    check_count(list, entries.len())?;
+    let names_node = fields.require("names")?;
+    let names = one_per_source(names_node, entries.len(), "name", Node::text)?;
+    check_names(names_node, &names)?;
+    entries.iter().zip(names).map(|(entry, name)| read_source(entry, name, defaults)).collect()
+}
+
+fn read_source(entry: &Node, name: String, defaults: &SourceConfig) -> Result<SourceConfig, ConfigError> {
+    let data_root = &defaults.location;
+    if !entry.value().is_mapping() {
+        return Ok(SourceConfig { name, location: location(entry, data_root)?, ..defaults.clone() });
+    }
+    let fields = entry.fields(&["path", "split", "type", "time_range"])?;
+    Ok(SourceConfig {
+        name,
+        location: location(fields.require("path")?, data_root)?,
+        split: fields.read("split", Node::text)?.or_else(|| defaults.split.clone()),
+        seed_type: fields.read("type", Node::text)?,
+        time_range: fields.read("time_range", time_range)?,
+        merged: defaults.merged,
+    })
+}
+
+fn read_names_weights(node: &Node) -> Result<(Vec<String>, Vec<f64>), ConfigError> {
+    let mut entries = Vec::new();
+    if node.value().is_mapping() {
+        entries = node.entries()?;
+    } else {
+        for pair in node.list().map_err(|_| node.expected("a map of name to weight, or a list of such pairs"))? {
+            match (pair.list().as_deref(), pair.entries().as_deref()) {
+                (Ok([name, weight]), _) => entries.push((name.text()?, weight.clone())),
+                (_, Ok([entry])) => entries.push(entry.clone()),
+                _ => return Err(pair.expected("a pair such as [acm, 0.5]")),
+            }
+        }
+    }
+    check_count(node, entries.len())?;
+    let weights = entries.iter().map(|(_, weight)| super::schedule::weight(weight)).collect::<Result<_, _>>()?;
+    let names: Vec<_> = entries.into_iter().map(|(name, _)| name).collect();
+    check_names(node, &names)?;
+    Ok((names, weights))
+}
+
+fn read_concat_sources(fields: &Fields, sources: &mut [SourceConfig]) -> Result<(), ConfigError> {
+    let flags = fields.read("concat_sources", |node| one_per_source(node, sources.len(), "boolean", Node::boolean))?;
+    for (source, merged) in sources.iter_mut().zip(flags.unwrap_or_default()) {
+        source.merged &= merged;
+    }
+    Ok(())
+}
+
+pub(super) fn location(node: &Node, base: &Location) -> Result<Location, ConfigError> {
+    base.join(&node.text()?).map_err(|error| node.error(error))
+}
+
+fn time_range(node: &Node) -> Result<[Option<Time>; 2], ConfigError> {
+    let range: [_; 2] = (node.list_of(time)?.try_into())
+        .map_err(|_| node.expected("[from, up to but not including], with null for an open end"))?;
+    let is_ascending = match range {
+        [None, _] | [_, None] => true,
+        [Some(Time::Int(from)), Some(Time::Float(to))] => (from as f64) < to,
+        [Some(Time::Float(from)), Some(Time::Int(to))] => from < to as f64,
+        [Some(from), Some(to)] if std::mem::discriminant(&from) == std::mem::discriminant(&to) => from < to,
+        _ => return Err(node.expected("two numbers or two dates")),
+    };
+    if is_ascending { Ok(range) } else { Err(node.expected("a start that is before the end")) }
+}
+
+fn time(node: &Node) -> Result<Option<Time>, ConfigError> {
+    let value = node.value();
+    if value.is_null() {
+        return Ok(None);
+    }
+    let unix_ns = value.as_str().and_then(|text| string_to_timestamp_nanos(text).ok());
+    (value.as_i64().map(Time::Int))
+        .or(value.as_f64().filter(|time| !time.is_nan()).map(Time::Float))
+        .or(unix_ns.map(|unix_ns| Time::Timestamp { unix_ns }))
+        .map(Some)
+        .ok_or_else(|| node.expected("a number, a date such as 2024-01-31 or 2024-01-31T12:00:00Z, or null"))
+}
+
+pub(super) fn one_per_source<'a, T>(
+    node: &Node<'a>,
+    source_count: usize,
+    noun: &str,
+    read: impl FnMut(&Node<'a>) -> Result<T, ConfigError>,
+) -> Result<Vec<T>, ConfigError> {
+    let expected = format!("a list of {source_count} (one {noun} per source)");
+    match node.value().as_sequence().map(Vec::len) {
+        Some(found) if found == source_count => node.list_of(read),
+        Some(found) => Err(node.error(format!("expected {expected}, found a list of {found}"))),
+        None => Err(node.expected(expected)),
+    }
+}
+
+fn check_count(node: &Node, count: usize) -> Result<(), ConfigError> {
+    match count {
+        0 => Err(node.error("expected at least one source, found none")),
+        1..=MAX_SOURCES => Ok(()),
+        _ => Err(node.error(format!("{count} sources are over the limit of {MAX_SOURCES}"))),
+    }
+}
+
+fn check_names(node: &Node, names: &[String]) -> Result<(), ConfigError> {
+    if let Some(name) = names.iter().find(|name| name.len() > MAX_NAME_BYTES) {
+        return Err(node.error(format!("a name of {} bytes is over the limit of {MAX_NAME_BYTES}", name.len())));
+    }
+    if let Some(name) = names.iter().find(|name| name.contains(char::is_control)) {
+        return Err(node.error(format!("the name {name:?} has a control character")));
+    }
+    check_distinct(node, names)
+}
+
+pub(super) fn check_distinct(node: &Node, names: &[String]) -> Result<(), ConfigError> {
+    let mut seen = HashSet::new();
+    match names.iter().find(|name| !seen.insert(*name)) {
+        Some(name) => Err(node.error(format!("expected unique names, found {name:?} twice"))),
+        None => Ok(()),
+    }
+}

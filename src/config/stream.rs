@@ -1,0 +1,164 @@
+//! A stream file as a whole, with a loader's overrides.
+
+use serde::Serialize;
+use serde_json::Map;
+use serde_yaml::Value;
+
+use super::yaml::{self, Fields, Node};
+use super::{BatchConfig, ConfigError, SamplerKind, SourceConfig, batch, schedule, sources};
+use crate::mix::{Level, MAX_STEPS, MixSource, Mixer, Mode, Schedule};
+use crate::storage::Location;
+
+const MAX_BATCH_SIZE: u64 = 1 << 24;
+
+const KEYS: &[&str] = &[
+    "sources",
+    "names",
+    "schedule",
+    "names_weights",
+    "data_root",
+    "concat_sources",
+    "level",
+    "global_batch_size",
+    "total_steps",
+    "split",
+    "mode",
+    "seed",
+];
+/// Keys of VeOmni's multisource format that mean nothing here.
+const IGNORED_KEYS: &[&str] = &["source_names", "stopping_strategy", "upstream_sharded"];
+const OVERRIDE_KEYS: &[&str] = &["split", "mode", "seed", "fanouts", "global_batch_size"];
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct StreamConfig {
+    pub file: Location,
+    pub sources: Vec<SourceConfig>,
+    pub schedule: Schedule,
+    pub level: Level,
+    pub mode: Mode,
+    pub global_batch_size: u64,
+    pub total_steps: Option<u64>,
+    /// The stream's own key, which each source without one has already inherited.
+    pub split: Option<String>,
+    pub seed: u64,
+    pub batch: BatchConfig,
+    /// Each starts with the file's name.
+    pub warnings: Vec<String>,
+}
+
+impl StreamConfig {
+    /// `overrides` are a loader's values for the file's keys; a null one changes nothing.
+    pub fn parse(
+        bytes: &[u8],
+        file: &Location,
+        overrides: &Map<String, serde_json::Value>,
+    ) -> Result<Self, ConfigError> {
+        let mut document = yaml::parse(bytes, file)?;
+        let mut overridden = Vec::new();
+        for (key, value) in overrides {
+            if !OVERRIDE_KEYS.contains(&key.as_str()) {
+                let message = format!("a loader cannot override {key:?}, only `{}`", OVERRIDE_KEYS.join("`, `"));
+                return Err(ConfigError::new(file, message));
+            }
+            if let Some(map) = document.as_mapping_mut().filter(|_| !value.is_null()) {
+                let value = serde_yaml::to_value(value).map_err(|error| ConfigError::new(file, error.to_string()))?;
+                map.insert(key.as_str().into(), value);
+                overridden.push(key.as_str());
+            }
+        }
+        Self::read(&document, file).map_err(|mut error| {
+            if !overridden.is_empty() {
+                error.message += &format!(" (the loader overrides `{}`)", overridden.join("`, `"));
+            }
+            error
+        })
+    }
+
+    /// The stream's arithmetic, given each source's number of seeds and its fingerprint.
+    pub fn mixer(&self, seeds: impl IntoIterator<Item = (u64, u64)>) -> Mixer {
+        let source = |(source, (seed_count, fingerprint)): (&SourceConfig, _)| MixSource {
+            name: source.name.clone(),
+            seed_count,
+            fingerprint,
+        };
+        Mixer {
+            sources: self.sources.iter().zip(seeds).map(source).collect(),
+            schedule: self.schedule.clone(),
+            level: self.level,
+            mode: self.mode,
+            global_batch_size: self.global_batch_size,
+            total_steps: self.total_steps,
+        }
+    }
+
+    fn read(document: &Value, file: &Location) -> Result<Self, ConfigError> {
+        let fields = Node::root(document, file).fields(&[KEYS, batch::KEYS, IGNORED_KEYS].concat())?;
+        let ignored = IGNORED_KEYS.iter().filter(|key| fields.get(key).is_some());
+        let mut warnings: Vec<_> = ignored.map(|key| format!("`{key}` has no effect in graphfeed")).collect();
+
+        let batch = BatchConfig::read(&fields)?;
+        let (sources, shorthand_weights) = sources::read(&fields, file, !batch.temporal)?;
+        check_merging(&fields, &batch, &sources, &mut warnings)?;
+        let modes = [("train", Mode::Train), ("eval", Mode::Eval)];
+        let mode = fields.read("mode", |node| node.keyword(&modes))?.unwrap_or(Mode::Train);
+        let total_steps = fields.read("total_steps", |node| node.integer(1..=MAX_STEPS))?;
+
+        let schedule = match (shorthand_weights, fields.get("schedule")) {
+            (Some(weights), stages) => {
+                if stages.is_some() {
+                    warnings.push("`schedule` has no effect, since `names_weights` wins over it".into());
+                }
+                Schedule::constant(schedule::normalise(fields.require("names_weights")?, &weights)?)
+            }
+            (None, Some(stages)) => schedule::read(stages, sources.len(), total_steps, &mut warnings)?,
+            (None, None) if sources.len() == 1 || mode == Mode::Eval => {
+                Schedule::constant(schedule::normalise(fields.require("sources")?, &vec![1.0; sources.len()])?)
+            }
+            (None, None) => {
+                let count = sources.len();
+                return Err(fields.error(format!("`schedule` is missing; {count} sources need it or `names_weights`")));
+            }
+        };
+        Ok(Self {
+            file: file.clone(),
+            sources,
+            schedule,
+            level: fields.read("level", level)?.unwrap_or(Level::Sample),
+            mode,
+            global_batch_size: (fields.read("global_batch_size", |node| node.integer(1..=MAX_BATCH_SIZE))?)
+                .unwrap_or(1024),
+            total_steps,
+            split: fields.read("split", Node::text)?,
+            seed: fields.read("seed", |node| node.integer(0..=u64::MAX))?.unwrap_or(0),
+            batch,
+            warnings: warnings.iter().map(|warning| format!("{file}: {warning}")).collect(),
+        })
+    }
+}
+
+fn level(node: &Node) -> Result<Level, ConfigError> {
+    if node.value() == "token" {
+        return Err(node.error("`token` cannot be used, since graphs have no tokens; use `sample` or `batch`"));
+    }
+    node.keyword(&[("sample", Level::Sample), ("batch", Level::Batch)])
+}
+
+fn check_merging(
+    fields: &Fields,
+    batch: &BatchConfig,
+    sources: &[SourceConfig],
+    warnings: &mut Vec<String>,
+) -> Result<(), ConfigError> {
+    let flags = fields.read("concat_sources", |node| node.list_of(Node::boolean))?;
+    if batch.temporal && flags.is_some_and(|flags| flags.contains(&true)) {
+        warnings.push("`concat_sources` has no effect: with `temporal`, each seed keeps its own subgraph".into());
+    }
+    match sources.iter().find(|source| !source.merged) {
+        Some(source) if batch.sampler == SamplerKind::Labor => Err(fields.error(format!(
+            "`sampler: labor` cannot go with `concat_sources` false, as for source `{}`: it saves nodes by sharing \
+             them between seeds",
+            source.name
+        ))),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,203 @@
+//! Bytes to a tree of values.
+//!
+//! serde_yaml follows YAML 1.2, and multisource files are written for PyYAML, which follows 1.1. The differences that
+//! matter are settled here: `yes` and `no`, `10_000`, `010`, `1:30` and merge keys. Two remain on purpose: `1e-3` is a
+//! number, as its writer meant, and a repeated key is an error rather than a silently lost line.
+
+use std::cell::Cell;
+use std::fmt;
+use std::io::Read;
+use std::sync::LazyLock;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use regex::Regex;
+use serde::de::{self, DeserializeSeed, EnumAccess, MapAccess, SeqAccess, Visitor};
+use serde_yaml::{Mapping, Value};
+
+use crate::config::{ConfigError, MAX_FILE_BYTES};
+use crate::storage::Location;
+
+const MAX_DEPTH: usize = 32;
+/// Both are counted with every alias expanded.
+const MAX_VALUES: usize = 500_000;
+const MAX_TEXT_BYTES: usize = 8 << 20;
+
+/// An empty file gives `Value::Null`.
+pub fn parse(bytes: &[u8], file: &Location) -> Result<Value, ConfigError> {
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        let message = format!("the file has {} bytes, over the limit of {MAX_FILE_BYTES}", bytes.len());
+        return Err(ConfigError::new(file, message));
+    }
+    let mut text = String::new();
+    DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(bytes)
+        .read_to_string(&mut text)
+        .map_err(|_| ConfigError::new(file, "the file is not UTF-8 text; save it as UTF-8"))?;
+
+    let spent = Spent::default();
+    Loader { text: &text, spent: &spent, depth: 0 }.deserialize(serde_yaml::Deserializer::from_str(&text)).map_err(
+        |error| {
+            let line = error.location().and_then(|at| text.lines().nth(at.line().saturating_sub(1)));
+            let has_tab = line.is_some_and(|line| line.trim_start_matches(' ').starts_with('\t'));
+            let hint = if has_tab { "; indent with spaces, since YAML allows no tabs there" } else { "" };
+            ConfigError::new(file, format!("cannot be read as YAML: {error}{hint}"))
+        },
+    )
+}
+
+#[derive(Default)]
+struct Spent {
+    values: Cell<usize>,
+    text_bytes: Cell<usize>,
+}
+
+#[derive(Clone, Copy)]
+struct Loader<'a> {
+    text: &'a str,
+    spent: &'a Spent,
+    depth: usize,
+}
+
+impl Loader<'_> {
+    fn nested<E: de::Error>(self) -> Result<Self, E> {
+        if self.depth == MAX_DEPTH {
+            return Err(E::custom(format!("lists and maps are nested past the limit of {MAX_DEPTH} levels")));
+        }
+        Ok(Self { depth: self.depth + 1, ..self })
+    }
+
+    /// serde hides a scalar's style, but a scalar borrowed from the file shows it by what comes before it.
+    fn is_plain(self, scalar: &str) -> bool {
+        let offset = scalar.as_ptr().addr().wrapping_sub(self.text.as_ptr().addr());
+        self.text.get(..offset).is_some_and(|before| !before.ends_with(['"', '\'']) && !before.ends_with("!!str "))
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Loader<'_> {
+    type Value = Value;
+
+    fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        self.spent.values.update(|values| values + 1);
+        if self.spent.values.get() > MAX_VALUES {
+            return Err(de::Error::custom(format!(
+                "with aliases expanded it is over the limit of {MAX_VALUES} values"
+            )));
+        }
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Loader<'_> {
+    type Value = Value;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("text, a number of at most 64 bits, a list or a map")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_none<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Value, E> {
+        self.spent.text_bytes.update(|bytes| bytes + text.len());
+        if self.spent.text_bytes.get() > MAX_TEXT_BYTES {
+            return Err(E::custom(format!("with aliases expanded it is over the limit of {MAX_TEXT_BYTES} bytes")));
+        }
+        Ok(text.into())
+    }
+
+    fn visit_borrowed_str<E: de::Error>(self, text: &'de str) -> Result<Value, E> {
+        let as_text = self.visit_str(text)?;
+        Ok(self.is_plain(text).then(|| resolve_yaml_1_1(text)).flatten().unwrap_or(as_text))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
+        let inner = self.nested()?;
+        let mut list = Vec::new();
+        while let Some(item) = items.next_element_seed(inner)? {
+            list.push(item);
+        }
+        Ok(Value::Sequence(list))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
+        let inner = self.nested()?;
+        let (mut merged, mut own) = (Mapping::new(), Mapping::new());
+        while let Some((key, value)) = entries.next_entry_seed(inner, inner)? {
+            if key == "<<" {
+                // Of several merged maps the first wins.
+                let parents = if let Value::Sequence(parents) = value { parents } else { vec![value] };
+                for parent in parents.into_iter().rev() {
+                    let Value::Mapping(parent) = parent else {
+                        return Err(de::Error::custom("`<<` takes a map or a list of maps"));
+                    };
+                    merged.extend(parent);
+                }
+            } else if key.is_mapping() || key.is_sequence() {
+                return Err(de::Error::custom("a key is a list or a map; is a {{ template }} left unfilled?"));
+            } else if own.insert(key.clone(), value).is_some() {
+                let key = super::node::describe(&key);
+                return Err(de::Error::custom(format!("the key {key} is written twice; keep one, in the map")));
+            }
+        }
+        merged.extend(own);
+        Ok(Value::Mapping(merged))
+    }
+
+    fn visit_enum<A: EnumAccess<'de>>(self, tagged: A) -> Result<Value, A::Error> {
+        let (tag, _): (String, _) = tagged.variant()?;
+        Err(de::Error::custom(format!("the tag `!{}` has no meaning here; write the value itself", tag.escape_debug())))
+    }
+}
+
+/// What a plain scalar that YAML 1.2 takes for text means in YAML 1.1, if anything else.
+fn resolve_yaml_1_1(text: &str) -> Option<Value> {
+    match text {
+        "yes" | "Yes" | "YES" | "on" | "On" | "ON" => Some(true.into()),
+        "no" | "No" | "NO" | "off" | "Off" | "OFF" => Some(false.into()),
+        _ => resolve_number(text),
+    }
+}
+
+fn resolve_number(text: &str) -> Option<Value> {
+    static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
+        let forms = r"(?x) ^[-+]? (?: 0b(?<binary>[01_]+) | 0x(?<hex>[0-9a-fA-F_]+) | (?<octal>0[0-7_]+)
+            | (?<decimal>[1-9][0-9_]*(?::[0-5]?[0-9])*)
+            | (?<float>(?:[0-9][0-9_]*\.|\.[0-9])[0-9_]*(?:[eE][-+][0-9]+)?) )$";
+        Regex::new(forms).expect("the pattern is valid")
+    });
+    let form = NUMBER.captures(text)?;
+    let digits = |name| form.name(name).map(|digits| digits.as_str().replace('_', ""));
+    let sign = if text.starts_with('-') { -1 } else { 1 };
+    if let Some(float) = digits("float") {
+        return Some((float.parse::<f64>().ok()? * f64::from(sign)).into());
+    }
+    let (digits, radix) = [("binary", 2), ("hex", 16), ("octal", 8), ("decimal", 10)]
+        .into_iter()
+        .find_map(|(name, radix)| Some((digits(name)?, radix)))?;
+    let add_base_60_place = |sum: u64, place| sum.checked_mul(60)?.checked_add(u64::from_str_radix(place, radix).ok()?);
+    let magnitude = digits.split(':').try_fold(0, add_base_60_place)?;
+    if sign > 0 { Some(magnitude.into()) } else { 0i64.checked_sub_unsigned(magnitude).map(Value::from) }
+}

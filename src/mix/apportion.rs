@@ -1,0 +1,70 @@
+//! Turns weights into whole seeds without drift.
+//!
+//! Rounding each step on its own would never draw a weight of 0.001. So each source carries a debt: what its weights
+//! have asked for, less what it has given. Debts are fixed-point numbers, so that they add up exactly on every host.
+
+use std::cmp::Reverse;
+
+/// A number of seeds, with `FRACTION_BITS` bits after the point.
+pub type Debt = i128;
+
+pub const FRACTION_BITS: u32 = 64;
+const ONE: Debt = 1 << FRACTION_BITS;
+
+/// A source whose weight at this step is above zero.
+pub struct Claim<'a> {
+    pub source: usize,
+    /// Breaks ties, so that the order of the sources decides nothing.
+    pub name: &'a str,
+    pub weight: f64,
+    pub debt: Debt,
+    pub granted: u64,
+}
+
+/// Adds each claim's share of `units` to its debt, then grants the units to the largest debts.
+pub fn apportion(claims: &mut [Claim], units: u64) {
+    accrue(claims, units);
+    grant(claims, units);
+    for claim in claims {
+        claim.debt -= Debt::from(claim.granted) * ONE;
+    }
+}
+
+fn accrue(claims: &mut [Claim], units: u64) {
+    let mut unshared = ONE;
+    for claim in claims.iter_mut() {
+        let share = (claim.weight * ONE as f64) as Debt;
+        claim.debt += share * Debt::from(units);
+        unshared -= share;
+    }
+    // The heaviest absorbs the weights' rounding error, so that a step adds exactly the debt that it pays.
+    if let Some(heaviest) = claims.iter_mut().max_by(|a, b| a.weight.total_cmp(&b.weight).then(b.name.cmp(a.name))) {
+        heaviest.debt += unshared * Debt::from(units);
+    }
+}
+
+/// The same as granting one unit at a time to the largest remaining debt, in time that does not depend on `units`.
+fn grant(claims: &mut [Claim], units: u64) {
+    let whole = |claim: &Claim| (claim.debt >> FRACTION_BITS) as i64;
+    let Some(highest) = claims.iter().map(whole).max() else { return };
+
+    // Find the lowest level to which `units` can pay down the whole part of every debt.
+    let cost = |level: i64| claims.iter().map(|claim| (whole(claim) - level).max(0) as u64).sum::<u64>();
+    let (mut too_low, mut level) = (highest - units as i64 - 1, highest);
+    while level - too_low > 1 {
+        let middle = too_low + (level - too_low) / 2;
+        if cost(middle) <= units { level = middle } else { too_low = middle }
+    }
+    let left_over = (units - cost(level)) as usize;
+    for claim in claims.iter_mut() {
+        claim.granted = (whole(claim) - level).max(0) as u64;
+    }
+
+    // More claims than `left_over` now stand at that level, or a lower one would have been affordable.
+    claims.select_nth_unstable_by_key(left_over, |claim| {
+        (Reverse(claim.debt - Debt::from(claim.granted) * ONE), claim.name)
+    });
+    for claim in &mut claims[..left_over] {
+        claim.granted += 1;
+    }
+}

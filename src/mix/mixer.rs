@@ -1,0 +1,198 @@
+//! Plans one step after another, and deals a step's seeds to the ranks.
+
+use serde::Serialize;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::apportion::{Claim, apportion};
+use super::checkpoint::{Checkpoint, CheckpointError, SourceState};
+use super::schedule::Schedule;
+use super::shuffle::{hash, permute};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    /// Sources mix inside each batch.
+    Sample,
+    /// Each step takes all its seeds from one source.
+    Batch,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// Shuffled passes that follow the schedule.
+    Train,
+    /// Every seed of every source once, in order.
+    Eval,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MixSource {
+    pub name: String,
+    pub seed_count: u64,
+    /// Of the graph's ids and the source's seeds: a position means nothing under another one.
+    pub fingerprint: u64,
+}
+
+/// The arithmetic of one version of a stream. It holds no state: that is the [`Checkpoint`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mixer {
+    pub sources: Vec<MixSource>,
+    pub schedule: Schedule,
+    pub level: Level,
+    pub mode: Mode,
+    pub global_batch_size: u64,
+    pub total_steps: Option<u64>,
+}
+
+/// One step over all ranks. Each list has an entry per source.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StepPlan {
+    pub step: u64,
+    pub seed: u64,
+    /// In `eval` mode, each source's share of this step.
+    pub weights: Vec<f64>,
+    pub counts: Vec<u64>,
+    /// How many seeds each source gave before this step.
+    pub positions: Vec<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct DrawnSeed {
+    pub source: u32,
+    /// Which of the source's seeds this is.
+    pub index: u64,
+    /// How many seeds the source gave before this one.
+    pub position: u64,
+}
+
+impl Mixer {
+    /// The step before which the stream ends: `total_steps`, or the length of an `eval` pass.
+    pub fn end_step(&self) -> Option<u64> {
+        let seed_counts = self.sources.iter().map(|source| source.seed_count);
+        match (self.mode, self.level) {
+            (Mode::Train, _) => self.total_steps,
+            (Mode::Eval, Level::Sample) => Some(seed_counts.sum::<u64>().div_ceil(self.global_batch_size)),
+            (Mode::Eval, Level::Batch) => Some(seed_counts.map(|count| count.div_ceil(self.global_batch_size)).sum()),
+        }
+    }
+
+    /// Gives `state` an entry for every source. A source whose data has changed is an error if `strict`, and else
+    /// starts afresh. An error leaves `state` as it was.
+    pub fn adopt(&self, state: &mut Checkpoint, strict: bool) -> Result<(), CheckpointError> {
+        for source in self.sources.iter().filter(|_| strict) {
+            if let Some(stored) = state.sources.get(&source.name).map(|stored| stored.fingerprint)
+                && stored != source.fingerprint
+            {
+                return Err(CheckpointError::Data { name: source.name.clone(), stored, current: source.fingerprint });
+            }
+        }
+        self.store(state, self.load(state));
+        Ok(())
+    }
+
+    /// Plans `state.step()` and moves `state` past it; None at the end of the stream. A source with no entry or with
+    /// another fingerprint starts afresh. The cost does not grow with the batch size.
+    pub fn advance(&self, state: &mut Checkpoint) -> Option<StepPlan> {
+        let mut sources = self.load(state);
+        let (weights, counts) = match self.mode {
+            Mode::Train => self.follow_schedule(state.step, &mut sources)?,
+            Mode::Eval => self.take_in_order(&sources)?,
+        };
+        let positions = sources.iter().map(|source| source.position).collect();
+        for (source, count) in sources.iter_mut().zip(&counts) {
+            source.position += count;
+        }
+        self.store(state, sources);
+        let plan = StepPlan { step: state.step, seed: state.seed, weights, counts, positions };
+        state.step += 1;
+        Some(plan)
+    }
+
+    /// Replaces `out` with this rank's share of the step, grouped by source in source order.
+    ///
+    /// The step's seeds are dealt to the ranks in turn. The first rank changes from step to step, or a rare source's
+    /// one seed would always go to the same rank.
+    pub fn rank_seeds(&self, plan: &StepPlan, rank: u32, world_size: u32, out: &mut Vec<DrawnSeed>) {
+        out.clear();
+        let (rank, world_size) = (u64::from(rank), u64::from(world_size));
+        let first_rank = hash(plan.seed, plan.step) % world_size;
+        // Counted from the start of the current source's group.
+        let mut offset = (rank + world_size - first_rank) % world_size;
+        for (number, source) in self.sources.iter().enumerate() {
+            let source_key = xxh3_64_with_seed(source.name.as_bytes(), plan.seed);
+            while offset < plan.counts[number] {
+                let position = plan.positions[number] + offset;
+                let (pass, index) = (position / source.seed_count, position % source.seed_count);
+                let index = match self.mode {
+                    Mode::Train => permute(hash(source_key, pass), source.seed_count, index),
+                    Mode::Eval => index,
+                };
+                out.push(DrawnSeed { source: number as u32, index, position });
+                offset += world_size;
+            }
+            offset -= plan.counts[number];
+        }
+    }
+
+    fn follow_schedule(&self, step: u64, states: &mut [SourceState]) -> Option<(Vec<f64>, Vec<u64>)> {
+        if self.total_steps.is_some_and(|end| step >= end) {
+            return None;
+        }
+        let weights = self.schedule.weights_at(step);
+        let mut claims = Vec::with_capacity(weights.len());
+        for (number, (source, &weight)) in self.sources.iter().zip(&weights).enumerate() {
+            if weight > 0.0 && source.seed_count > 0 {
+                claims.push(Claim {
+                    source: number,
+                    name: &source.name,
+                    weight,
+                    debt: states[number].debt,
+                    granted: 0,
+                });
+            }
+        }
+        let (units, seeds_per_unit) = match self.level {
+            Level::Sample => (self.global_batch_size, 1),
+            Level::Batch => (1, self.global_batch_size),
+        };
+        apportion(&mut claims, units);
+        let mut counts = vec![0; weights.len()];
+        for claim in claims {
+            states[claim.source].debt = claim.debt;
+            counts[claim.source] = claim.granted * seeds_per_unit;
+        }
+        Some((weights, counts))
+    }
+
+    fn take_in_order(&self, states: &[SourceState]) -> Option<(Vec<f64>, Vec<u64>)> {
+        let mut counts = vec![0; states.len()];
+        let mut taken = 0;
+        for ((count, source), state) in counts.iter_mut().zip(&self.sources).zip(states) {
+            *count = source.seed_count.saturating_sub(state.position).min(self.global_batch_size - taken);
+            taken += *count;
+            if taken > 0 && self.level == Level::Batch {
+                break;
+            }
+        }
+        (taken > 0).then(|| (counts.iter().map(|count| *count as f64 / taken as f64).collect(), counts))
+    }
+
+    fn load(&self, state: &Checkpoint) -> Vec<SourceState> {
+        let load_one = |source: &MixSource| match state.sources.get(&source.name) {
+            Some(stored) if stored.fingerprint == source.fingerprint => *stored,
+            _ => SourceState::fresh(source.fingerprint),
+        };
+        self.sources.iter().map(load_one).collect()
+    }
+
+    fn store(&self, state: &mut Checkpoint, states: Vec<SourceState>) {
+        for (source, new) in self.sources.iter().zip(states) {
+            if let Some(stored) = state.sources.get_mut(&source.name) {
+                *stored = new;
+            } else {
+                state.sources.insert(source.name.clone(), new);
+            }
+        }
+    }
+}
