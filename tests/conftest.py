@@ -8,11 +8,23 @@ import pytest
 import support
 
 # Variables by which a launcher or a service manager would steer the processes under test.
-INHERITED = (
-    "RANK WORLD_SIZE LOCAL_RANK LOCAL_WORLD_SIZE MASTER_ADDR MASTER_PORT TORCHELASTIC_RUN_ID "
-    "TORCHELASTIC_RESTART_COUNT NOTIFY_SOCKET WATCHDOG_USEC JOURNAL_STREAM LISTEN_FDS "
-    "RUNTIME_DIRECTORY STATE_DIRECTORY CACHE_DIRECTORY"
-).split()
+INHERITED = [
+    "RANK",
+    "WORLD_SIZE",
+    "LOCAL_RANK",
+    "LOCAL_WORLD_SIZE",
+    "MASTER_ADDR",
+    "MASTER_PORT",
+    "TORCHELASTIC_RUN_ID",
+    "TORCHELASTIC_RESTART_COUNT",
+    "NOTIFY_SOCKET",
+    "WATCHDOG_USEC",
+    "JOURNAL_STREAM",
+    "LISTEN_FDS",
+    "RUNTIME_DIRECTORY",
+    "STATE_DIRECTORY",
+    "CACHE_DIRECTORY",
+]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,0 +1,200 @@
+"""A batch as the trainer sees it. Each array is made on first use, so unused ones cost nothing."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, cast
+
+from graphfeed import _adapters
+from graphfeed._frame import Array, Columns, decode
+
+
+@dataclass(frozen=True, eq=False)
+class SampledSubgraph:
+    """One hop as CSC: column j's sampled in-neighbours are the rows `indices[indptr[j]:indptr[j + 1]]`."""
+
+    indptr: Array
+    indices: Array
+    reverse_column_node_ids: Array
+    reverse_row_node_ids: Array | None
+    reverse_edge_ids: Array | None
+    type_per_edge: Array | None
+
+
+class _Part:
+    """The columns of a frame whose names start with one prefix."""
+
+    def __init__(self, columns: Columns, prefix: str = "") -> None:
+        self._columns = columns
+        self._prefix = prefix
+
+    def _array(self, name: str) -> Array:
+        return cast(Array, self._columns.get(self._prefix + name))
+
+    def _optional(self, name: str) -> Array | None:
+        return self._array(name)
+
+    def _group(self, folder: str) -> dict[str, Array]:
+        return {name: self._array(folder + name) for name in self._columns.names_under(self._prefix + folder)}
+
+    def _list(self, name: str) -> list[Any]:
+        return list(self._columns.host(self._prefix + name).tolist())
+
+
+class NodeSet(_Part):
+    """A batch's nodes, or those of one type: the seeds first, then hop by hop."""
+
+    @cached_property
+    def node_ids(self) -> Array:
+        """Each node's number in its graph."""
+        return self._array("node_ids")
+
+    @cached_property
+    def node_source(self) -> Array:
+        """Each node's index in `Batch.sources`."""
+        return self._array("node_source")
+
+    @cached_property
+    def node_seed(self) -> Array | None:
+        """The seed whose disjoint subgraph holds each node; -1 in a merged source, and None if all are merged."""
+        return self._optional("node_seed")
+
+    @cached_property
+    def nodes(self) -> dict[str, Array]:
+        """The gathered node columns, by name."""
+        return self._group("nodes/")
+
+    @cached_property
+    def num_sampled_nodes(self) -> list[int]:
+        """The number of seed nodes, then of the nodes that each hop added."""
+        return self._list("num_sampled_nodes")
+
+
+class EdgeSet(_Part):
+    """A batch's edges, or those of one type, hop by hop."""
+
+    @cached_property
+    def edge_index(self) -> Array:
+        """int64 [2, edges]: the senders' positions over the receivers'."""
+        return _adapters.as_pairs(self._array("edge_index"))
+
+    @cached_property
+    def edge_ids(self) -> Array | None:
+        """Each edge's number in its graph, if the stream has `edge_ids`."""
+        return self._optional("edge_ids")
+
+    @cached_property
+    def edges(self) -> dict[str, Array]:
+        """The gathered edge columns, by name."""
+        return self._group("edges/")
+
+    @cached_property
+    def edge_label_index(self) -> Array | None:
+        """int64 [2, labels]: the ends of the positive and then the negative seed edges, for `task: link`."""
+        flat = self._optional("edge_label_index")
+        return None if flat is None else _adapters.as_pairs(flat)
+
+    @cached_property
+    def num_sampled_edges(self) -> list[int]:
+        """The number of edges in each hop."""
+        return self._list("num_sampled_edges")
+
+
+class Batch(NodeSet, EdgeSet):
+    """One rank's share of a step.
+
+    Its arrays are writable numpy views of shared memory, or torch tensors if the loader has a `device`. They stay valid
+    for as long as they are referenced, whatever happens to the batch, the loader or the daemon.
+    """
+
+    @classmethod
+    def decode(cls, frame: bytes | bytearray | memoryview) -> "Batch":
+        """The batch in a copy of `frame`. Raises `FrameError` if that is truncated, garbled or of another version."""
+        return cls(decode(frame))
+
+    @property
+    def frame(self) -> memoryview:
+        """The frame's bytes."""
+        return self._columns.encoded()
+
+    @cached_property
+    def step(self) -> int:
+        return int(self._columns.host("step")[0])
+
+    @cached_property
+    def plan(self) -> int:
+        """A fingerprint of the plan and the position in it, equal on all ranks that agree."""
+        return int(self._columns.host("plan")[0])
+
+    @cached_property
+    def state(self) -> dict[str, Any]:
+        """The checkpoint after this step."""
+        return dict(json.loads(self._columns.host("state").tobytes()))
+
+    @cached_property
+    def sources(self) -> list[str]:
+        return list(self._columns.schema.sources)
+
+    @cached_property
+    def weights(self) -> dict[str, float]:
+        """Each source's normalised weight at this step."""
+        return dict(zip(self._columns.schema.sources, self._list("weights"), strict=True))
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        """Each source's seeds in this batch."""
+        return dict(zip(self._columns.schema.sources, self._list("counts"), strict=True))
+
+    @cached_property
+    def num_seeds(self) -> int:
+        """The seeds are the first `num_seeds` nodes."""
+        return self.num_sampled_nodes[0]
+
+    @cached_property
+    def hops(self) -> list[SampledSubgraph]:
+        """Nearest the seeds first."""
+        fields = SampledSubgraph.__dataclass_fields__
+        hops = range(len(self.num_sampled_edges))
+        return [SampledSubgraph(*(self._array(f"hop/{hop}/{field}") for field in fields)) for hop in hops]
+
+    @cached_property
+    def edge_label(self) -> Array | None:
+        """One label for each column of `edge_label_index`."""
+        return self._optional("edge_label")
+
+    @cached_property
+    def seed_time(self) -> Array | None:
+        """In a temporal stream, the time of each seed, or of each column of `edge_label_index`."""
+        return self._optional("seed_time")
+
+    @cached_property
+    def node_type(self) -> Array | None:
+        """Each node's index in `node_types`, if the graph has several node or edge types."""
+        return self._optional("node_type")
+
+    @cached_property
+    def node_types(self) -> dict[str, NodeSet]:
+        """The nodes of each type."""
+        schema = self._columns.schema
+        return {name: NodeSet(self._columns, schema.node_prefix(at)) for at, name in enumerate(schema.node_types)}
+
+    @cached_property
+    def edge_types(self) -> dict[tuple[str, str, str], EdgeSet]:
+        """The edges of each (from, name, to), in positions within the node types at their ends."""
+        schema = self._columns.schema
+        return {name: EdgeSet(self._columns, schema.edge_prefix(at)) for at, name in enumerate(schema.edge_types)}
+
+    def to_pyg(self) -> Any:
+        """The `Data` or `HeteroData` that PyG's own loaders would give, on the same memory."""
+        return _adapters.to_pyg(self._columns)
+
+    def to_dgl(self) -> list[Any]:
+        """DGL blocks, the input layer first."""
+        return _adapters.to_dgl(self._columns)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Batch, (self._columns,)
+
+    def __repr__(self) -> str:
+        sizes = f"nodes={sum(self.num_sampled_nodes)}, edges={sum(self.num_sampled_edges)}"
+        return f"Batch(step={self.step}, counts={self.counts}, {sizes})"

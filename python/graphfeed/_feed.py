@@ -1,0 +1,235 @@
+"""A rank's frames in step order, from whichever connection to the daemon is alive."""
+
+import gc
+import json
+import os
+import time
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from graphfeed._connection import PROTOCOL, Connection, Message, encode
+from graphfeed._errors import DaemonUnavailable, Error, error_from
+from graphfeed._frame import Frame
+from graphfeed._mapping import Mapping
+
+_FIRST_CONNECT_S = 5.0  # Enough for a daemon started a moment ago; a wrong path should not take minutes to show.
+_RETRY_PAUSE_S = 0.02
+_Result = TypeVar("_Result")
+
+
+class Delivery(NamedTuple):
+    frame: Frame
+    slot: Mapping
+    info: Message
+    tables: dict[int, Mapping]
+
+
+class Feed:
+    """`find_sockets` gives the paths to try, and is asked again before each attempt to connect."""
+
+    def __init__(self, find_sockets: Callable[[], list[str]], hello: Message, timeout_s: float) -> None:
+        self.step = 0  # the next to be taken
+        self.state = b""  # the checkpoint at `step`, as JSON
+        self.plan: int | None = None  # of the last frame taken
+        self.info: Message = {}
+        self._find_sockets = find_sockets
+        self._hello = hello
+        self._timeout_s = timeout_s
+        self._connection: Connection | None = None
+        self._joined_path: str | None = None
+        self._is_flowing = False
+        self._coming_info: Message = {}
+        self._coming_tables: dict[int, Mapping] = {}
+        self._arrived: dict[int, Delivery | Message] = {}
+        self._why_unusable: str | None = None
+        _feeds.add(self)
+        self._with_connection(lambda _: None)
+
+    def take(self) -> Delivery | None:
+        """The next step's frame, or None at the end of the stream."""
+        answer = self._with_connection(self._ask_for_next)
+        if isinstance(answer, dict) and answer.get("kind") == "limit" and self._garbage_held_slots():
+            answer = self._with_connection(self._ask_for_next)
+        if isinstance(answer, dict):
+            if answer["type"] == "end":
+                return None
+            raise error_from(answer)
+        frame = answer.frame
+        state, plan = frame.host("state").tobytes(), frame.host("plan").item()
+        self.step, self.state, self.plan, self.info = self.step + 1, state, plan, answer.info
+        return answer
+
+    def peek(self) -> Delivery | None:
+        """What `take` will give, if it has arrived."""
+        connection = self._connection
+        try:
+            while connection and self.step not in self._arrived and (message := connection.receive(wait=False)):
+                self._note(connection, message)
+        except BaseException as error:
+            self._disconnect()
+            if not isinstance(error, (ConnectionError, Error)):  # `take` will meet these again, and report them.
+                raise
+        answer = self._arrived.get(self.step)
+        return answer if isinstance(answer, Delivery) else None
+
+    def start(self, **place: Any) -> None:
+        """Moves to a `step` or a `state`. If the daemon refuses, the feed stays where it was."""
+        line = encode({"type": "start", **place})
+        self._with_connection(lambda connection: self._start(connection, line))
+        self.plan = None
+
+    def request(self, message: Message, answer_type: str) -> Message:
+        line = encode(message)
+        return self._with_connection(lambda connection: self._request(connection, line, answer_type))
+
+    def close(self) -> None:
+        self._why_unusable = self._why_unusable or "the loader is closed"
+        if self._connection:
+            self._connection.say_goodbye()
+        self._disconnect()
+
+    def abandon_in_child(self) -> None:
+        self._why_unusable = "this loader belongs to the process that forked this one; make a new Loader here"
+        self._disconnect()
+
+    def _ask_for_next(self, connection: Connection) -> Delivery | Message:
+        if not self._is_flowing:
+            # At step 0 nothing has been read, so data that changed since the welcome does no harm.
+            place = {"type": "start", "state": json.loads(self.state), "strict": self.step > 0}
+            self._start(connection, encode(place))
+        connection.send_next(self.step)
+        while self.step not in self._arrived:
+            self._note(connection, connection.receive())
+        return self._arrived.pop(self.step)
+
+    def _garbage_held_slots(self) -> bool:
+        """Batches caught in reference cycles hold their slots until Python's collector happens to run."""
+        gc.collect()
+        return self._connection is not None and self._connection.has_slots_to_release()
+
+    def _start(self, connection: Connection, line: bytes) -> None:
+        self._is_flowing = False
+        self._arrived.clear()
+        self._move_to(self._request(connection, line, "started")["state"])
+        self._is_flowing = True
+
+    def _move_to(self, state: Message) -> None:
+        self.step, self.state = state["step"], json.dumps(state).encode()
+
+    def _request(self, connection: Connection, line: bytes, answer_type: str) -> Message:
+        try:
+            connection.send(line)
+            while (message := connection.receive()) and message["type"] not in (answer_type, "error"):
+                self._note(connection, message)
+        except BaseException:
+            self._disconnect()  # The answer may yet come, and would be taken for the next request's.
+            raise
+        assert message is not None
+        if message["type"] == "error":
+            raise _Refused(message)
+        return message
+
+    def _note(self, connection: Connection, message: Any) -> None:
+        """Files a message that the daemon sent of its own accord. A stale batch's slot is released by dropping it."""
+        kind = message["type"]
+        if kind == "batch":
+            data, slot = connection.lease(message["slot"], message["bytes"])
+            if self._is_flowing:
+                self._arrived[message["step"]] = Delivery(Frame(data), slot, self._coming_info, self._coming_tables)
+        elif kind == "info":
+            self._coming_info, self._coming_tables = message["info"], dict(connection.tables)
+        elif kind in ("end", "batch_error"):
+            if self._is_flowing and message["step"] >= self.step:
+                self._arrived.setdefault(message["step"], message)
+        elif kind == "error":
+            raise error_from(message)
+
+    def _with_connection(self, action: Callable[[Connection], _Result]) -> _Result:
+        """Runs `action`, again on a new connection each time the daemon goes away, until the timeout."""
+        away_since = None
+        while True:
+            if self._why_unusable:
+                raise Error(self._why_unusable)
+            connection = self._connection
+            try:
+                if connection is None:
+                    connection = self._connection = self._connect()
+                    self._join(connection)
+                return action(connection)
+            except _Refused as refusal:
+                raise error_from(refusal.args[0]) from None
+            except OSError as error:
+                if connection is not None and not isinstance(error, ConnectionError) and not self._why_unusable:
+                    self._disconnect()
+                    raise
+                self._disconnect()
+                now = time.monotonic()
+                away_since = max(away_since or now, connection.last_waiting_message_at if connection else 0)
+                limit_s = self._timeout_s if self._joined_path else min(self._timeout_s, _FIRST_CONNECT_S)
+                if now - away_since >= limit_s:
+                    raise self._unavailable(error, limit_s) from None
+                time.sleep(_RETRY_PAUSE_S)
+            except BaseException:
+                # An interrupt anywhere but in a wait may have lost part of a message.
+                if connection is not None and connection.was_waiting:
+                    connection.was_waiting = False
+                else:
+                    self._disconnect()
+                raise
+
+    def _connect(self) -> Connection:
+        failures = []
+        for path in self._find_sockets():
+            if self._joined_path in (None, path):  # Another daemon knows nothing of this run.
+                try:
+                    return Connection(path, self._timeout_s)
+                except OSError as error:
+                    failures.append(f"{path} ({error.strerror or error})")
+        raise ConnectionError("tried " + ", ".join(failures))
+
+    def _join(self, connection: Connection) -> None:
+        resume = self._joined_path is not None
+        try:
+            hello = {"type": "hello", "protocol": PROTOCOL, **self._hello, "resume": resume}
+            welcome = self._request(connection, encode(hello), "welcome")
+        except _Refused:
+            self._disconnect()
+            raise
+        self._coming_info = welcome["info"]
+        if not resume:
+            self._move_to(welcome["state"])
+            self.info, self._joined_path = welcome["info"], connection.path
+
+    def _unavailable(self, error: OSError, waited_s: float) -> DaemonUnavailable:
+        if self._joined_path:
+            return DaemonUnavailable(
+                f"the daemon went away and was not back in {waited_s:g} s (the `timeout`): {error}"
+            )
+        return DaemonUnavailable(
+            f"no graphfeed daemon answers: {error}. Start one with `graphfeed serve`, point `socket=` or "
+            "GRAPHFEED_SOCKET at one, or use Loader.from_file"
+        )
+
+    def _disconnect(self) -> None:
+        connection, self._connection, self._is_flowing = self._connection, None, False
+        self._arrived.clear()
+        self._coming_tables = {}
+        if connection:
+            connection.close()
+
+
+class _Refused(Exception):
+    """The daemon answered a request with an error, and the connection is still good."""
+
+
+_feeds: weakref.WeakSet[Feed] = weakref.WeakSet()
+
+
+def _abandon_feeds() -> None:
+    # A child that kept the socket open would hide the trainer's death from the daemon.
+    for feed in list(_feeds):
+        feed.abandon_in_child()
+
+
+os.register_at_fork(after_in_child=_abandon_feeds)

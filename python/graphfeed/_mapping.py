@@ -1,0 +1,59 @@
+"""Maps the files that the daemon passes.
+
+Python's own `mmap` keeps a descriptor open for each mapping, so a trainer that keeps a thousand batches would run out.
+"""
+
+import ctypes
+import mmap
+import os
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graphfeed._errors import LimitError
+from graphfeed._frame import Array
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
+_libc.mmap.restype = ctypes.c_void_p
+_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+_MAP_FAILED = ctypes.c_void_p(-1).value
+
+
+class Mapping:
+    """A whole file, mapped shared until this object and all its views are gone. Closes `descriptor`."""
+
+    def __init__(self, descriptor: int, writable: bool) -> None:
+        try:
+            status = os.fstat(descriptor)
+            self.file_id = (status.st_dev, status.st_ino)
+            self.size_bytes = status.st_size
+            mapped_bytes = max(self.size_bytes, 1)  # The kernel refuses an empty mapping.
+            protection = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)
+            # A slot's pages exist already, and mapping them at once spares the trainer a fault for each.
+            flags = mmap.MAP_SHARED | (mmap.MAP_POPULATE if writable else 0)
+            self.address: int = _libc.mmap(None, mapped_bytes, protection, flags, descriptor, 0)
+            if self.address == _MAP_FAILED:
+                raise LimitError(f"cannot map {self.size_bytes} bytes: {os.strerror(ctypes.get_errno())}")
+        finally:
+            os.close(descriptor)
+        self.before_unmap: list[Callable[[], object]] = []
+        self._memory: Any = (ctypes.c_ubyte * self.size_bytes).from_address(self.address)
+        # Not at exit: other exit handlers may still read a batch.
+        weakref.finalize(self._memory, _unmap, self.address, mapped_bytes, self.before_unmap).atexit = False
+
+    def view(self, size_bytes: int) -> Array:
+        """A new array of the first bytes.
+
+        numpy shortens a chain of views only as far as the last ndarray in it. So this very array is the base of every
+        view that is taken from it, and a weak reference to it tells when they are all gone.
+        """
+        return np.frombuffer(self._memory, np.uint8, size_bytes)
+
+
+def _unmap(address: int, size_bytes: int, before: list[Callable[[], object]]) -> None:
+    for call in before:
+        call()
+    _libc.munmap(address, size_bytes)

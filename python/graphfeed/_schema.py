@@ -1,0 +1,87 @@
+"""A frame's Arrow schema: its columns' names and types, and where the record batch lists their buffers."""
+
+import functools
+import json
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+# How numpy views the types that Arrow cannot hold in place. numpy has no bfloat16, so it shows the bits.
+_TAGGED_DTYPES = {"bool": "bool", "bfloat16": "uint16", "datetime64[ns]": "datetime64[ns]"}
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    return np.dtype(_TAGGED_DTYPES.get(name, name))
+
+
+class Column(NamedTuple):
+    dtype_name: str
+    dtype: np.dtype[Any]
+    width: int | None  # None for shape [n]
+    rows_node: int  # index of the field node whose length is n
+    offsets_buffer: int
+    values_buffer: int
+
+
+class Schema:
+    def __init__(self, message: bytes) -> None:
+        schema = pa.ipc.read_schema(pa.py_buffer(message))
+        about = json.loads((schema.metadata or {})[b"graphfeed"])
+        self.sources = [str(name) for name in about["sources"]]
+        self.layout = str(about["layout"])
+        self.task = str(about["task"])
+        self.typed = bool(about["typed"])
+        self.node_types = [str(name) for name in about["node_types"]]
+        self.edge_types = [(str(src), str(name), str(dst)) for src, name, dst in about["edge_types"]]
+        self.seed_type = int(about["seed_type"]) if self.typed else 0
+
+        # Arrow lists field nodes and buffers depth first. A large_list has two buffers (validity, offsets),
+        # a fixed_size_list one (validity), and the values two (validity, data).
+        self.columns: dict[str, Column] = {}
+        self.node_count = self.buffer_count = 0
+        for field in schema:
+            dtype_name, width = _describe(field)
+            depth = 0 if width is None else 1
+            self.columns[field.name] = Column(
+                dtype_name,
+                numpy_dtype(dtype_name),
+                width,
+                rows_node=self.node_count + 1,
+                offsets_buffer=self.buffer_count + 1,
+                values_buffer=self.buffer_count + 3 + depth,
+            )
+            self.node_count += 2 + depth
+            self.buffer_count += 4 + depth
+        self._names_under: dict[str, list[str]] = {}
+
+    def names_under(self, prefix: str) -> list[str]:
+        """What follows `prefix` in the names that start with it."""
+        if prefix not in self._names_under:
+            self._names_under[prefix] = [name[len(prefix) :] for name in self.columns if name.startswith(prefix)]
+        return self._names_under[prefix]
+
+    def node_prefix(self, type_index: int) -> str:
+        return f"node_type/{type_index}/" if self.typed else ""
+
+    def edge_prefix(self, type_index: int) -> str:
+        return f"edge_type/{type_index}/" if self.typed else ""
+
+
+def _describe(field: pa.Field) -> tuple[str, int | None]:
+    if not pa.types.is_large_list(field.type):
+        raise ValueError(f"column `{field.name}` is {field.type}, not a large_list")
+    element, width = field.type.value_type, None
+    if pa.types.is_fixed_size_list(element):
+        element, width = element.value_type, element.list_size
+    if not (pa.types.is_integer(element) or pa.types.is_floating(element)) or (width or 0) < 0:
+        raise ValueError(f"column `{field.name}` is {field.type}, which does not hold numbers")
+    family = "float" if pa.types.is_floating(element) else "int" if pa.types.is_signed_integer(element) else "uint"
+    tag = (field.metadata or {}).get(b"graphfeed.dtype", b"").decode()
+    return tag if tag in _TAGGED_DTYPES else f"{family}{element.bit_width}", width
+
+
+@functools.lru_cache(maxsize=256)
+def read_schema(message: bytes) -> Schema:
+    """Parses an encapsulated schema message. A stream's frames repeat theirs, so each is parsed once."""
+    return Schema(message)
