@@ -1,0 +1,213 @@
+//! The columns of a node or edge type.
+
+use std::fs::File;
+use std::ops::Deref;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
+use std::time::Instant;
+
+use bytemuck::pod_read_unaligned as read;
+
+use super::error::{GraphError, listed, quoted};
+use super::mapped::Mapped;
+use crate::frame::Dtype;
+
+/// The code in a `split` column of a row that is in no split.
+pub(super) const NO_SPLIT: u8 = 0;
+
+/// The form in which column names are kept and compared.
+pub(super) fn plain_name(name: &str) -> String {
+    name.trim().to_lowercase()
+}
+
+/// Values of one type and width for each row, row after row.
+#[derive(Clone, Debug)]
+pub struct Column {
+    /// In lower case. Where `graph.yaml` gave the column a role, the role's name.
+    pub name: String,
+    pub dtype: Dtype,
+    /// None for a column of single values.
+    pub width: Option<usize>,
+    /// Its name in the table, if that is another.
+    pub(super) alias: Option<String>,
+    pub(super) data: Arc<ColumnData>,
+}
+
+#[derive(Debug)]
+pub(super) struct ColumnData {
+    file: File,
+    map: Arc<Mapped>,
+    /// Until then, in milliseconds of [`CLOCK`], the column is taken to be in memory.
+    trusted_until_ms: AtomicU64,
+}
+
+static CLOCK: LazyLock<Instant> = LazyLock::new(Instant::now);
+
+impl ColumnData {
+    pub fn new(file: File, map: Arc<Mapped>) -> Arc<Self> {
+        Arc::new(Self { file, map, trusted_until_ms: AtomicU64::new(0) })
+    }
+}
+
+impl Column {
+    pub fn row_bytes(&self) -> usize {
+        self.dtype.size_bytes() * self.width.unwrap_or(1)
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        self.data.map.bytes()
+    }
+
+    /// A read-only file that holds [`Self::bytes`] and nothing else.
+    pub fn file(&self) -> &File {
+        &self.data.file
+    }
+
+    /// Call before gathering these rows. If the column is not in memory it starts all their reads at once, where page
+    /// faults would make one at a time. If it is, this costs a look at the clock, and a few probes a second.
+    pub fn will_need<R: Copy + Into<u64>>(&self, rows: &[R]) {
+        const TRUST_MS: u64 = 250;
+        let now_ms = CLOCK.elapsed().as_millis() as u64;
+        if rows.is_empty() || now_ms < self.data.trusted_until_ms.load(Ordering::Relaxed) {
+            return;
+        }
+        if !read_rows_ahead(&self.data.map, self.row_bytes(), rows) {
+            self.data.trusted_until_ms.store(now_ms + TRUST_MS, Ordering::Relaxed);
+        }
+    }
+
+    /// The value at a row of a column of single values.
+    pub(super) fn number(&self, row: usize) -> Number {
+        let size = self.dtype.size_bytes();
+        Number::read(self.dtype, &self.bytes()[row * size..][..size])
+    }
+}
+
+/// Starts reading the rows, unless a sample of them is all in memory. Returns whether it did.
+pub(super) fn read_rows_ahead<R: Copy + Into<u64>>(map: &Mapped, row_bytes: usize, rows: &[R]) -> bool {
+    const PROBES: usize = 256;
+    let offsets = rows.iter().map(|&row| row.into() as usize * row_bytes);
+    if offsets.clone().step_by(rows.len().div_ceil(PROBES).max(1)).all(|offset| map.is_in_memory(offset)) {
+        return false;
+    }
+    let mut offsets: Vec<_> = offsets.collect();
+    offsets.sort_unstable();
+    // Rows less than a page apart share a request.
+    let page_bytes = rustix::param::page_size();
+    for run in offsets.chunk_by(|left, right| right - left <= row_bytes + page_bytes) {
+        map.read_ahead(run[0], run[run.len() - 1] + row_bytes - run[0]);
+    }
+    true
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Number {
+    Int(i64),
+    Float(f64),
+}
+
+impl Number {
+    /// `bytes` is one value of `dtype`.
+    #[inline]
+    pub fn read(dtype: Dtype, bytes: &[u8]) -> Self {
+        match dtype {
+            Dtype::Bool | Dtype::Uint8 => Self::Int(bytes[0].into()),
+            Dtype::Int8 => Self::Int(read::<i8>(bytes).into()),
+            Dtype::Int16 => Self::Int(read::<i16>(bytes).into()),
+            Dtype::Uint16 => Self::Int(read::<u16>(bytes).into()),
+            Dtype::Int32 => Self::Int(read::<i32>(bytes).into()),
+            Dtype::Uint32 => Self::Int(read::<u32>(bytes).into()),
+            Dtype::Int64 | Dtype::TimestampNs => Self::Int(read(bytes)),
+            Dtype::Uint64 => {
+                i64::try_from(read::<u64>(bytes)).map_or(Self::Float(read::<u64>(bytes) as f64), Self::Int)
+            }
+            Dtype::Float16 => Self::Float(half::f16::from_bits(read(bytes)).into()),
+            Dtype::Bfloat16 => Self::Float(half::bf16::from_bits(read(bytes)).into()),
+            Dtype::Float32 => Self::Float(read::<f32>(bytes).into()),
+            Dtype::Float64 => Self::Float(read(bytes)),
+        }
+    }
+
+    #[inline]
+    pub fn as_f64(self) -> f64 {
+        match self {
+            Self::Int(value) => value as f64,
+            Self::Float(value) => value,
+        }
+    }
+}
+
+/// The `split` column: a code for each row, which is [`NO_SPLIT`] or one more than an index into `names`.
+#[derive(Clone, Debug)]
+pub(super) struct Splits {
+    pub names: Vec<String>,
+    pub counts: Vec<u64>,
+    pub codes: Arc<Mapped>,
+}
+
+impl Splits {
+    pub fn code(&self, name: &str) -> Option<u8> {
+        self.names.iter().position(|known| known == name).map(|index| index as u8 + 1)
+    }
+}
+
+/// A type's columns. It derefs to those that can be gathered.
+#[derive(Clone, Debug)]
+pub struct Columns {
+    /// The start of a message about them, such as "/data/cora: the nodes".
+    pub(super) owner: String,
+    pub(super) usable: Vec<Column>,
+    /// Names, each with the whole message that says why the column cannot be gathered.
+    pub(super) unusable: Vec<(String, String)>,
+    /// Likewise for `weight`, `time` and `split`, where they cannot play that role.
+    pub(super) unfit: Vec<(String, String)>,
+    pub(super) splits: Option<Splits>,
+}
+
+impl Columns {
+    /// Whether the table has such a column, be it one that cannot be gathered.
+    pub fn has(&self, name: &str) -> bool {
+        let name = plain_name(name);
+        self.usable(&name).is_some() || reason(&self.unusable, &name).is_some()
+    }
+
+    /// The column with this name, whatever its case and padding, or why there is none to gather.
+    pub fn find(&self, name: &str) -> Result<&Column, GraphError> {
+        let name = plain_name(name);
+        self.usable(&name).ok_or_else(|| {
+            reason(&self.unusable, &name).unwrap_or_else(|| {
+                let known = listed(self.usable.iter().map(|column| &column.name));
+                GraphError::Data(format!("{} have no column {}; they have {known}", self.owner, quoted(&name)))
+            })
+        })
+    }
+
+    /// The `weight` or `time` column, if there is one.
+    pub(super) fn role(&self, role: &str) -> Result<Option<&Column>, GraphError> {
+        match reason(&self.unfit, role) {
+            Some(error) => Err(error),
+            None => self.has(role).then(|| self.find(role)).transpose(),
+        }
+    }
+
+    pub(super) fn splits(&self) -> Result<Option<&Splits>, GraphError> {
+        reason(&self.unfit, "split").map_or(Ok(self.splits.as_ref()), Err)
+    }
+
+    fn usable(&self, name: &str) -> Option<&Column> {
+        let by_alias = || self.usable.iter().find(|column| column.alias.as_deref() == Some(name));
+        self.usable.iter().find(|column| column.name == name).or_else(by_alias)
+    }
+}
+
+fn reason(reasons: &[(String, String)], name: &str) -> Option<GraphError> {
+    reasons.iter().find(|(known, _)| known == name).map(|(_, message)| GraphError::Data(message.clone()))
+}
+
+impl Deref for Columns {
+    type Target = [Column];
+
+    fn deref(&self) -> &[Column] {
+        &self.usable
+    }
+}
