@@ -1,1 +1,18 @@
-//! To be filled.
+//! The pure function from a stream, its data, a step and a rank to a frame.
+//!
+//! A [`Recipe`] is made once. For each batch it places the seeds, samples the hops, sorts the result into lists and
+//! lays out the frame. Then [`Sampled::write`] produces each array straight into the slot.
+
+mod error;
+mod format;
+mod gather;
+mod lists;
+mod recipe;
+mod sampled;
+mod seeds;
+mod source;
+mod values;
+
+pub use error::BatchError;
+pub use recipe::Recipe;
+pub use sampled::{Request, Sampled, Scratch};

@@ -1,1 +1,21 @@
-//! To be filled.
+//! Seeds to hops, on the CPU. docs/sampling.md says what is sampled.
+//!
+//! Each hop first *picks* edges for its columns, by one of a few small strategies, and then *numbers* their senders.
+
+pub mod cpu;
+mod exclusions;
+mod hops;
+mod labor;
+mod number;
+mod pick;
+mod picks;
+mod random;
+mod subgraphs;
+mod topology;
+mod weighted;
+
+pub use exclusions::Exclusions;
+pub use hops::{Budget, OverBudget, Rules, Sampler};
+pub use random::Key;
+pub use subgraphs::{Part, Subgraphs};
+pub use topology::Topology;

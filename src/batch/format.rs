@@ -1,0 +1,208 @@
+//! Which arrays a stream's frames have: the tables of docs/frame-format.md.
+
+use super::source::{Gathered, Source};
+use crate::config::{StreamConfig, Task};
+use crate::frame::Dtype::{Float32, Float64, Int32, Int64, Uint8, Uint64};
+use crate::frame::{Description, Dtype, Field, FrameSchema};
+use crate::graph::Column;
+use crate::sample::Budget;
+
+/// The whole batch, or the share of one node or edge type.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scope {
+    Whole,
+    Type(usize),
+}
+
+impl Scope {
+    /// The type whose columns are gathered here. Only a graph of one type has any for the whole batch.
+    pub fn type_index(self) -> usize {
+        match self {
+            Self::Whole => 0,
+            Self::Type(index) => index,
+        }
+    }
+}
+
+/// What an array holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Content {
+    Step,
+    Plan,
+    State,
+    Weights,
+    Counts,
+    SeedTime,
+    EdgeLabel,
+    EdgeLabelIndex(Scope),
+    NodeCounts(Scope),
+    NodeIds(Scope),
+    NodeSource(Scope),
+    NodeSeed(Scope),
+    NodeType,
+    /// One of the gathered columns, by its index.
+    NodeColumn(Scope, usize),
+    EdgeCounts(Scope),
+    EdgeIndex(Scope),
+    EdgeIds(Scope),
+    EdgeColumn(Scope, usize),
+    Indptr {
+        hop: usize,
+    },
+    TypePerEdge {
+        hop: usize,
+    },
+    /// A slice of the field with the index `of`.
+    HopEdges {
+        hop: usize,
+        of: usize,
+    },
+    HopColumns {
+        hop: usize,
+        of: usize,
+    },
+    HopRows {
+        hop: usize,
+        of: usize,
+    },
+}
+
+pub struct Format {
+    pub schema: FrameSchema,
+    /// One for each of the schema's fields.
+    pub contents: Vec<Content>,
+    pub is_typed: bool,
+    node_bytes: usize,
+    edge_bytes: usize,
+}
+
+impl Format {
+    /// The format of frames whose sources match `source`.
+    pub fn new(config: &StreamConfig, source: &Source, has_node_columns: bool) -> Self {
+        let no_columns = vec![Vec::new(); source.node_columns.len()];
+        let node_columns = if has_node_columns { &source.node_columns } else { &no_columns };
+        let mut fields = Fields { config, source, node_columns, fields: Vec::new(), contents: Vec::new() };
+        fields.add_all();
+        let description = Description {
+            sources: config.sources.iter().map(|source| source.name.clone()).collect(),
+            layout: config.batch.layout.to_string(),
+            task: config.batch.task.to_string(),
+            typed: source.is_typed(),
+            node_types: source.node_type_names(),
+            edge_types: source.edge_type_names(),
+            seed_type: source.is_typed().then_some(source.seeds.type_index),
+        };
+        let narrowest = |types: &Gathered| {
+            types.iter().map(|columns| columns.iter().map(Column::row_bytes).sum()).min().unwrap_or(0usize)
+        };
+        let copies = if source.is_typed() { 2 } else { 1 };
+        Self {
+            schema: FrameSchema::new(&description, fields.fields),
+            contents: fields.contents,
+            is_typed: source.is_typed(),
+            // An id and a source for a node, and two positions for an edge.
+            node_bytes: copies * 12 + narrowest(node_columns),
+            edge_bytes: copies * if config.batch.edge_ids { 24 } else { 16 } + narrowest(&source.edge_columns),
+        }
+    }
+
+    pub fn budget(&self, limit_bytes: usize) -> Budget {
+        Budget { limit_bytes, node_bytes: self.node_bytes, edge_bytes: self.edge_bytes }
+    }
+}
+
+struct Fields<'a> {
+    config: &'a StreamConfig,
+    source: &'a Source,
+    node_columns: &'a Gathered,
+    fields: Vec<Field>,
+    contents: Vec<Content>,
+}
+
+impl Fields<'_> {
+    fn add(&mut self, name: impl Into<String>, dtype: Dtype, content: Content) {
+        self.fields.push(Field { name: name.into(), dtype, width: None });
+        self.contents.push(content);
+    }
+
+    fn add_column(&mut self, name: String, column: &Column, content: Content) {
+        self.fields.push(Field { name, dtype: column.dtype, width: column.width });
+        self.contents.push(content);
+    }
+
+    fn add_all(&mut self) {
+        let (source, batch) = (self.source, &self.config.batch);
+        self.add("step", Uint64, Content::Step);
+        self.add("plan", Uint64, Content::Plan);
+        self.add("state", Uint8, Content::State);
+        self.add("weights", Float64, Content::Weights);
+        self.add("counts", Int64, Content::Counts);
+        if let Some(kind) = source.time_kind {
+            self.add("seed_time", kind.dtype(), Content::SeedTime);
+        }
+        match (batch.task, &source.label) {
+            (Task::Node, _) => {}
+            (Task::Link, Some(label)) => self.add_column("edge_label".into(), label, Content::EdgeLabel),
+            (Task::Link, None) => self.add("edge_label", Float32, Content::EdgeLabel),
+        }
+        self.add_nodes("", Scope::Whole);
+        self.add_edges("", Scope::Whole);
+        (0..batch.hop_count()).for_each(|hop| self.add_hop(hop));
+        if source.is_typed() {
+            self.add("node_type", Int32, Content::NodeType);
+            (0..source.node_columns.len()).for_each(|t| self.add_nodes(&format!("node_type/{t}/"), Scope::Type(t)));
+            (0..source.edge_columns.len()).for_each(|t| self.add_edges(&format!("edge_type/{t}/"), Scope::Type(t)));
+        }
+    }
+
+    /// The columns that are gathered in a scope. A typed frame has none for the whole batch.
+    fn columns_in<'c>(&self, scope: Scope, gathered: &'c Gathered) -> &'c [Column] {
+        if scope == Scope::Whole && self.source.is_typed() { &[] } else { &gathered[scope.type_index()] }
+    }
+
+    fn add_nodes(&mut self, prefix: &str, scope: Scope) {
+        self.add(format!("{prefix}num_sampled_nodes"), Int64, Content::NodeCounts(scope));
+        self.add(format!("{prefix}node_ids"), Int64, Content::NodeIds(scope));
+        self.add(format!("{prefix}node_source"), Int32, Content::NodeSource(scope));
+        if self.config.sources.iter().any(|source| !source.merged) {
+            self.add(format!("{prefix}node_seed"), Int64, Content::NodeSeed(scope));
+        }
+        for (index, column) in self.columns_in(scope, self.node_columns).iter().enumerate() {
+            self.add_column(format!("{prefix}nodes/{}", column.name), column, Content::NodeColumn(scope, index));
+        }
+    }
+
+    fn add_edges(&mut self, prefix: &str, scope: Scope) {
+        let (source, batch) = (self.source, &self.config.batch);
+        self.add(format!("{prefix}num_sampled_edges"), Int64, Content::EdgeCounts(scope));
+        self.add(format!("{prefix}edge_index"), Int64, Content::EdgeIndex(scope));
+        if batch.edge_ids {
+            self.add(format!("{prefix}edge_ids"), Int64, Content::EdgeIds(scope));
+        }
+        if batch.task == Task::Link && [Scope::Whole, Scope::Type(source.seeds.type_index)].contains(&scope) {
+            self.add(format!("{prefix}edge_label_index"), Int64, Content::EdgeLabelIndex(scope));
+        }
+        for (index, column) in self.columns_in(scope, &source.edge_columns).iter().enumerate() {
+            self.add_column(format!("{prefix}edges/{}", column.name), column, Content::EdgeColumn(scope, index));
+        }
+    }
+
+    fn add_hop(&mut self, hop: usize) {
+        let name = |field| format!("hop/{hop}/{field}");
+        let [edge_index, node_ids, edge_ids] = [Content::EdgeIndex, Content::NodeIds, Content::EdgeIds]
+            .map(|content| self.contents.iter().position(|other| *other == content(Scope::Whole)));
+        self.add(name("indptr"), Int64, Content::Indptr { hop });
+        let slices = [
+            ("indices", edge_index.map(|of| Content::HopEdges { hop, of })),
+            ("reverse_column_node_ids", node_ids.map(|of| Content::HopColumns { hop, of })),
+            ("reverse_row_node_ids", node_ids.map(|of| Content::HopRows { hop, of })),
+            ("reverse_edge_ids", edge_ids.map(|of| Content::HopEdges { hop, of })),
+        ];
+        for (field, content) in slices {
+            content.into_iter().for_each(|content| self.add(name(field), Int64, content));
+        }
+        if self.source.is_typed() {
+            self.add(name("type_per_edge"), Int32, Content::TypePerEdge { hop });
+        }
+    }
+}

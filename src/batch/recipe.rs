@@ -1,0 +1,227 @@
+//! A checked stream, bound to its graphs.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde_json::{Map, Value, json};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::BatchError;
+use super::format::Format;
+use super::source::Source;
+use crate::config::{PerType, StreamConfig};
+use crate::graph::{Column, Graph, NodeType};
+use crate::mix::{Level, Mixer, Mode};
+
+pub struct Recipe {
+    pub(super) config: StreamConfig,
+    graphs: Vec<Arc<Graph>>,
+    pub(super) sources: Vec<Source>,
+    /// For each source, the first one whose graph has the same content.
+    pub(super) graph_ids: Vec<u32>,
+    /// For each source: with node columns, and without. Sources share them where they can.
+    pub(super) formats: Vec<Arc<[Format; 2]>>,
+    mixer: Mixer,
+    warnings: Vec<String>,
+    digest: u64,
+}
+
+impl Recipe {
+    /// `graphs` has one graph for each source, opened with the stream's options.
+    pub fn new(config: StreamConfig, graphs: Vec<Arc<Graph>>) -> Result<Self, BatchError> {
+        let refuse = |problem| BatchError::Stream { file: config.file.clone(), problem };
+        check_type_names(&config, &graphs).map_err(refuse)?;
+        let mut sources = Vec::with_capacity(graphs.len());
+        for (index, (source, graph)) in config.sources.iter().zip(&graphs).enumerate() {
+            let name = &source.name;
+            let source = Source::new(source, &config.batch, graph.clone())
+                .map_err(|problem| refuse(format!("source `{name}`: {problem}")))?;
+            if source.seeds.is_empty() && config.mode == Mode::Train && config.schedule.gives_weight_to(index) {
+                return Err(refuse(format!("source `{name}` has weight but no seeds: {}", source.seeds.why_empty())));
+            }
+            sources.push(source);
+        }
+        let seed_count: u64 = sources.iter().map(|source| source.seeds.len()).sum();
+        if seed_count == 0 {
+            return Err(refuse(format!("no source has any seeds: {}", sources[0].seeds.why_empty())));
+        }
+        let mut warnings = Vec::new();
+        if config.mode == Mode::Train && config.global_batch_size > seed_count {
+            warnings.push(format!(
+                "{}: `global_batch_size` is {}, but the stream has only {seed_count} seeds, so each batch repeats some",
+                config.file, config.global_batch_size
+            ));
+        }
+        let graph_id =
+            |graph: &Arc<Graph>| graphs.iter().take_while(|other| other.content_hash != graph.content_hash).count();
+        Ok(Self {
+            graph_ids: graphs.iter().map(|graph| graph_id(graph) as u32).collect(),
+            formats: formats(&config, &sources).map_err(refuse)?,
+            mixer: config.mixer(sources.iter().map(|source| (source.seeds.len(), source.seeds.fingerprint))),
+            digest: digest(&config, &sources),
+            config,
+            graphs,
+            sources,
+            warnings,
+        })
+    }
+
+    pub fn config(&self) -> &StreamConfig {
+        &self.config
+    }
+
+    /// One for each source.
+    pub fn graphs(&self) -> &[Arc<Graph>] {
+        &self.graphs
+    }
+
+    pub fn mixer(&self) -> &Mixer {
+        &self.mixer
+    }
+
+    /// Those that need the data. The config has the others.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// Of all that shapes batches. It has no path in it, so it is equal on hosts that agree.
+    pub fn digest(&self) -> u64 {
+        self.digest
+    }
+
+    /// A source's gathered node columns, each with the name that it has in frames and in [`Self::info`].
+    pub fn node_columns(&self, source: usize) -> impl Iterator<Item = (&NodeType, &Column)> {
+        let source = &self.sources[source];
+        let types = source.graph.node_types.iter().zip(&source.node_columns);
+        types.flat_map(|(nodes, columns)| columns.iter().map(move |column| (nodes, column)))
+    }
+
+    /// Whether trainers that were built for `running` can take this recipe's batches.
+    pub fn check_follows(&self, running: &Recipe) -> Result<(), BatchError> {
+        let old = &running.sources[0];
+        let new = self.sources.iter().find(|source| source.name != old.name).unwrap_or(&self.sources[0]);
+        match new.mismatch(old, self.config.batch.task).filter(|_| self.config.level == Level::Sample) {
+            Some(mismatch) => Err(BatchError::Stream {
+                file: self.config.file.clone(),
+                problem: format!("new sources must match the running ones; {mismatch} as it runs"),
+            }),
+            None => Ok(()),
+        }
+    }
+
+    /// The `info` of docs/socket-protocol.md, less what only the daemon knows.
+    pub fn info(&self) -> Value {
+        let StreamConfig { mode, global_batch_size, seed, batch, .. } = &self.config;
+        let source_info = |source: &Source| {
+            let Graph { node_types, edge_types, .. } = &*source.graph;
+            let nodes = node_types.iter().zip(&source.node_columns).map(|(nodes, columns)| {
+                (
+                    nodes.name.clone(),
+                    json!({"count": nodes.count, "columns": columns_info(columns, nodes.count.into())}),
+                )
+            });
+            let edges = edge_types.iter().zip(&source.edge_columns).map(|(edges, columns)| {
+                let (from, to) = (&node_types[edges.from].name, &node_types[edges.to].name);
+                let columns = columns_info(columns, edges.count + edges.dropped_count);
+                (edges.name.clone(), json!({"from": from, "to": to, "count": edges.count, "columns": columns}))
+            });
+            let info = json!({
+                "seeds": source.seeds.len(),
+                "seed_type": source.seed_type_name(batch.task),
+                "node_types": Map::from_iter(nodes),
+                "edge_types": Map::from_iter(edges),
+            });
+            (source.name.clone(), info)
+        };
+        let fanouts = match &batch.fanouts {
+            PerType::All(fanouts) => json!(fanouts),
+            PerType::ByType(entries) => entries.iter().cloned().collect(),
+        };
+        json!({
+            "mode": mode,
+            "task": batch.task,
+            "layout": batch.layout,
+            "fanouts": fanouts,
+            "global_batch_size": global_batch_size,
+            "seed": seed,
+            "steps": self.mixer.end_step(),
+            "sources": Map::from_iter(self.sources.iter().map(source_info)),
+        })
+    }
+}
+
+fn columns_info(columns: &[Column], rows: u64) -> Value {
+    let info = |column: &Column| {
+        let shape: Vec<_> = [rows].into_iter().chain(column.width.map(|width| width as u64)).collect();
+        (column.name.clone(), json!({"dtype": column.dtype, "shape": shape}))
+    };
+    columns.iter().map(info).collect()
+}
+
+/// Each type that the stream names must be in one of its graphs.
+fn check_type_names(config: &StreamConfig, graphs: &[Arc<Graph>]) -> Result<(), String> {
+    fn check<T>(key: &str, value: &PerType<T>, kind: &str, known: &BTreeSet<&str>) -> Result<(), String> {
+        let PerType::ByType(entries) = value else { return Ok(()) };
+        entries.iter().find(|(name, _)| !known.contains(name.as_str())).map_or(Ok(()), |(name, _)| {
+            let known = Vec::from_iter(known.iter().copied()).join("`, `");
+            Err(format!("`{key}` names the unknown {kind} type {name:?}; the {kind} types are `{known}`"))
+        })
+    }
+    let node_types = graphs.iter().flat_map(|graph| &graph.node_types).map(|nodes| nodes.name.as_str()).collect();
+    let edge_types = graphs.iter().flat_map(|graph| &graph.edge_types).map(|edges| edges.name.as_str()).collect();
+    check("fanouts", &config.batch.fanouts, "edge", &edge_types)?;
+    check("edge_columns", &config.batch.edge_columns, "edge", &edge_types)?;
+    config.batch.node_columns.iter().try_for_each(|columns| check("node_columns", columns, "node", &node_types))
+}
+
+fn formats(config: &StreamConfig, sources: &[Source]) -> Result<Vec<Arc<[Format; 2]>>, String> {
+    let mut formats: Vec<Arc<_>> = Vec::with_capacity(sources.len());
+    for source in sources {
+        let shared = match (formats.first(), config.level) {
+            (Some(first), Level::Sample) => match sources[0].mismatch(source, config.batch.task) {
+                Some(mismatch) => {
+                    return Err(format!(
+                        "sources that share a batch must match; {mismatch}. Gather only columns that match, or use \
+                         `level: batch`, which takes each step from one source"
+                    ));
+                }
+                None => Some(first),
+            },
+            _ => formats.iter().zip(sources).find_map(|(format, other)| {
+                (Arc::ptr_eq(&other.graph, &source.graph) && other.seeds.type_index == source.seeds.type_index)
+                    .then_some(format)
+            }),
+        };
+        let new = || Arc::new([true, false].map(|has_node_columns| Format::new(config, source, has_node_columns)));
+        formats.push(shared.cloned().unwrap_or_else(new));
+    }
+    Ok(formats)
+}
+
+fn digest(config: &StreamConfig, sources: &[Source]) -> u64 {
+    // Taken apart in full, so that a new key cannot be forgotten here.
+    let StreamConfig {
+        file: _,
+        sources: _,
+        split: _,
+        warnings: _,
+        schedule,
+        level,
+        mode,
+        global_batch_size,
+        total_steps,
+        seed,
+        batch,
+    } = config;
+    let data = |source: &Source| {
+        json!([
+            source.name,
+            source.is_merged,
+            source.graph.content_hash,
+            source.seeds.type_index,
+            source.seeds.fingerprint
+        ])
+    };
+    let data: Vec<_> = sources.iter().map(data).collect();
+    xxh3_64(json!([data, schedule, level, mode, global_batch_size, total_steps, seed, batch]).to_string().as_bytes())
+}

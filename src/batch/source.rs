@@ -1,0 +1,159 @@
+//! One source of a stream, with the stream's keys looked up in its graph.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::config::{BatchConfig, PerType, SourceConfig, Task};
+use crate::graph::{Column, Columns, Graph, Seeds, TimeKind};
+use crate::sample::Key;
+
+/// Gathered where present, unless the stream has `node_columns`.
+const DEFAULT_NODE_COLUMNS: [&str; 2] = ["feat", "label"];
+
+pub type Problem = Box<dyn std::error::Error>;
+
+/// The columns gathered for each type. Each has the name that the stream gave it.
+pub type Gathered = Vec<Vec<Column>>;
+
+pub struct Source {
+    pub name: String,
+    pub name_key: Key,
+    pub graph: Arc<Graph>,
+    pub seeds: Arc<Seeds>,
+    pub is_merged: bool,
+    /// For each edge type, one for each hop.
+    pub fanouts: Vec<Vec<i32>>,
+    pub node_columns: Gathered,
+    pub edge_columns: Gathered,
+    pub label: Option<Column>,
+    /// In a temporal stream.
+    pub time_kind: Option<TimeKind>,
+}
+
+impl Source {
+    pub fn new(config: &SourceConfig, batch: &BatchConfig, graph: Arc<Graph>) -> Result<Self, Problem> {
+        let node_count: u64 = graph.node_types.iter().map(|nodes| u64::from(nodes.count)).sum();
+        if node_count > u32::MAX.into() {
+            return Err(
+                format!("its graph has {node_count} nodes, over the limit of {} for all types", u32::MAX).into()
+            );
+        }
+        let seeds = graph.seeds(config, batch.task)?;
+        if batch.temporal {
+            seeds.check_times()?;
+        }
+        let fanouts = graph.edge_types.iter().map(|edges| {
+            batch.fanouts.get(&edges.name).cloned().ok_or_else(|| {
+                format!("`fanouts` has no list for edge type `{}`; a list of zeros leaves a type out", edges.name)
+            })
+        });
+        let node_types: Vec<_> = graph.node_types.iter().map(|nodes| (&nodes.name, &nodes.columns)).collect();
+        let edge_types: Vec<_> = graph.edge_types.iter().map(|edges| (&edges.name, &edges.columns)).collect();
+        let label = batch.label_column.as_ref().filter(|_| batch.task == Task::Link);
+        Ok(Self {
+            name: config.name.clone(),
+            name_key: Key::of_name(&config.name),
+            is_merged: config.merged,
+            fanouts: fanouts.collect::<Result<_, _>>()?,
+            node_columns: match &batch.node_columns {
+                Some(wanted) => choose("node_columns", wanted, &node_types)?,
+                None => where_present("node_columns", &DEFAULT_NODE_COLUMNS, &node_types)?,
+            },
+            edge_columns: choose("edge_columns", &batch.edge_columns, &edge_types)?,
+            label: label.map(|name| find("label_column", edge_types[seeds.type_index].1, name)).transpose()?,
+            time_kind: graph.time_kind.filter(|_| batch.temporal),
+            seeds,
+            graph,
+        })
+    }
+
+    pub fn is_typed(&self) -> bool {
+        self.graph.node_types.len() > 1 || self.graph.edge_types.len() > 1
+    }
+
+    pub fn node_type_names(&self) -> Vec<String> {
+        self.graph.node_types.iter().map(|nodes| nodes.name.clone()).collect()
+    }
+
+    /// Each as from, name and to.
+    pub fn edge_type_names(&self) -> Vec<[String; 3]> {
+        let node_type = |index: usize| self.graph.node_types[index].name.clone();
+        self.graph
+            .edge_types
+            .iter()
+            .map(|edges| [node_type(edges.from), edges.name.clone(), node_type(edges.to)])
+            .collect()
+    }
+
+    pub fn seed_type_name(&self, task: Task) -> &str {
+        match task {
+            Task::Node => &self.graph.node_types[self.seeds.type_index].name,
+            Task::Link => &self.graph.edge_types[self.seeds.type_index].name,
+        }
+    }
+
+    /// In words, the first thing that keeps two sources from sharing a frame.
+    pub fn mismatch(&self, other: &Self, task: Task) -> Option<String> {
+        let (ours, theirs) = (self.facts(task), other.facts(task));
+        let subject = ours.keys().chain(theirs.keys()).filter(|key| ours.get(*key) != theirs.get(*key)).min()?;
+        let [ours, theirs] = [&ours, &theirs].map(|facts| facts.get(subject).map_or("missing", String::as_str));
+        Some(format!("{}: {ours} in source `{}`, but {theirs} in source `{}`", subject.1, self.name, other.name))
+    }
+
+    /// All that shapes this source's frames, by subject. The types come first, as they explain other differences.
+    fn facts(&self, task: Task) -> BTreeMap<(usize, String), String> {
+        let mut facts = BTreeMap::new();
+        let mut note = |rank, subject: &str, value| facts.insert((rank, subject.to_owned()), value);
+        if self.is_typed() {
+            let edge_types: Vec<_> = self.edge_type_names().iter().map(|names| names.join(" ")).collect();
+            note(0, "the node types, in order", format!("[{}]", self.node_type_names().join(", ")));
+            note(1, "the edge types, in order", format!("[{}]", edge_types.join(", ")));
+            note(2, "the seeds' `type`", format!("`{}`", self.seed_type_name(task)));
+        }
+        let edge_types = self.graph.edge_types.iter().map(|edges| edges.name.clone()).collect();
+        for (kind, type_names, gathered) in
+            [("node", self.node_type_names(), &self.node_columns), ("edge", edge_types, &self.edge_columns)]
+        {
+            for (type_name, columns) in type_names.iter().zip(gathered) {
+                let owner = if self.is_typed() { format!(" of `{type_name}`") } else { String::new() };
+                for column in columns {
+                    note(3, &format!("{kind} column `{}`{owner}", column.name), shape(column));
+                }
+            }
+        }
+        self.label.as_ref().map(|label| note(4, "the `label_column`", shape(label)));
+        self.time_kind.map(|kind| note(4, "the times", kind.dtype().to_string()));
+        facts
+    }
+}
+
+fn shape(column: &Column) -> String {
+    column.width.map_or_else(|| column.dtype.to_string(), |width| format!("{}[{width}]", column.dtype))
+}
+
+fn find(key: &str, columns: &Columns, name: &str) -> Result<Column, Problem> {
+    let mut column = columns.find(name).map_err(|error| format!("`{key}`: {error}"))?.clone();
+    column.name = name.to_owned();
+    Ok(column)
+}
+
+fn where_present(key: &str, names: &[impl AsRef<str>], types: &[(&String, &Columns)]) -> Result<Gathered, Problem> {
+    let of_type = |&(_, columns): &(_, &Columns)| {
+        names.iter().map(AsRef::as_ref).filter(|name| columns.has(name)).map(|name| find(key, columns, name)).collect()
+    };
+    types.iter().map(of_type).collect()
+}
+
+/// A list for all types needs each of its columns on some type; a type's own list needs them all on that type.
+fn choose(key: &str, wanted: &PerType<Vec<String>>, types: &[(&String, &Columns)]) -> Result<Gathered, Problem> {
+    if let (PerType::All(names), [_, _, ..]) = (wanted, types) {
+        return match names.iter().find(|name| types.iter().all(|(_, columns)| !columns.has(name))) {
+            Some(name) => Err(format!("`{key}`: no type of its graph has a column `{name}`").into()),
+            None => where_present(key, names, types),
+        };
+    }
+    let of_type = |&(type_name, columns): &(&String, _)| {
+        wanted.get(type_name).into_iter().flatten().map(|name| find(key, columns, name)).collect()
+    };
+    types.iter().map(of_type).collect()
+}

@@ -1,0 +1,162 @@
+//! The few ways in which a frame's arrays are produced.
+
+use std::ops::Range;
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+
+use super::gather::{Rows, gather};
+use super::lists::Runs;
+use super::source::Source;
+use crate::frame::Extent;
+use crate::graph::Column;
+use crate::sample::Subgraphs;
+use crate::sample::cpu::Cpu;
+
+/// Finds a gathered column in any source.
+#[derive(Clone, Copy)]
+pub enum ColumnPath {
+    Node { node_type: usize, index: usize },
+    Edge { edge_type: usize, index: usize },
+    Label,
+}
+
+impl ColumnPath {
+    fn find(self, source: &Source) -> &Column {
+        match self {
+            Self::Node { node_type, index } => &source.node_columns[node_type][index],
+            Self::Edge { edge_type, index } => &source.edge_columns[edge_type][index],
+            Self::Label => source.label.as_ref().expect("sources that share a frame all have labels"),
+        }
+    }
+}
+
+/// One array, before it is written.
+pub enum Values<'a> {
+    /// Rows of an earlier field.
+    Slice {
+        of: usize,
+        rows: Range<usize>,
+    },
+    Copy {
+        bytes: &'a [u8],
+        rows: usize,
+    },
+    /// Each less `minus`, as int64.
+    Widen {
+        values: &'a [u32],
+        minus: u32,
+    },
+    /// One list after the other, as int64.
+    WidenBoth([&'a [u32]; 2]),
+    /// All senders, then all receivers.
+    EdgeIndex(&'a Subgraphs),
+    Runs32(&'a Runs),
+    Runs64(&'a Runs),
+    /// As float32: so many ones, then zeros.
+    Ones {
+        ones: usize,
+        rows: usize,
+    },
+    /// Rows of the sources' columns, then zeros up to `rows`.
+    Gather {
+        path: ColumnPath,
+        wanted: Rows<'a>,
+        sources: &'a Runs,
+        rows: usize,
+    },
+}
+
+impl<'a> Values<'a> {
+    pub fn copy<T: Pod>(values: &'a [T]) -> Self {
+        Self::Copy { bytes: cast_slice(values), rows: values.len() }
+    }
+
+    pub fn widen(values: &'a [u32]) -> Self {
+        Self::Widen { values, minus: 0 }
+    }
+
+    pub fn gather(path: ColumnPath, wanted: Rows<'a>, sources: &'a Runs) -> Self {
+        Self::Gather { path, wanted, sources, rows: sources.len() }
+    }
+
+    pub fn extent(self) -> Extent {
+        Extent::Own(match self {
+            Self::Slice { of, rows } => return Extent::Slice { of, rows },
+            Self::Copy { rows, .. } | Self::Ones { rows, .. } | Self::Gather { rows, .. } => rows,
+            Self::Widen { values, .. } => values.len(),
+            Self::WidenBoth([first, second]) => first.len() + second.len(),
+            Self::EdgeIndex(subgraphs) => 2 * subgraphs.senders.len(),
+            Self::Runs32(runs) | Self::Runs64(runs) => runs.len(),
+        })
+    }
+
+    /// Writes every byte of `out`, and reads none.
+    #[inline(always)]
+    pub fn write(self, cpu: Cpu, all_sources: &[Source], out: &mut [u8]) {
+        match self {
+            Self::Slice { .. } => {}
+            Self::Copy { bytes, .. } => out.copy_from_slice(bytes),
+            Self::Widen { values, minus } => widen(values, minus, cast_slice_mut(out)),
+            Self::WidenBoth([first, second]) => {
+                let (first_out, second_out) = cast_slice_mut(out).split_at_mut(first.len());
+                widen(first, 0, first_out);
+                widen(second, 0, second_out);
+            }
+            Self::EdgeIndex(subgraphs) => {
+                let (senders, receivers) = cast_slice_mut(out).split_at_mut(subgraphs.senders.len());
+                widen(&subgraphs.senders, 0, senders);
+                write_receivers(subgraphs, receivers);
+            }
+            Self::Runs32(runs) => write_runs(runs, |value| value as i32, cast_slice_mut(out)),
+            Self::Runs64(runs) => write_runs(runs, |value| value, cast_slice_mut(out)),
+            Self::Ones { ones, .. } => {
+                let (ones, zeros) = cast_slice_mut::<_, f32>(out).split_at_mut(ones);
+                ones.fill(1.0);
+                zeros.fill(0.0);
+            }
+            Self::Gather { path, wanted, sources, rows } => {
+                let (gathered, zeros) = out.split_at_mut(out.len() / rows * sources.len());
+                gather(
+                    cpu,
+                    sources.iter().map(|(source, rows)| (path.find(&all_sources[source as usize]), rows)),
+                    wanted,
+                    gathered,
+                );
+                zeros.fill(0);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn widen(values: &[u32], minus: u32, out: &mut [i64]) {
+    for (out, &value) in out.iter_mut().zip(values) {
+        *out = (value - minus).into();
+    }
+}
+
+#[inline(always)]
+fn write_runs<T: Copy>(runs: &Runs, convert: impl Fn(i64) -> T, out: &mut [T]) {
+    for (value, rows) in runs.iter() {
+        fill_forwards(out, rows, convert(value));
+    }
+}
+
+#[inline(always)]
+fn write_receivers(subgraphs: &Subgraphs, out: &mut [i64]) {
+    for hop in &subgraphs.hops {
+        for (receiver, ends) in hop.columns.clone().zip(subgraphs.column_starts(hop).windows(2)) {
+            fill_forwards(out, ends[0] as usize..ends[1] as usize, receiver as i64);
+        }
+    }
+}
+
+/// Fills a range, and perhaps a little of what follows it. Most ranges are short, and then need no loop.
+#[inline(always)]
+fn fill_forwards<T: Copy>(out: &mut [T], range: Range<usize>, value: T) {
+    const SHORT: usize = 12;
+    match out[range.start..].first_chunk_mut() {
+        Some(chunk) if range.len() <= SHORT => *chunk = [value; SHORT],
+        _ => out[range].fill(value),
+    }
+}

@@ -1,0 +1,248 @@
+//! The hop loop, which every layout, strategy and kind of graph goes through.
+
+use std::ops::Range;
+
+use super::cpu::{Cpu, LINE_BYTES, prefetch};
+use super::exclusions::Exclusions;
+use super::number::{Job, MAX_INDEX, Numberer};
+use super::pick::{Column, Picker};
+use super::subgraphs::{Hop, Subgraphs};
+use super::topology::{Relation, Topology, prefetch_index};
+use crate::config::{Layout, SamplerKind};
+
+/// So many columns ahead, their offsets are prefetched.
+const OFFSETS_AHEAD: usize = 16;
+/// So many columns ahead, the arrays that a strategy will search are prefetched.
+const CONTENTS_AHEAD: usize = 4;
+/// Senders are prefetched as they are picked, and loaded once so many wait, by when most have arrived.
+const PICKS_PER_LOAD: usize = 512;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Rules {
+    pub hop_count: usize,
+    pub layout: Layout,
+    pub kind: SamplerKind,
+    pub replace: bool,
+    pub keeps_edge_numbers: bool,
+    pub keeps_edge_types: bool,
+}
+
+/// How large the result may grow, and the least that each of its nodes and edges will cost.
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    pub limit_bytes: usize,
+    pub node_bytes: usize,
+    pub edge_bytes: usize,
+}
+
+#[derive(Debug)]
+pub struct OverBudget;
+
+impl Budget {
+    /// How many edges fit beside these nodes.
+    pub fn edges_beside(self, node_count: usize) -> Result<usize, OverBudget> {
+        let left_bytes = self.limit_bytes.checked_sub(node_count.saturating_mul(self.node_bytes));
+        let indexes_left = MAX_INDEX.checked_sub(node_count);
+        left_bytes.zip(indexes_left).map(|(bytes, indexes)| indexes.min(bytes / self.edge_bytes)).ok_or(OverBudget)
+    }
+}
+
+/// The hop loop's working memory.
+#[derive(Default)]
+pub struct Sampler {
+    picker: Picker,
+    /// For the picks that wait: a topology, one of its relations, and where its stretch of picks ends.
+    stretches: Vec<([usize; 2], usize)>,
+    numberer: Numberer,
+    known: Vec<Range<usize>>,
+    edges: Vec<Range<usize>>,
+}
+
+/// What stays the same through all hops.
+#[derive(Clone, Copy)]
+struct Setting<'a> {
+    rules: Rules,
+    topologies: &'a [Topology<'a>],
+    exclusions: &'a Exclusions,
+}
+
+impl Sampler {
+    /// Adds the hops to subgraphs that so far have only seeds.
+    pub fn expand(
+        &mut self,
+        cpu: Cpu,
+        rules: Rules,
+        budget: Budget,
+        topologies: &[Topology<'_>],
+        exclusions: &Exclusions,
+        out: &mut Subgraphs,
+    ) -> Result<(), OverBudget> {
+        let setting = Setting { rules, topologies, exclusions };
+        self.picker.picks.clear();
+        self.stretches.clear();
+        for hop in 0..rules.hop_count {
+            let first_level = if rules.layout == Layout::Blocks { 0 } else { hop };
+            let max_edges = budget.edges_beside(out.nodes.len())?;
+            cpu.run(
+                #[inline(always)]
+                || self.pick_edges(setting, first_level..hop + 1, max_edges, out),
+            )?;
+            cpu.run(
+                #[inline(always)]
+                || self.number_senders(topologies, first_level..hop + 1, out),
+            );
+        }
+        Ok(())
+    }
+
+    /// Adds a hop that expands the nodes of `levels`. Its senders are left as flat numbers.
+    #[inline(always)]
+    fn pick_edges(
+        &mut self,
+        setting: Setting<'_>,
+        levels: Range<usize>,
+        max_edges: usize,
+        out: &mut Subgraphs,
+    ) -> Result<(), OverBudget> {
+        let Setting { rules, topologies, exclusions } = setting;
+        let (hop, first_edge, first_start) = (out.hops.len(), out.senders.len(), out.indptr.len());
+        out.indptr.push(first_edge as u32);
+        let part_count = out.parts.len();
+        for (level, part_index) in levels.clone().flat_map(|level| (0..part_count).map(move |part| (level, part))) {
+            let part = out.parts[part_index];
+            let (topology, key) = (&topologies[part.topology as usize], part.key.with(hop as u64));
+            let searches = rules.kind != SamplerKind::Uniform || part.time.is_some();
+            for position in out.run(level, part_index) {
+                look_ahead(topology, &out.nodes[position..], searches.then_some(rules.kind));
+                let node = out.nodes[position];
+                for index in topology.incoming(node) {
+                    let relation = &topology.relations[index];
+                    let fanout = usize::try_from(relation.fanouts[hop]).ok();
+                    if fanout == Some(0) {
+                        continue;
+                    }
+                    let mut edges = relation.edges_to(node);
+                    if let (Some(seed_time), Some(times)) = (part.time, relation.times) {
+                        edges.end = edges.start + times[edges.clone()].partition_point(|&time| time < seed_time);
+                    }
+                    if edges.is_empty() {
+                        continue;
+                    }
+                    let most = fanout
+                        .map_or(edges.len(), |fanout| if rules.replace { fanout } else { fanout.min(edges.len()) });
+                    if out.senders.len() + self.picker.picks.all().len() + most > max_edges {
+                        return Err(OverBudget);
+                    }
+                    let column = Column { relation, node, edges, fanout, key };
+                    if exclusions.may_concern(topology.graph_id, node) {
+                        let sender = |edge: usize| relation.first_sender + relation.senders[edge];
+                        let allowed = |edge| !exclusions.contains(topology.graph_id, node, sender(edge));
+                        self.picker.pick(rules.kind, rules.replace, column, allowed);
+                    } else {
+                        self.picker.pick(rules.kind, rules.replace, column, |_| true);
+                    }
+                    self.queue_loads(rules, relation, [part.topology as usize, index]);
+                }
+                out.indptr.push((out.senders.len() + self.picker.picks.all().len()) as u32);
+                if self.picker.picks.all().len() >= PICKS_PER_LOAD {
+                    self.load_picks(setting, out);
+                }
+            }
+        }
+        self.load_picks(setting, out);
+        let columns = out.level(levels.start).start..out.nodes.len();
+        out.hops.push(Hop { columns, edges: first_edge..out.senders.len(), first_start });
+        Ok(())
+    }
+
+    /// Prefetches what the last column's picks will need, and notes whose they are.
+    #[inline(always)]
+    fn queue_loads(&mut self, rules: Rules, relation: &Relation<'_>, owner: [usize; 2]) {
+        let picks = &self.picker.picks;
+        for &edge in picks.column() {
+            prefetch(relation.senders, edge);
+        }
+        if rules.keeps_edge_numbers {
+            for &edge in picks.column() {
+                prefetch_index(relation.edge_numbers, edge);
+            }
+        }
+        match self.stretches.last_mut() {
+            Some((last_owner, end)) if *last_owner == owner => *end = picks.all().len(),
+            _ => self.stretches.push((owner, picks.all().len())),
+        }
+    }
+
+    #[inline(always)]
+    fn load_picks(&mut self, Setting { rules, topologies, .. }: Setting<'_>, out: &mut Subgraphs) {
+        let mut start = 0;
+        for &([topology, relation], end) in &self.stretches {
+            let (relation, edges) = (&topologies[topology].relations[relation], &self.picker.picks.all()[start..end]);
+            out.senders.extend(edges.iter().map(|&edge| relation.first_sender + relation.senders[edge]));
+            if rules.keeps_edge_numbers {
+                out.edge_numbers.extend(edges.iter().map(|&edge| relation.edge_numbers.get(edge)));
+            }
+            if rules.keeps_edge_types {
+                out.edge_types.resize(out.senders.len(), relation.edge_type);
+            }
+            start = end;
+        }
+        self.stretches.clear();
+        self.picker.picks.clear();
+    }
+
+    /// Turns the last hop's senders into positions, which adds a level.
+    #[inline(always)]
+    fn number_senders(&mut self, topologies: &[Topology<'_>], levels: Range<usize>, out: &mut Subgraphs) {
+        let hop = out.hops[out.hops.len() - 1].clone();
+        for part in 0..out.parts.len() {
+            self.known.clear();
+            self.known.extend((0..levels.end).map(|level| out.run(level, part)));
+            self.edges.clear();
+            self.edges.extend(self.known[levels.clone()].iter().map(|run| out.edges_to(&hop, run.clone())));
+            self.numberer.number(Job {
+                node_count: topologies[out.parts[part].topology as usize].node_count(),
+                nodes: &mut out.nodes,
+                senders: &mut out.senders,
+                known: &self.known,
+                edges: &self.edges,
+            });
+            out.run_ends.push(out.nodes.len() as u32);
+        }
+    }
+}
+
+/// Prefetches for the columns after `nodes[0]`. They may be another graph's, which only wastes the prefetch.
+#[inline(always)]
+fn look_ahead(topology: &Topology<'_>, nodes: &[u32], searching: Option<SamplerKind>) {
+    if let Some(&node) = nodes.get(OFFSETS_AHEAD) {
+        for relation in &topology.relations[topology.incoming(node)] {
+            relation.prefetch_edges_to(node);
+        }
+    }
+    if let (Some(kind), Some(&node)) = (searching, nodes.get(CONTENTS_AHEAD))
+        && (node as usize) < topology.node_count()
+    {
+        for relation in &topology.relations[topology.incoming(node)] {
+            let edges = relation.edges_to(node);
+            relation.times.inspect(|times| prefetch_across(times, edges.clone()));
+            relation.cumulative_weights.inspect(|sums| prefetch_across(sums, edges.clone()));
+            if kind == SamplerKind::Labor {
+                prefetch_across(relation.senders, edges);
+            }
+        }
+    }
+}
+
+/// Prefetches all of a short range, and of a long one the places where a binary search starts.
+#[inline(always)]
+fn prefetch_across<T>(values: &[T], range: Range<usize>) {
+    const MOST_LINES: usize = 8;
+    let step = (range.len() / MOST_LINES).max(LINE_BYTES / size_of::<T>());
+    let mut index = range.start;
+    while index < range.end {
+        prefetch(values, index);
+        index += step;
+    }
+    prefetch(values, range.end.wrapping_sub(1));
+}

@@ -1,0 +1,307 @@
+//! Gives the senders that a hop found their positions in the batch.
+//!
+//! A sender that the part already has keeps its first position. The others are appended in ascending order. Two
+//! methods give that same result: a bitmap of the graph's nodes where it is no larger than the job, and else a sort.
+
+use std::hint::select_unpredictable;
+use std::ops::Range;
+
+/// Positions and edge indexes stay below this, which leaves a bit to tell them apart.
+pub const MAX_INDEX: usize = 1 << 31;
+
+/// One part's share of one hop.
+pub struct Job<'a> {
+    /// Flat numbers, all below `node_count`.
+    pub nodes: &'a mut Vec<u32>,
+    /// Flat numbers at `edges`, to be replaced by positions.
+    pub senders: &'a mut Vec<u32>,
+    /// The part's positions so far, in ascending order.
+    pub known: &'a [Range<usize>],
+    pub edges: &'a [Range<usize>],
+    pub node_count: usize,
+}
+
+impl Job<'_> {
+    #[inline(always)]
+    fn edge_count(&self) -> usize {
+        self.edges.iter().map(Range::len).sum()
+    }
+
+    #[inline(always)]
+    fn known_count(&self) -> usize {
+        self.known.iter().map(Range::len).sum()
+    }
+}
+
+#[derive(Default)]
+pub struct Numberer {
+    bitmap: ByBitmap,
+    sort: BySort,
+}
+
+impl Numberer {
+    #[inline(always)]
+    pub fn number(&mut self, job: Job<'_>) {
+        match job.edge_count() {
+            0 => {}
+            edges if job.node_count / 64 <= edges + job.known_count() => self.bitmap.number(job),
+            _ => self.sort.number(job),
+        }
+    }
+}
+
+/// A set of nodes that can tell how many members lie below one.
+#[derive(Default)]
+struct RankedSet {
+    words: Vec<u64>,
+    members_before: Vec<u32>,
+}
+
+impl RankedSet {
+    #[inline(always)]
+    fn reset(&mut self, node_count: usize) {
+        self.words.clear();
+        self.words.resize(node_count.div_ceil(64), 0);
+    }
+
+    #[inline(always)]
+    fn insert_all(&mut self, nodes: &[u32]) {
+        let words = &mut self.words[..];
+        for &node in nodes {
+            words[node as usize / 64] |= 1 << (node % 64);
+        }
+    }
+
+    /// Makes ranks valid, and returns the number of members.
+    #[inline(always)]
+    fn count(&mut self) -> usize {
+        self.members_before.resize(self.words.len(), 0);
+        let mut members = 0;
+        for (before, word) in self.members_before.iter_mut().zip(&self.words) {
+            *before = members;
+            members += word.count_ones();
+        }
+        members as usize
+    }
+
+    /// A function that tells whether a node is a member, and how many members lie below it.
+    #[inline(always)]
+    fn ranks(&self) -> impl Fn(u32) -> (bool, u32) {
+        let (words, members_before) = (&self.words[..], &self.members_before[..self.words.len()]);
+        #[inline(always)]
+        move |node| {
+            let (index, bit) = (node as usize / 64, 1 << (node % 64));
+            (words[index] & bit != 0, members_before[index] + (words[index] & (bit - 1)).count_ones())
+        }
+    }
+
+    #[inline(always)]
+    fn list(&self, out: &mut [u32]) {
+        let mut next = 0;
+        for (index, mut word) in self.words.iter().copied().enumerate() {
+            while word != 0 {
+                out[next] = index as u32 * 64 + word.trailing_zeros();
+                next += 1;
+                word &= word - 1;
+            }
+        }
+    }
+}
+
+/// At 3 bits a node, its random accesses stay in the cache where a table of positions would not.
+#[derive(Default)]
+struct ByBitmap {
+    new: RankedSet,
+    known: RankedSet,
+    /// By rank in `known`.
+    known_positions: Vec<u32>,
+}
+
+impl ByBitmap {
+    #[inline(always)]
+    fn number(&mut self, job: Job<'_>) {
+        self.known.reset(job.node_count);
+        for run in job.known {
+            self.known.insert_all(&job.nodes[run.clone()]);
+        }
+        self.known_positions.resize(self.known.count(), 0);
+        let (known_rank, known_positions) = (self.known.ranks(), &mut self.known_positions[..]);
+        // Backwards, so that a seed drawn twice is left with its first position.
+        for run in job.known.iter().rev() {
+            for (position, &node) in run.clone().zip(&job.nodes[run.clone()]).rev() {
+                known_positions[known_rank(node).1 as usize] = position as u32;
+            }
+        }
+
+        self.new.reset(job.node_count);
+        for edges in job.edges {
+            self.new.insert_all(&job.senders[edges.clone()]);
+        }
+        for (new, known) in self.new.words.iter_mut().zip(&self.known.words) {
+            *new &= !known;
+        }
+        let first_new = job.nodes.len();
+        job.nodes.resize(first_new + self.new.count(), 0);
+        self.new.list(&mut job.nodes[first_new..]);
+
+        // Whether a sender is new is a coin toss, so the known ones are set aside without a branch.
+        const CHUNK: usize = 256;
+        let new_rank = self.new.ranks();
+        let mut set_aside = [0u8; CHUNK];
+        for edges in job.edges {
+            for senders in job.senders[edges.clone()].chunks_mut(CHUNK) {
+                let mut count = 0;
+                for (index, sender) in senders.iter_mut().enumerate() {
+                    let (is_new, rank) = new_rank(*sender);
+                    *sender = select_unpredictable(is_new, first_new as u32 + rank, *sender);
+                    set_aside[count % CHUNK] = index as u8;
+                    count += usize::from(!is_new);
+                }
+                for &index in &set_aside[..count] {
+                    let sender = &mut senders[usize::from(index)];
+                    *sender = known_positions[known_rank(*sender).1 as usize];
+                }
+            }
+        }
+    }
+}
+
+/// Sorts known nodes and senders together. Its time and memory follow the job alone.
+#[derive(Default)]
+struct BySort {
+    /// A flat number in the high half. In the low half its position, or `MAX_INDEX` plus the index of its edge.
+    items: Vec<u64>,
+    spare: Vec<u64>,
+    bucket_starts: Vec<u32>,
+}
+
+impl BySort {
+    #[inline(always)]
+    fn number(&mut self, job: Job<'_>) {
+        let item = |(&node, tag): (&u32, usize)| u64::from(node) << 32 | tag as u64;
+        self.items.clear();
+        for run in job.known {
+            self.items.extend(job.nodes[run.clone()].iter().zip(run.clone()).map(item));
+        }
+        for edges in job.edges {
+            let tags = MAX_INDEX + edges.start..MAX_INDEX + edges.end;
+            self.items.extend(job.senders[edges.clone()].iter().zip(tags).map(item));
+        }
+        self.sort(job.node_count);
+
+        // Every item writes to both lists, which is faster than a branch; each list has a place for what is not meant.
+        let (mut next, unmeant) = (job.nodes.len(), job.senders.len());
+        job.nodes.resize(next + job.edge_count() + 1, 0);
+        job.senders.push(0);
+        let (nodes, senders) = (&mut job.nodes[..], &mut job.senders[..]);
+        let (mut previous, mut position) = (u32::MAX, 0);
+        for &item in &self.items {
+            let (node, tag) = ((item >> 32) as u32, item as u32 as usize);
+            let (is_first, is_sender) = (node != previous, tag >= MAX_INDEX);
+            position = select_unpredictable(is_first, select_unpredictable(is_sender, next, tag), position);
+            nodes[next] = node;
+            next += usize::from(is_first & is_sender);
+            senders[select_unpredictable(is_sender, tag % MAX_INDEX, unmeant)] = position as u32;
+            previous = node;
+        }
+        job.nodes.truncate(next);
+        job.senders.truncate(unmeant);
+    }
+
+    /// A radix sort on the high halves. It is stable, and the low halves already ascend.
+    #[inline(always)]
+    fn sort(&mut self, node_count: usize) {
+        let widest_digit_bits = match self.items.len() {
+            0..64 => return self.items.sort_unstable(),
+            64..256 => 6,
+            // Wide digits save a pass, as long as their buckets are worth clearing and all stay in the cache.
+            2_048..65_536 => 11,
+            _ => 8,
+        };
+        let bits = node_count.next_power_of_two().ilog2().max(1);
+        let digit_bits = bits.div_ceil(bits.div_ceil(widest_digit_bits));
+        self.spare.resize(self.items.len(), 0);
+        self.bucket_starts.resize(1 << digit_bits, 0);
+        let (starts, mask) = (&mut self.bucket_starts[..], (1 << digit_bits) - 1);
+        for shift in (32..32 + bits).step_by(digit_bits as usize) {
+            starts.fill(0);
+            for &item in &self.items {
+                starts[(item >> shift) as usize & mask] += 1;
+            }
+            let mut total = 0;
+            for start in starts.iter_mut() {
+                total += std::mem::replace(start, total);
+            }
+            let sorted = &mut self.spare[..];
+            for &item in &self.items {
+                let start = &mut starts[(item >> shift) as usize & mask];
+                sorted[*start as usize] = item;
+                *start += 1;
+            }
+            std::mem::swap(&mut self.items, &mut self.spare);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{BTreeMap, BTreeSet};
+
+    use super::*;
+
+    #[test]
+    fn both_methods_number_as_a_map_does() {
+        let mut numberer = Numberer::default();
+        for seed in 0..120 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let node_count = [1, 2, 63, 64, 65, 5_000, 3_000_000, u32::MAX][seed as usize % 8];
+            let size = if seed == 6 { 70_000 } else { [3, 40, 150, 900, 3_000][seed as usize % 5] };
+            let pool: Vec<_> = (0..size).map(|_| random.u32(..node_count)).chain([0, node_count - 1]).collect();
+            let mut draw = || (0..size).map(|_| pool[random.usize(..pool.len())]).collect::<Vec<_>>();
+            let (nodes, senders) = (draw(), draw());
+            // The gaps belong to other parts.
+            let (known, edges) = ([0..size / 8, size / 2..size * 2 / 3], [0..size / 3, size / 3 + 1..size]);
+
+            let mut positions = BTreeMap::new();
+            for position in known.iter().cloned().flatten() {
+                positions.entry(nodes[position]).or_insert(position as u32);
+            }
+            let mut expected = (nodes.clone(), senders.clone());
+            for node in edges.iter().cloned().flatten().map(|edge| senders[edge]).collect::<BTreeSet<_>>() {
+                positions.entry(node).or_insert_with(|| {
+                    expected.0.push(node);
+                    expected.0.len() as u32 - 1
+                });
+            }
+            edges.iter().cloned().flatten().for_each(|edge| expected.1[edge] = positions[&senders[edge]]);
+
+            for by_bitmap in [false, node_count < u32::MAX] {
+                let mut found = (nodes.clone(), senders.clone());
+                let (nodes, senders) = (&mut found.0, &mut found.1);
+                let job = Job { nodes, senders, known: &known, edges: &edges, node_count: node_count as usize };
+                if by_bitmap {
+                    numberer.bitmap.number(job)
+                } else {
+                    numberer.sort.number(job)
+                }
+                assert!(found == expected, "seed {seed}, by bitmap: {by_bitmap}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_small_job_in_a_huge_graph_takes_little_memory() {
+        let (mut nodes, mut senders) = (vec![4_000_000_000], vec![7, 4_000_000_000, 5, 7]);
+        let (known, edges) = (0..1, 0..4);
+        let mut numberer = Numberer::default();
+        numberer.number(Job {
+            nodes: &mut nodes,
+            senders: &mut senders,
+            known: &[known],
+            edges: &[edges],
+            node_count: 1 << 32,
+        });
+        assert_eq!((nodes, senders), (vec![4_000_000_000, 5, 7], vec![2, 0, 1, 2]));
+        assert_eq!(numberer.bitmap.new.words.capacity(), 0);
+    }
+}
