@@ -180,3 +180,62 @@ impl HadoopConfig {
         self.properties.insert(name, value);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn load(files: &[(&str, &str)]) -> Result<HadoopConfig, String> {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, body) in files {
+            let text = format!("\u{feff}<configuration xmlns:xi='{XINCLUDE}'>\r\n{body}</configuration>");
+            std::fs::write(folder.path().join(name), text).unwrap();
+        }
+        HadoopConfig::load(Some(folder.path()))
+    }
+
+    #[test]
+    fn includes_references_finals_and_spaces_are_read_as_hadoop_does() {
+        let config = load(&[
+            (
+                "core-site.xml",
+                "<property><name>fs.defaultFS</name><value>hdfs://${ns}/</value><final>true</final></property>
+                 <property><name> ns </name><value><!-- ours -->\n  prod\n</value></property>",
+            ),
+            (
+                "hdfs-site.xml",
+                "<property name='fs.defaultFS' value='hdfs://overridden'/> <xi:include href='ha.xml'/>
+                 <xi:include href='absent.xml'><xi:fallback><property name='port' value='1'/></xi:fallback></xi:include>",
+            ),
+            (
+                "ha.xml",
+                "<property name='dfs.ha.namenodes.prod' value='a, b'/>
+                 <property name='dfs.namenode.rpc-address.prod.a' value='a:${port}'/>
+                 <property name='dfs.namenode.rpc-address.prod.b' value='b:${env.GRAPHFEED_UNSET:-${port}}'/>",
+            ),
+        ])
+        .unwrap();
+        let ids = vec!["a".to_owned(), "b".to_owned()];
+        assert_eq!(config.namenodes(""), Ok(NameNodes::Nameservice { name: "prod".to_owned(), ids }));
+        assert_eq!(config.properties()["dfs.namenode.rpc-address.prod.b"], "b:1");
+        assert_eq!(config.namenodes("c:2"), Ok(NameNodes::One { address: "c:2".to_owned() }));
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        for (body, authority, expected) in [
+            ("", "prod", "`prod` has no port, as in hdfs://prod:8020/, and is not a nameservice in"),
+            ("", "", "`fs.defaultFS` is missing from"),
+            ("<property name='fs.defaultFS' value='file:///'/>", "", "`fs.defaultFS` is \"file:///\""),
+            ("<property name='fs.defaultFS' value='${fs.defaultFS}'/>", "", "refers to no property"),
+            ("<property name='dfs.ha.namenodes.p' value='a'/>", "p", "`dfs.namenode.rpc-address.p.a` is missing"),
+            ("<xi:include href='gone.xml'/>", "p", "gone.xml: No such file"),
+            ("<xi:include href='core-site.xml'/>", "p", "includes nest more than 8 deep"),
+            ("<property>", "p", "core-site.xml: expected 'property' tag"),
+        ] {
+            let error = load(&[("core-site.xml", body)]).and_then(|config| config.namenodes(authority)).unwrap_err();
+            assert!(error.contains(expected), "{error}");
+        }
+        assert!(load(&[]).unwrap_err().starts_with("found neither core-site.xml nor hdfs-site.xml in"));
+    }
+}
