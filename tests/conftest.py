@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 import support
+from hdfs.cluster import Cluster
 
 # Variables by which a launcher or a service manager would steer the processes under test.
 INHERITED = [
@@ -51,6 +52,14 @@ def shared_data():
     folder = support.ROOT.parent / "shared" / "data"
     support.require(folder.is_dir(), f"the public graphs in {folder}")
     return folder
+
+
+@pytest.fixture(scope="session")
+def hdfs(tmp_path_factory):
+    """A real HDFS with one NameNode and one DataNode, shared by all tests."""
+    support.require(shutil.which("javac") and shutil.which("mvn"), "a JDK and Maven")
+    with Cluster(tmp_path_factory.mktemp("hdfs")) as cluster:
+        yield cluster
 
 
 @pytest.fixture
