@@ -1,5 +1,10 @@
 //! The command line: one file per command.
 
+mod completions;
+mod plan;
+mod validate;
+
+use std::io;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -15,12 +20,24 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    Validate(validate::Args),
+    Plan(plan::Args),
+    Completions(completions::Args),
+}
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let outcome: Outcome = match Cli::parse().command {};
+    let outcome = match Cli::parse().command {
+        Command::Validate(args) => validate::run(args),
+        Command::Plan(args) => plan::run(args),
+        Command::Completions(args) => completions::run(args),
+    };
     outcome.unwrap_or_else(|error| {
+        // Whoever reads the output, such as `head`, has seen enough.
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
         eprintln!("error: {error}");
         ExitCode::FAILURE
     })

@@ -17,7 +17,8 @@ impl StreamConfig {
     /// Compares meanings, not text: a comment, or weights all doubled, change nothing.
     pub fn changes_to(&self, new: &Self) -> Changes {
         let mut live = self.source_changes(new);
-        if self.schedule != new.schedule {
+        let same_names = self.sources.iter().map(|old| &old.name).eq(new.sources.iter().map(|new| &new.name));
+        if self.schedule != new.schedule || !same_names {
             live.push(new.describe_schedule());
         }
         live.extend(changed("total_steps", &json!(self.total_steps), &json!(new.total_steps)));

@@ -6,6 +6,8 @@ mod daemon;
 mod schedule;
 mod sources;
 mod stream;
+#[cfg(test)]
+mod tests;
 pub mod yaml;
 
 pub use batch::{BatchConfig, FeatureDtype, Layout, PerType, SamplerKind, Task};

@@ -59,7 +59,7 @@ pub(super) fn read(
     let mut listed = if is_listed { listed_sources(fields, &defaults)? } else { Vec::new() };
     // `concat_sources` runs beside `sources` if it is as long, and else beside `names_weights`.
     let flag_count = fields.get("concat_sources").and_then(|flags| flags.value().as_sequence()).map(Vec::len);
-    let flags_follow_listed = is_listed && flag_count != Some(names.len()) || flag_count == Some(listed.len());
+    let flags_follow_listed = is_listed && (flag_count == Some(listed.len()) || flag_count != Some(names.len()));
     if flags_follow_listed {
         read_concat_sources(fields, &mut listed)?;
     }

@@ -1,1 +1,4 @@
-//! To be filled.
+//! The daemon.
+
+mod logging;
+mod systemd;

@@ -5,6 +5,8 @@ mod checkpoint;
 mod mixer;
 mod schedule;
 mod shuffle;
+#[cfg(test)]
+mod tests;
 
 pub use checkpoint::{Checkpoint, CheckpointError, MAX_STEPS};
 pub use mixer::{DrawnSeed, Level, MixSource, Mixer, Mode, StepPlan};

@@ -1,0 +1,25 @@
+//! `graphfeed completions`
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::CommandFactory;
+
+use super::{Cli, Outcome};
+
+/// Prints a script that completes commands and flags in a shell.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  graphfeed completions bash > ~/.local/share/bash-completion/completions/graphfeed
+  graphfeed completions fish > ~/.config/fish/completions/graphfeed.fish")]
+pub struct Args {
+    shell: clap_complete::Shell,
+}
+
+pub fn run(args: Args) -> Outcome {
+    // `generate` panics if it cannot write, so it gets a buffer.
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut Cli::command(), "graphfeed", &mut script);
+    std::io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,111 @@
+//! `graphfeed plan`
+
+mod svg;
+
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use serde_json::{Map, Value, json};
+
+use super::Outcome;
+use crate::config::{MAX_FILE_BYTES, StreamConfig};
+use crate::mix::{Checkpoint, MAX_STEPS, Mode, StepPlan};
+use crate::storage::{Location, Storage};
+
+/// For an endless stream whose schedule is shorter.
+const DEFAULT_STEPS: u64 = 20;
+
+/// Shows each source's weight and number of seeds at each step, without reading any graph.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  graphfeed plan citations.yaml --steps 20
+  graphfeed plan citations.yaml --steps 5000 --json | jq .counts.acm
+  graphfeed plan citations.yaml --svg schedule.svg")]
+pub struct Args {
+    /// A stream file: a local path or an hdfs:// URL
+    #[arg(value_hint = clap::ValueHint::FilePath)]
+    file: Location,
+    /// How many steps to plan [default: total_steps, else the schedule's length]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=MAX_STEPS))]
+    steps: Option<u64>,
+    /// Print a JSON line for each step instead of a table
+    #[arg(long)]
+    json: bool,
+    /// Draw the weights into this file instead of printing a table
+    #[arg(long, value_name = "OUT")]
+    svg: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> Outcome {
+    let file = &args.file;
+    let config = StreamConfig::parse(&Storage::default().read(file, MAX_FILE_BYTES)?, file, &Map::new())?;
+    if config.mode == Mode::Eval {
+        return Err(
+            format!("{file}: `mode: eval` has no plan: it ignores the weights and gives every seed once").into()
+        );
+    }
+    for warning in &config.warnings {
+        eprintln!("warning: {warning}");
+    }
+    let schedule_steps = config.schedule.stage_ends().last().map_or(0, |end| *end).max(DEFAULT_STEPS);
+    let steps =
+        args.steps.or(config.total_steps).unwrap_or(schedule_steps).min(config.total_steps.unwrap_or(MAX_STEPS));
+    let names: Vec<_> = config.sources.iter().map(|source| source.name.as_str()).collect();
+
+    // The counts of a training stream do not depend on how many seeds its sources have.
+    let mixer = config.mixer(std::iter::repeat((1, 0)));
+    let mut state = Checkpoint::new(config.seed);
+    let plans = (0..steps).map_while(|_| mixer.advance(&mut state));
+    let mut out = BufWriter::new(io::stdout().lock());
+    if let Some(path) = &args.svg {
+        let picture = svg::draw(file.file_name(), &names, &config.schedule, steps);
+        std::fs::write(path, picture).map_err(|error| format!("cannot write {}: {error}", path.display()))?;
+    }
+    if args.json {
+        write_json(&mut out, &names, plans)?;
+    } else if args.svg.is_none() {
+        write_table(&mut out, &names, plans, steps.saturating_mul(config.global_batch_size))?;
+    }
+    out.flush()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn write_json(out: &mut impl Write, names: &[&str], plans: impl Iterator<Item = StepPlan>) -> io::Result<()> {
+    fn by_name(names: &[&str], values: Vec<impl Into<Value>>) -> Map<String, Value> {
+        names.iter().zip(values).map(|(name, value)| (name.to_string(), value.into())).collect()
+    }
+    for StepPlan { step, weights, counts, .. } in plans {
+        writeln!(
+            out,
+            "{}",
+            json!({"step": step, "weights": by_name(names, weights), "counts": by_name(names, counts)})
+        )?;
+    }
+    Ok(())
+}
+
+fn write_table(
+    out: &mut impl Write,
+    names: &[&str],
+    plans: impl Iterator<Item = StepPlan>,
+    total_seeds: u64,
+) -> io::Result<()> {
+    let digits = total_seeds.to_string().len().max("seeds".len());
+    let cell = |weight: f64, seeds: u64| format!("{weight:.4} {seeds:>digits$}");
+    let mut row = |first: &str, cells: Vec<String>| {
+        write!(out, "{first:>digits$}")?;
+        for (name, cell) in names.iter().zip(cells) {
+            write!(out, "   {cell:>width$}", width = name.chars().count().max("weight ".len() + digits))?;
+        }
+        writeln!(out)
+    };
+    row("", names.iter().map(ToString::to_string).collect())?;
+    row("step", vec![format!("weight {:>digits$}", "seeds"); names.len()])?;
+    let mut totals = vec![0; names.len()];
+    for plan in plans {
+        row(&plan.step.to_string(), plan.weights.iter().zip(&plan.counts).map(|(w, n)| cell(*w, *n)).collect())?;
+        totals.iter_mut().zip(&plan.counts).for_each(|(total, count)| *total += count);
+    }
+    row("total", totals.iter().map(|seeds| cell(*seeds as f64 / total_seeds as f64, *seeds)).collect())
+}

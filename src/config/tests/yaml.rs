@@ -1,0 +1,65 @@
+//! tests/test_stream_files.py also compares the reader with PyYAML itself.
+
+use serde_json::json;
+
+use super::*;
+
+fn parse(bytes: impl AsRef<[u8]>) -> Result<serde_json::Value, ConfigError> {
+    crate::config::yaml::parse(bytes.as_ref(), &at("/s/a.yaml")).map(|value| json!(value))
+}
+
+#[test]
+fn only_plain_scalars_follow_yaml_1_1() {
+    let text =
+        "[yes, Off, y, 'yes', \"no\", !!str on, 10_000, '10_000', 010, 09, -0x_ff, 1:30, 1_0.5, 1e-3, _1, 1.2.3]";
+    let expected =
+        json!([true, false, "y", "yes", "no", "on", 10000, "10_000", 8, "09", -255, 90, 10.5, 0.001, "_1", "1.2.3"]);
+    assert_eq!(parse(text).unwrap(), expected);
+    assert_eq!(parse("a: |-\n  yes\nb: &b 'no'\nc: *b").unwrap(), json!({"a": "yes", "b": "no", "c": "no"}));
+}
+
+#[test]
+fn merge_keys_chain_and_the_nearest_value_wins() {
+    let text = "a: &a {x: 1, y: 1}\nb: &b {<<: *a, y: 2, z: 2}\nc: {z: 3, <<: [{x: 0}, *b]}";
+    assert_eq!(parse(text).unwrap()["c"], json!({"x": 0, "y": 2, "z": 3}));
+}
+
+#[test]
+fn a_bom_crlf_and_utf16_change_nothing() {
+    let text = "\u{feff}name: é\r\nlist:\r\n  - yes\r\n";
+    let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [text.as_bytes(), &utf16] {
+        assert_eq!(parse(bytes).unwrap(), json!({"name": "é", "list": [true]}));
+    }
+    assert_eq!(
+        parse(b"name: \xe9").unwrap_err().to_string(),
+        "/s/a.yaml: the file is not UTF-8 text; save it as UTF-8"
+    );
+}
+
+#[test]
+fn broken_yaml_is_refused_with_its_cause() {
+    let message = |text| parse(text).unwrap_err().to_string();
+    assert!(message("a: 1\nb: [1, 2\n").contains("line 2"));
+    assert!(message("a: 1\na: 2").contains("the key \"a\" is written twice"));
+    assert!(message("a:\n\t- 1").ends_with("indent with spaces, since YAML allows no tabs there"));
+    assert!(message("a: !include b.yaml").contains("the tag `!include` has no meaning here"));
+    assert!(message("a: {{ b }}").contains("template"));
+    assert!(message("a: {<<: 1}").contains("`<<` takes a map"));
+    assert!(message("a: 1\n---\na: 2").contains("more than one document"));
+}
+
+#[test]
+fn size_nesting_and_alias_expansion_are_limited() {
+    let message = |text: String| parse(text).unwrap_err().to_string();
+    assert!(message("#".repeat(1 << 20) + "\n").contains("over the limit of 1048576"));
+    assert!(parse("[".repeat(32) + &"]".repeat(32)).is_ok());
+    assert!(message("[".repeat(33) + &"]".repeat(33)).contains("limit of 32 levels"));
+    assert!(message("[".repeat(1 << 20)).contains("limit of 32 levels"));
+    assert!(message("&a [*a]".into()).contains("limit of 32 levels"));
+
+    let wide = format!("a: &a [{}]\nb: [{}]", "0,".repeat(1000), "*a,".repeat(1000));
+    assert!(message(wide).contains("limit of 500000 values"));
+    let long = format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a,".repeat(100));
+    assert!(message(long).contains("limit of 8388608 bytes"));
+}
