@@ -13,4 +13,6 @@ mod mix;
 mod sample;
 mod storage;
 
+pub use channel::ErrorKind;
+pub use client::{Error, Loader, LoaderOptions, SyncOffer};
 pub use frame::{Array, Batch, Dtype, Element, FrameError, SampledSubgraph};

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+import mixes
 import support
 from hdfs.cluster import Cluster
 
@@ -81,3 +82,21 @@ def serve():
     yield start
     for daemon in daemons:
         daemon.close()
+
+
+@pytest.fixture(scope="session")
+def small_graphs(tmp_path_factory):
+    """A folder with the graphs of `mixes.SEEDS`."""
+    return mixes.write_graphs(tmp_path_factory.mktemp("small-graphs"))
+
+
+@pytest.fixture
+def mix(tmp_path, small_graphs):
+    """`mix(weights, **keys)` saves the stream `mix` over the small graphs; `mix.file` and `mix.folder` say where."""
+
+    def save(weights, **keys):
+        return support.write_stream(save.file, **mixes.keys(small_graphs, weights, **keys))
+
+    save.folder = tmp_path / "streams"
+    save.file = save.folder / "mix.yaml"
+    return save

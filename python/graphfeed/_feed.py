@@ -191,7 +191,7 @@ class Feed:
     def _join(self, connection: Connection) -> None:
         resume = self._joined_path is not None
         try:
-            hello = {"type": "hello", "protocol": PROTOCOL, **self._hello, "resume": resume}
+            hello = {"type": "hello", "protocol": PROTOCOL, **self._hello, "resume": resume, "step": self.step}
             welcome = self._request(connection, encode(hello), "welcome")
         except _Refused:
             self._disconnect()

@@ -1,1 +1,11 @@
-//! To be filled.
+//! What passes between the daemon and a trainer: socket messages and shared-memory slots.
+
+mod message;
+mod path;
+mod slot;
+mod wire;
+
+pub use message::{ErrorKind, Hello, PROTOCOL_VERSION, Refusal, Reply, Request};
+pub use path::{client_socket_paths, user_socket_path};
+pub use slot::{Slot, SlotView};
+pub use wire::{DescriptorReader, MAX_REQUEST_BYTES, encode_line, send_with_descriptor};

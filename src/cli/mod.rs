@@ -1,7 +1,12 @@
 //! The command line: one file per command.
 
 mod completions;
+mod demo;
 mod plan;
+mod pull;
+mod reload;
+mod serve;
+mod status;
 mod validate;
 
 use std::io;
@@ -21,6 +26,11 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Serve(Box<serve::Args>),
+    Demo(demo::Args),
+    Status(status::Args),
+    Reload(reload::Args),
+    Pull(pull::Args),
     Validate(validate::Args),
     Plan(plan::Args),
     Completions(completions::Args),
@@ -29,6 +39,11 @@ enum Command {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Serve(args) => serve::run(*args),
+        Command::Demo(args) => demo::run(args),
+        Command::Status(args) => status::run(args),
+        Command::Reload(args) => reload::run(args),
+        Command::Pull(args) => pull::run(args),
         Command::Validate(args) => validate::run(args),
         Command::Plan(args) => plan::run(args),
         Command::Completions(args) => completions::run(args),

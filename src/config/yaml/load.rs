@@ -22,8 +22,8 @@ const MAX_DEPTH: usize = 32;
 const MAX_VALUES: usize = 500_000;
 const MAX_TEXT_BYTES: usize = 8 << 20;
 
-/// An empty file gives `Value::Null`.
-pub fn parse(bytes: &[u8], file: &Location) -> Result<Value, ConfigError> {
+/// The text of a file, whatever its byte order mark says.
+pub fn decode(bytes: &[u8], file: &Location) -> Result<String, ConfigError> {
     if bytes.len() as u64 > MAX_FILE_BYTES {
         let message = format!("the file has {} bytes, over the limit of {MAX_FILE_BYTES}", bytes.len());
         return Err(ConfigError::new(file, message));
@@ -35,7 +35,12 @@ pub fn parse(bytes: &[u8], file: &Location) -> Result<Value, ConfigError> {
         .build(bytes)
         .read_to_string(&mut text)
         .map_err(|_| ConfigError::new(file, "the file is not UTF-8 text; save it as UTF-8"))?;
+    Ok(text)
+}
 
+/// An empty file gives `Value::Null`.
+pub fn parse(bytes: &[u8], file: &Location) -> Result<Value, ConfigError> {
+    let text = decode(bytes, file)?;
     let spent = Spent::default();
     Loader { text: &text, spent: &spent, depth: 0 }.deserialize(serde_yaml::Deserializer::from_str(&text)).map_err(
         |error| {

@@ -133,7 +133,7 @@ fn shorten(text: &str) -> String {
 }
 
 /// Spells out control characters, line separators and direction overrides as JSON does, so JSON text stays valid.
-fn escape(text: &str) -> String {
+pub fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for char in text.chars() {
         if char == '\n' {

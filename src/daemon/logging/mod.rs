@@ -20,6 +20,7 @@ use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 use self::entry::Entry;
+pub use self::entry::escape as printable;
 use self::repeats::Repeats;
 use self::sink::Sink;
 use crate::config::LogFormat;
@@ -54,7 +55,12 @@ pub fn start(format: Option<LogFormat>, level: Level) -> Logging {
     logging
 }
 
-impl Logging {
+/// Steers the log without keeping it open.
+pub struct LogHandle {
+    queue: Arc<Queue>,
+}
+
+impl LogHandle {
     pub fn set_level(&self, level: Level) {
         *self.queue.level.write() = level;
     }
@@ -62,6 +68,12 @@ impl Logging {
     /// How many entries were lost because the log's reader fell behind.
     pub fn dropped_lines(&self) -> u64 {
         self.queue.dropped.load(Ordering::Relaxed)
+    }
+}
+
+impl Logging {
+    pub fn handle(&self) -> LogHandle {
+        LogHandle { queue: self.queue.clone() }
     }
 
     fn new(sink: Sink, level: Level) -> Self {

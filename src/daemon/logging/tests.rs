@@ -81,7 +81,7 @@ fn the_journal_gets_native_fields_and_text_takes_over_without_it() {
 fn the_level_can_change_while_running() {
     let lines = capture_json(|logging| {
         for (step, level) in [Level::INFO, Level::DEBUG, Level::WARN].into_iter().enumerate() {
-            logging.set_level(level);
+            logging.handle().set_level(level);
             tracing::debug!(event = "example", step);
         }
     });
@@ -95,7 +95,7 @@ fn a_blocked_reader_stalls_nobody_and_each_lost_line_is_counted() {
     tracing::subscriber::with_default(logging.subscriber(), || {
         (0..SENT).for_each(|step| tracing::info!(event = "example", step));
     });
-    let dropped = logging.dropped_lines();
+    let dropped = logging.handle().dropped_lines();
     assert!(dropped > 0);
 
     let queue = logging.queue.clone();

@@ -1,0 +1,216 @@
+//! The messages of docs/socket-protocol.md.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+pub const PROTOCOL_VERSION: u32 = 1;
+
+/// Who a trainer is and what it wants.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Hello {
+    pub protocol: u32,
+    pub stream: String,
+    pub run: String,
+    pub rank: u32,
+    pub world_size: u32,
+    pub local_world_size: u32,
+    #[serde(default)]
+    pub overrides: Map<String, Value>,
+    #[serde(default)]
+    pub resident_features: bool,
+    #[serde(default)]
+    pub resume: bool,
+    /// With `resume`: the step that the trainer takes next.
+    #[serde(default)]
+    pub step: u64,
+}
+
+/// From a client to the daemon.
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Request {
+    Hello(Hello),
+    Start {
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        state: Option<Value>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        step: Option<u64>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        strict: Option<bool>,
+    },
+    Next {
+        step: u64,
+        #[serde(default)]
+        released: Vec<u64>,
+    },
+    Ids {
+        source: String,
+        node_type: Option<String>,
+    },
+    Offer,
+    Switch {
+        version: String,
+        step: u64,
+    },
+    Close,
+    Status {
+        protocol: u32,
+    },
+    Reload {
+        protocol: u32,
+    },
+}
+
+impl Request {
+    /// Reads one line from a client.
+    pub fn decode(line: &[u8]) -> Result<Self, Refusal> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            protocol: u32,
+        }
+        let request = serde_json::from_slice(line);
+        // Another version's greeting may have other keys, and must still be told about the version.
+        if !matches!(request, Ok(Self::Next { .. }))
+            && let Ok(Versioned { protocol }) = serde_json::from_slice(line)
+            && protocol != PROTOCOL_VERSION
+        {
+            return Err(ErrorKind::Protocol.because(format!(
+                "the client speaks protocol {protocol} and the daemon protocol {PROTOCOL_VERSION}; upgrade the older one"
+            )));
+        }
+        request.map_err(|error| {
+            let reason: String = error.to_string().chars().take(300).collect();
+            ErrorKind::Protocol.because(format!("expected a graphfeed message, one JSON object on a line: {reason}"))
+        })
+    }
+}
+
+/// From the daemon to a client. `Slot`, `Table` and `Ids` come with a descriptor.
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Reply {
+    Welcome {
+        protocol: u32,
+        info: Value,
+        state: Value,
+    },
+    Started {
+        state: Value,
+    },
+    Slot {
+        slot: u64,
+        bytes: usize,
+    },
+    Retire {
+        slot: u64,
+    },
+    Batch {
+        step: u64,
+        slot: u64,
+        bytes: usize,
+    },
+    End {
+        step: u64,
+    },
+    BatchError {
+        step: u64,
+        kind: ErrorKind,
+        message: String,
+    },
+    Info {
+        step: u64,
+        info: Value,
+    },
+    Table {
+        table: usize,
+        dtype: String,
+        shape: Vec<usize>,
+    },
+    Ids,
+    Offered {
+        current: String,
+        ready: String,
+    },
+    Switched,
+    Waiting {
+        reason: String,
+    },
+    Warning {
+        message: String,
+    },
+    Error(Refusal),
+    Status {
+        report: Value,
+    },
+    Reloaded {
+        report: Value,
+    },
+    #[serde(other)]
+    Unknown,
+}
+
+/// Why the daemon refused a request.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A message that this daemon cannot read, or that came at the wrong time.
+    Protocol,
+    /// An unknown or broken stream, a bad override, or bad data.
+    Stream,
+    /// The ranks of a run disagree.
+    Run,
+    /// One of the daemon's limits was reached.
+    Limit,
+    /// The value is not a graphfeed checkpoint.
+    CheckpointType,
+    /// The checkpoint is of a version that this daemon does not know.
+    CheckpointVersion,
+    /// A key of the checkpoint is missing or malformed.
+    CheckpointKey,
+    /// A source's data changed since the checkpoint was taken.
+    CheckpointData,
+    /// A fault of the daemon or its host.
+    #[serde(other)]
+    Internal,
+}
+
+impl ErrorKind {
+    pub(crate) fn because(self, message: impl ToString) -> Refusal {
+        Refusal { kind: self, message: message.to_string() }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub kind: ErrorKind,
+    pub message: String,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_protocol_is_named_even_when_its_keys_differ() {
+        let refusal = Request::decode(br#"{"type": "hello", "protocol": 2, "feed": "x"}"#).unwrap_err();
+        assert_eq!(refusal.message, "the client speaks protocol 2 and the daemon protocol 1; upgrade the older one");
+    }
+
+    #[test]
+    fn garbage_is_refused_without_being_echoed_whole() {
+        let line = format!(r#"{{"type": "{}"}}"#, "x".repeat(100_000));
+        let refusal = Request::decode(line.as_bytes()).unwrap_err();
+        assert_eq!(refusal.kind, ErrorKind::Protocol);
+        assert!(refusal.message.len() < 400);
+    }
+
+    #[test]
+    fn clients_pass_over_what_a_newer_daemon_adds() {
+        assert!(matches!(serde_json::from_str(r#"{"type": "novel", "a": 1}"#), Ok(Reply::Unknown)));
+        assert!(matches!(serde_json::from_str(r#"{"type": "end", "step": 3, "a": 1}"#), Ok(Reply::End { step: 3 })));
+        let error = serde_json::from_str(r#"{"type": "error", "kind": "novel", "message": "m"}"#);
+        assert!(matches!(error, Ok(Reply::Error(Refusal { kind: ErrorKind::Internal, .. }))));
+    }
+}

@@ -1,0 +1,166 @@
+//! One connection to the daemon, with the slots that came over it.
+
+use std::collections::{HashMap, VecDeque};
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::Error;
+use crate::channel::{DescriptorReader, Reply, Request, SlotView, client_socket_paths, encode_line};
+use crate::frame::Batch;
+
+const RETRY_PAUSE: Duration = Duration::from_millis(25);
+
+pub(super) struct Connection {
+    reader: BufReader<DescriptorReader>,
+    timeout: Duration,
+    slots: HashMap<u64, Arc<SlotView>>,
+    released: Arc<Mutex<Vec<u64>>>,
+    /// What the daemon sent ahead of the trainer; no more than its prefetch window.
+    ahead: VecDeque<Reply>,
+    pub path: PathBuf,
+}
+
+/// Keeps a slot from being reused while any array points into it.
+struct Lease {
+    view: Arc<SlotView>,
+    slot: u64,
+    frame_bytes: usize,
+    released: Arc<Mutex<Vec<u64>>>,
+}
+
+impl AsRef<[u8]> for Lease {
+    fn as_ref(&self) -> &[u8] {
+        &self.view.bytes()[..self.frame_bytes]
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.released.lock().push(self.slot);
+    }
+}
+
+impl Connection {
+    /// Connects to the first socket that answers, trying again for `patience`.
+    pub fn open(given: Option<&Path>, patience: Duration, timeout: Duration) -> Result<Self, Error> {
+        let started = Instant::now();
+        loop {
+            let mut tried = Vec::new();
+            for path in client_socket_paths(given) {
+                match UnixStream::connect(&path) {
+                    Ok(socket) => return Self::over(socket, path, timeout),
+                    Err(error) => tried.push(format!("{} ({error})", path.display())),
+                }
+            }
+            if started.elapsed() >= patience {
+                return Err(Error::NoDaemon { tried: tried.join(" or ") });
+            }
+            std::thread::sleep(RETRY_PAUSE);
+        }
+    }
+
+    fn over(socket: UnixStream, path: PathBuf, timeout: Duration) -> Result<Self, Error> {
+        socket.set_read_timeout(Some(timeout))?;
+        socket.set_write_timeout(Some(timeout))?;
+        let reader = BufReader::new(DescriptorReader { socket, descriptors: VecDeque::new() });
+        Ok(Self { reader, timeout, slots: HashMap::new(), released: Arc::default(), ahead: VecDeque::new(), path })
+    }
+
+    pub fn send(&mut self, request: &Request) -> Result<(), Error> {
+        Ok(self.reader.get_mut().socket.write_all(&encode_line(request)?)?)
+    }
+
+    /// Sends a request and gives its answer, keeping the batches that arrive meanwhile.
+    pub fn ask(&mut self, request: &Request) -> Result<Reply, Error> {
+        // A daemon that turns a connection away says why and closes: that reason is worth more than the broken pipe.
+        if let Err(error) = self.send(request)
+            && !error.is_disconnect()
+        {
+            return Err(error);
+        }
+        loop {
+            match self.receive()? {
+                flow @ (Reply::Batch { .. } | Reply::End { .. } | Reply::BatchError { .. } | Reply::Info { .. }) => {
+                    self.ahead.push_back(flow);
+                }
+                answer => return Ok(answer),
+            }
+        }
+    }
+
+    /// Gives back the batches that were made for a place that the trainer has left.
+    pub fn drop_prefetched(&mut self) {
+        let slots = self.ahead.drain(..).filter_map(|reply| match reply {
+            Reply::Batch { slot, .. } => Some(slot),
+            _ => None,
+        });
+        self.released.lock().extend(slots);
+    }
+
+    /// The batch of `step`, or None at the stream's end. Brings `info` up to date with it.
+    pub fn next(&mut self, step: u64, info: &mut Value) -> Result<Option<Batch>, Error> {
+        let released = std::mem::take(&mut *self.released.lock());
+        self.send(&Request::Next { step, released })?;
+        loop {
+            match self.ahead.pop_front().map_or_else(|| self.receive(), Ok)? {
+                Reply::Info { info: newer, .. } => *info = newer,
+                Reply::End { .. } => return Ok(None),
+                Reply::BatchError { kind, message, .. } => return Err(Error::Refused { kind, message }),
+                Reply::Batch { step: sent, slot, bytes } if sent == step => return self.lease(slot, bytes).map(Some),
+                other => return Err(unexpected(&other)),
+            }
+        }
+    }
+
+    fn lease(&self, slot: u64, frame_bytes: usize) -> Result<Batch, Error> {
+        let view = self.slots.get(&slot).filter(|view| view.bytes().len() >= frame_bytes);
+        let view = view.ok_or_else(|| io::Error::other(format!("no slot {slot} of {frame_bytes} bytes was sent")))?;
+        let lease = Lease { view: view.clone(), slot, frame_bytes, released: self.released.clone() };
+        Ok(Batch::from_buffer(bytes::Bytes::from_owner(lease).into())?)
+    }
+
+    /// The next message that is not housekeeping.
+    fn receive(&mut self) -> Result<Reply, Error> {
+        loop {
+            let mut line = Vec::new();
+            self.reader.read_until(b'\n', &mut line).map_err(|error| match error.kind() {
+                io::ErrorKind::WouldBlock => Error::Silent(self.timeout),
+                _ => error.into(),
+            })?;
+            if !line.ends_with(b"\n") {
+                return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the daemon closed the connection").into());
+            }
+            match serde_json::from_slice(&line).map_err(io::Error::other)? {
+                Reply::Slot { slot, .. } => {
+                    let descriptor = self.reader.get_mut().descriptors.pop_front();
+                    let descriptor =
+                        descriptor.ok_or_else(|| io::Error::other("a slot came without its descriptor"))?;
+                    self.slots.insert(slot, Arc::new(SlotView::map(&descriptor)?));
+                }
+                Reply::Retire { slot } => drop(self.slots.remove(&slot)),
+                Reply::Warning { message } => tracing::warn!("{message}"),
+                Reply::Waiting { .. } | Reply::Unknown => {}
+                Reply::Error(refusal) => return Err(refusal.into()),
+                reply => return Ok(reply),
+            }
+        }
+    }
+}
+
+pub(super) fn unexpected(reply: &Reply) -> Error {
+    io::Error::other(format!("the daemon answered out of turn: {reply:?}")).into()
+}
+
+/// Sends an operator's request, and gives the report in its answer.
+pub fn ask_daemon(socket: Option<&Path>, request: &Request) -> Result<Value, Error> {
+    match Connection::open(socket, Duration::ZERO, Duration::from_secs(30))?.ask(request)? {
+        Reply::Status { report } | Reply::Reloaded { report } => Ok(report),
+        other => Err(unexpected(&other)),
+    }
+}

@@ -1,0 +1,189 @@
+//! A trainer's place in a stream, which outlives any one connection.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::connection::{Connection, unexpected};
+use super::{Error, LoaderOptions};
+use crate::channel::{ErrorKind, Reply, Request};
+use crate::frame::Batch;
+
+/// Long enough for a daemon that was started beside the trainer, short enough for one that was forgotten.
+const FIRST_CONNECT_PATIENCE: Duration = Duration::from_secs(5);
+
+/// One rank's batches of a stream. It reconnects by itself when the daemon restarts.
+///
+/// ```no_run
+/// let mut loader = graphfeed::Loader::options("citations").set("seed", 7).connect()?;
+/// while let Some(batch) = loader.next_batch()? {
+///     println!("step {}: {} nodes", batch.step(), batch.node_ids().len());
+/// }
+/// # Ok::<(), graphfeed::Error>(())
+/// ```
+pub struct Loader {
+    options: LoaderOptions,
+    connection: Option<Connection>,
+    /// Whether the daemon is sending batches from `step` on.
+    flowing: bool,
+    step: u64,
+    /// The checkpoint at `step`, as JSON.
+    state: Vec<u8>,
+    last_plan: Option<u64>,
+    info: Value,
+}
+
+/// What one rank tells the others in [`Loader::sync`]. Send it with any serde format.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct SyncOffer {
+    step: u64,
+    plan: Option<u64>,
+    current: String,
+    ready: String,
+}
+
+impl Loader {
+    /// Begins a loader for the named stream.
+    pub fn options(stream: impl Into<String>) -> LoaderOptions {
+        LoaderOptions::new(stream.into())
+    }
+
+    pub(super) fn join(mut options: LoaderOptions) -> Result<Self, Error> {
+        let patience = options.timeout.min(FIRST_CONNECT_PATIENCE);
+        let (connection, info, state) = greet(&options, patience)?;
+        options.socket = Some(connection.path.clone());
+        options.hello.resume = true;
+        let state = state.to_string().into_bytes();
+        Ok(Self { options, connection: Some(connection), flowing: false, step: 0, state, last_plan: None, info })
+    }
+
+    /// The next batch, or None at the stream's end. Its slot is reused once it and its arrays are dropped.
+    pub fn next_batch(&mut self) -> Result<Option<Batch>, Error> {
+        let batch = self.persevering(|loader, connection| {
+            if !loader.flowing {
+                let resume = Request::Start { state: Some(loader.state_dict()?), step: None, strict: Some(true) };
+                loader.start(connection, &resume)?;
+            }
+            connection.next(loader.step, &mut loader.info)
+        })?;
+        if let Some(batch) = &batch {
+            self.step += 1;
+            self.last_plan = Some(batch.plan());
+            batch.state().clone_into(&mut self.state);
+        }
+        Ok(batch)
+    }
+
+    /// A checkpoint after the batches taken so far. It needs no daemon, and serves any rank of any world size.
+    pub fn state_dict(&self) -> Result<Value, Error> {
+        Ok(serde_json::from_slice(&self.state).map_err(io::Error::other)?)
+    }
+
+    /// Goes on from a checkpoint. Unless `strict`, a source whose data changed starts afresh instead of failing.
+    pub fn load_state_dict(&mut self, state: &Value, strict: bool) -> Result<(), Error> {
+        self.move_to(&Request::Start { state: Some(state.clone()), step: None, strict: Some(strict) })
+    }
+
+    /// Makes `step` the next batch. `seek(0)` starts an `eval` stream over.
+    pub fn seek(&mut self, step: u64) -> Result<(), Error> {
+        self.move_to(&Request::Start { state: None, step: Some(step), strict: None })
+    }
+
+    /// Types, counts, column shapes and seeds per source, as docs/socket-protocol.md lays them out.
+    pub fn info(&self) -> &Value {
+        &self.info
+    }
+
+    /// Takes an edit in a run that spans hosts, if every daemon has it ready, and says whether it did.
+    ///
+    /// All ranks call it at the same step. `all_gather` must give each of them the offers of all.
+    pub fn sync(&mut self, all_gather: impl FnOnce(SyncOffer) -> io::Result<Vec<SyncOffer>>) -> Result<bool, Error> {
+        let own = match self.persevering(|_, connection| connection.ask(&Request::Offer))? {
+            Reply::Offered { current, ready } => SyncOffer { step: self.step, plan: self.last_plan, current, ready },
+            other => return Err(unexpected(&other)),
+        };
+        let offers = all_gather(own.clone())?;
+        if let Some(other) = offers.iter().find(|other| (other.step, other.plan) != (own.step, own.plan)) {
+            let message = format!(
+                "the ranks disagree on their step or plan ({own:?} here, {other:?} elsewhere); call sync at the same \
+                 step everywhere, and start all hosts with the same stream file and data"
+            );
+            return Err(Error::Refused { kind: ErrorKind::Run, message });
+        }
+        if offers.iter().any(|other| other.ready != own.ready) || offers.iter().all(|other| other.current == own.ready)
+        {
+            return Ok(false);
+        }
+        let switch = Request::Switch { version: own.ready, step: self.step };
+        self.persevering(|_, connection| connection.ask(&switch))?;
+        self.flowing = false;
+        Ok(true)
+    }
+
+    fn move_to(&mut self, place: &Request) -> Result<(), Error> {
+        self.persevering(|loader, connection| loader.start(connection, place))?;
+        self.last_plan = None;
+        Ok(())
+    }
+
+    fn start(&mut self, connection: &mut Connection, place: &Request) -> Result<(), Error> {
+        self.flowing = false;
+        let answer = connection.ask(place);
+        connection.drop_prefetched();
+        let state = match answer? {
+            Reply::Started { state } => state,
+            other => return Err(unexpected(&other)),
+        };
+        self.step = state["step"].as_u64().ok_or_else(|| io::Error::other("the daemon's checkpoint has no step"))?;
+        self.state = state.to_string().into_bytes();
+        self.flowing = true;
+        Ok(())
+    }
+
+    /// Runs an exchange with the daemon, over a new connection whenever it goes away, until the timeout.
+    fn persevering<T>(
+        &mut self,
+        mut exchange: impl FnMut(&mut Self, &mut Connection) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut lost_at: Option<Instant> = None;
+        loop {
+            let patience = self.options.timeout.saturating_sub(lost_at.map_or(Duration::ZERO, |at| at.elapsed()));
+            self.options.hello.step = self.step;
+            let connection = self.connection.take().map_or_else(|| Ok(greet(&self.options, patience)?.0), Ok);
+            let result = connection.and_then(|mut connection| {
+                let result = exchange(self, &mut connection);
+                // After any other failure the two sides may disagree on what was said.
+                if matches!(result, Ok(_) | Err(Error::Refused { .. })) {
+                    self.connection = Some(connection);
+                } else {
+                    self.flowing = false;
+                }
+                result
+            });
+            match result {
+                Err(error) if error.is_disconnect() && !patience.is_zero() => lost_at.get_or_insert_with(Instant::now),
+                result => return result,
+            };
+        }
+    }
+}
+
+impl Drop for Loader {
+    fn drop(&mut self) {
+        if let Some(connection) = &mut self.connection {
+            // If this fails the daemon is gone, or will see the socket close.
+            connection.send(&Request::Close).ok();
+        }
+    }
+}
+
+/// Connects and joins the run; gives the connection, the stream's `info` and its checkpoint at step 0.
+fn greet(options: &LoaderOptions, patience: Duration) -> Result<(Connection, Value, Value), Error> {
+    let mut connection = Connection::open(options.socket.as_deref(), patience, options.timeout)?;
+    match connection.ask(&Request::Hello(options.hello.clone()))? {
+        Reply::Welcome { info, state, .. } => Ok((connection, info, state)),
+        other => Err(unexpected(&other)),
+    }
+}

@@ -1,0 +1,149 @@
+//! Opens graphs off the runtime, once for all who ask at the same time.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::version::Version;
+use super::{blocking, events};
+use crate::channel::{ErrorKind, Refusal};
+use crate::config::StreamConfig;
+use crate::graph::{Graph, GraphOptions, GraphStore, Progress};
+use crate::storage::Location;
+
+/// Why a stream's version could not be loaded.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LoadError {
+    pub refusal: Refusal,
+    /// Whether it may pass by itself, as when HDFS is down.
+    pub transient: bool,
+}
+
+impl From<Refusal> for LoadError {
+    fn from(refusal: Refusal) -> Self {
+        Self { refusal, transient: false }
+    }
+}
+
+type Outcome = Result<Arc<Graph>, LoadError>;
+
+struct Opening {
+    progress: Arc<Progress>,
+    outcome: watch::Receiver<Option<Outcome>>,
+}
+
+pub struct Graphs {
+    store: GraphStore,
+    opening: Mutex<HashMap<(Location, GraphOptions), Opening>>,
+    /// The graphs that were last served from the cache unchecked, and why.
+    degraded: Mutex<BTreeMap<Location, String>>,
+}
+
+impl Graphs {
+    pub fn new(store: GraphStore) -> Arc<Self> {
+        Arc::new(Self { store, opening: Mutex::default(), degraded: Mutex::default() })
+    }
+
+    /// A graph for each source: the one that a `known` version has at its path, else its files as they are now.
+    pub async fn for_sources(
+        self: &Arc<Self>,
+        config: &StreamConfig,
+        known: &[&Version],
+    ) -> Result<Vec<Arc<Graph>>, LoadError> {
+        let options = GraphOptions::for_stream(&config.batch);
+        let known: Vec<_> = known
+            .iter()
+            .filter(|version| GraphOptions::for_stream(&version.recipe.config().batch) == options)
+            .collect();
+        let mut found = HashMap::new();
+        for source in &config.sources {
+            if found.contains_key(&source.location) {
+                continue;
+            }
+            let graph = match known.iter().find_map(|version| version.graph_at(&source.location)) {
+                Some(graph) => graph.clone(),
+                None => self.open(&source.location, &options).await.map_err(|mut error| {
+                    error.refusal.message = format!("{}: source `{}`: {}", config.file, source.name, error.refusal);
+                    error
+                })?,
+            };
+            found.insert(&source.location, graph);
+        }
+        Ok(config.sources.iter().map(|source| found[&source.location].clone()).collect())
+    }
+
+    /// The very graph that a run used before the daemon restarted.
+    pub async fn reopen(
+        self: &Arc<Self>,
+        location: &Location,
+        options: &GraphOptions,
+        cache_key: &str,
+        content_hash: &str,
+    ) -> Result<Arc<Graph>, Refusal> {
+        let (graphs, wanted) = (self.clone(), (location.clone(), cache_key.to_owned(), options.clone()));
+        if let Ok(graph) = blocking(move || graphs.store.reopen(&wanted.0, &wanted.1, &wanted.2)).await? {
+            return Ok(graph);
+        }
+        // The cache may be deleted at any time, and compiling the same tables again gives the same graph.
+        let graph = self.open(location, options).await.map_err(|error| error.refusal)?;
+        if format!("{:016x}", graph.content_hash) != content_hash {
+            return Err(ErrorKind::Stream.because(format!(
+                "{location} has changed, and the version that this run used is no longer in the cache; \
+                 start a new run from a checkpoint"
+            )));
+        }
+        Ok(graph)
+    }
+
+    /// What is being compiled or opened, with its progress.
+    pub fn activity(&self) -> BTreeMap<String, String> {
+        self.opening.lock().iter().map(|((at, _), opening)| (at.to_string(), opening.progress.to_string())).collect()
+    }
+
+    pub fn degraded(&self, location: &Location) -> Option<String> {
+        self.degraded.lock().get(location).cloned()
+    }
+
+    async fn open(self: &Arc<Self>, location: &Location, options: &GraphOptions) -> Outcome {
+        let key = (location.clone(), options.clone());
+        let mut outcome = self.opening.lock().entry(key.clone()).or_insert_with(|| self.begin(key)).outcome.clone();
+        let outcome = outcome.wait_for(Option::is_some).await.ok().and_then(|outcome| outcome.clone());
+        outcome.unwrap_or_else(|| Err(ErrorKind::Internal.because("the daemon is stopping").into()))
+    }
+
+    /// The compile goes on if its callers give up: the next edit most likely wants the same graph.
+    fn begin(self: &Arc<Self>, key: (Location, GraphOptions)) -> Opening {
+        let (sender, outcome) = watch::channel(None);
+        let opening = Opening { progress: Arc::default(), outcome };
+        let (graphs, progress) = (self.clone(), opening.progress.clone());
+        tokio::spawn(async move {
+            let (opener, (location, options)) = (graphs.clone(), key.clone());
+            let outcome = blocking(move || opener.open_now(&location, &options, &progress)).await;
+            graphs.opening.lock().remove(&key);
+            sender.send_replace(Some(outcome.unwrap_or_else(|panicked| Err(panicked.into()))));
+        });
+        opening
+    }
+
+    fn open_now(&self, location: &Location, options: &GraphOptions, progress: &Progress) -> Outcome {
+        let started = Instant::now();
+        let opened = self.store.open(location, options, progress).map_err(|error| LoadError {
+            transient: error.is_transient(),
+            refusal: ErrorKind::Stream.because(error),
+        })?;
+        if opened.compiled {
+            events::graph_compiled(&opened.graph, started.elapsed());
+        }
+        match opened.degraded {
+            Some(reason) => {
+                events::source_degraded(location, &reason);
+                self.degraded.lock().insert(location.clone(), reason)
+            }
+            None => self.degraded.lock().remove(location),
+        };
+        Ok(opened.graph)
+    }
+}

@@ -1,0 +1,161 @@
+//! How an edit of its stream reaches a run.
+
+use std::sync::Arc;
+
+use super::run::{Run, RunState};
+use super::saved::SavedRun;
+use crate::channel::{ErrorKind, Refusal};
+use crate::daemon::version::Version;
+use crate::daemon::{Daemon, blocking, events};
+use crate::mix::Mode;
+
+impl Run {
+    /// Takes the stream's last good version if the run can, and gives the step of the switch if it is made at once.
+    pub async fn follow(self: &Arc<Self>, daemon: &Arc<Daemon>) -> Option<u64> {
+        // A run that is being prepared, perhaps for an hour of compiling, follows by itself afterwards.
+        self.newest().ok()?;
+        let _binding = self.binding.lock().await;
+        let edited = daemon.streams.get(&self.key.stream)?.state().good?;
+        if self.state.lock().followed.as_ref() == Some(&edited.text) {
+            return None;
+        }
+        let outcome = self.bind_edit(daemon, &edited).await;
+        {
+            let mut state = self.state.lock();
+            state.followed = Some(edited.text.clone());
+            state.skipped = outcome.as_ref().err().map(|refusal| refusal.message.clone());
+            state.ready = outcome.clone().ok().flatten();
+        }
+        match outcome {
+            Ok(_) => self.under_lock(daemon, Self::switch_if_ready).await.ok().flatten(),
+            Err(reason) => {
+                events::reload_skipped(&self.key, &reason.message);
+                let warning = format!("the edit of {} reaches new runs only: {reason}", edited.text.file);
+                self.warning.send_replace(Some(warning));
+                None
+            }
+        }
+    }
+
+    /// The edit with this run's overrides and graphs; None if it changes no batch.
+    async fn bind_edit(&self, daemon: &Daemon, edited: &Version) -> Result<Option<Arc<Version>>, Refusal> {
+        let (running, config) = (self.newest()?, self.parse(&edited.text).await?);
+        let changes = running.recipe.config().changes_to(&config);
+        if !changes.fixed.is_empty() {
+            return Err(
+                ErrorKind::Stream.because(format!("{}, which cannot change in a run", changes.fixed.join("; ")))
+            );
+        }
+        let graphs = daemon.graphs.for_sources(&config, &[&running, edited]).await.map_err(|error| error.refusal)?;
+        let version = Version::bind(edited.text.clone(), config, graphs).await?;
+        let (old, new) = (running.recipe.mixer(), version.recipe.mixer());
+        if version.fingerprint() == running.fingerprint() || old.mode == Mode::Eval && old.sources == new.sources {
+            return Ok(None);
+        }
+        if old.mode == Mode::Eval {
+            return Err(
+                ErrorKind::Stream.because("an `eval` run keeps its sources, so that its passes can be compared")
+            );
+        }
+        version.recipe.check_follows(&running.recipe).map_err(|error| ErrorKind::Stream.because(error))?;
+        Ok(Some(version))
+    }
+
+    /// Saves the run after its ranks have changed, and takes an edit that was waiting for that.
+    pub(super) async fn catch_up(self: &Arc<Self>, daemon: &Arc<Daemon>) {
+        let switched = self.under_lock(daemon, |run, daemon, state| {
+            let switched = run.switch_if_ready(daemon, state);
+            if switched.is_none() {
+                // A failure is logged. It matters only after a restart, and the trainer is warned then.
+                run.save(daemon, state).ok();
+            }
+            switched
+        });
+        if let Ok(Some(step)) = switched.await {
+            events::run_switched(&self.key.stream, &self.key.name, step);
+        }
+    }
+
+    /// For `sync`: the fingerprints of the version in use and of the newest that the run could take.
+    pub async fn offer(self: &Arc<Self>, daemon: &Arc<Daemon>) -> Result<(String, String), Refusal> {
+        self.under_lock(daemon, |run, daemon, state| {
+            let fingerprint = |version: Option<&Arc<Version>>| version.map(|version| version.fingerprint());
+            let current = fingerprint(state.timeline.newest()).unwrap_or_default();
+            let Some(ready) = state.ready.clone().filter(|_| run.shape.spans_hosts()) else {
+                return (current.clone(), current);
+            };
+            if fingerprint(state.offered.as_ref()) != Some(ready.fingerprint()) {
+                let before = state.offered.replace(ready.clone());
+                // Other hosts may act on the offer, so it must outlive a crash of this one.
+                if run.save(daemon, state).is_err() {
+                    state.offered = before;
+                    return (current.clone(), current);
+                }
+            }
+            (current, ready.fingerprint())
+        })
+        .await
+    }
+
+    /// For `sync`: uses an offered version from `step` on. Each of the host's ranks asks; the first makes the switch.
+    pub async fn switch(self: &Arc<Self>, daemon: &Arc<Daemon>, fingerprint: String, step: u64) -> Result<(), Refusal> {
+        self.under_lock(daemon, move |run, daemon, state| {
+            let is_meant = |version: &Arc<Version>| version.fingerprint() == fingerprint;
+            if state.timeline.version_at(step).is_some_and(is_meant) {
+                return Ok(());
+            }
+            let version = state.offered.iter().chain(state.timeline.newest()).find(|version| is_meant(version));
+            let version = version.filter(|_| run.shape.spans_hosts()).cloned();
+            let version = version.ok_or_else(|| ErrorKind::Run.because("that version was not offered to this run"))?;
+            run.commit(daemon, state, step, version)?;
+            state.ready.take_if(|ready| is_meant(ready));
+            events::run_switched(&run.key.stream, &run.key.name, step);
+            Ok(())
+        })
+        .await?
+    }
+
+    fn switch_if_ready(&self, daemon: &Daemon, state: &mut RunState) -> Option<u64> {
+        let version = state.ready.clone().filter(|_| !self.shape.spans_hosts())?;
+        let step = state.timeline.first_unstarted_step().ok()?;
+        state.ready = None;
+        let outcome = self.commit(daemon, state, step, version);
+        if let Err(reason) = &outcome {
+            events::reload_skipped(&self.key, &reason.message);
+            self.warning.send_replace(Some(format!("an edit of stream `{}` was not taken: {reason}", self.key.stream)));
+            state.skipped = Some(reason.message.clone());
+        }
+        outcome.ok().map(|()| step)
+    }
+
+    /// Makes a switch, but only with its record written: no batch may use what a crash would forget.
+    fn commit(&self, daemon: &Daemon, state: &mut RunState, step: u64, version: Arc<Version>) -> Result<(), Refusal> {
+        let before = state.timeline.clone();
+        state.timeline.switch(step, version).map_err(|hold| ErrorKind::Limit.because(hold))?;
+        self.save(daemon, state).map_err(|error| {
+            state.timeline = before;
+            ErrorKind::Internal.because(format!("the state folder cannot be written: {error}"))
+        })
+    }
+
+    fn save(&self, daemon: &Daemon, state: &RunState) -> std::io::Result<()> {
+        if state.ended {
+            return Ok(());
+        }
+        match &state.saved {
+            Some(saved) => daemon.state.save(&self.key, &saved.with_ranks_of(&state.timeline)),
+            None if state.timeline.newest().is_none() => Ok(()),
+            None => daemon.state.save(&self.key, &SavedRun::of(self, state)),
+        }
+    }
+
+    /// Runs something that writes to the state folder, off the runtime's thread and with no step starting meanwhile.
+    async fn under_lock<T: Send + 'static>(
+        self: &Arc<Self>,
+        daemon: &Arc<Daemon>,
+        action: impl FnOnce(&Self, &Daemon, &mut RunState) -> T + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let (run, daemon) = (self.clone(), daemon.clone());
+        blocking(move || action(&run, &daemon, &mut run.state.lock())).await
+    }
+}

@@ -1,0 +1,196 @@
+//! Runs: the ranks that train together, and the versions of their stream that they agree on.
+
+mod edits;
+pub mod meter;
+mod run;
+mod saved;
+#[cfg(test)]
+mod simulation;
+mod timeline;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use self::meter::Totals;
+pub use self::run::{Run, Work};
+use self::saved::SavedRun;
+pub use self::timeline::MAX_PREFETCH_STEPS;
+use super::{Daemon, events};
+use crate::channel::{ErrorKind, Hello, Refusal};
+
+const MAX_WORLD_SIZE: u32 = 1 << 20;
+const MAX_NAME_BYTES: usize = 1024;
+/// How long a run outlives ranks that vanished without closing.
+const LINGER: Duration = Duration::from_secs(3);
+/// How long a run waits after a restart for a rank whose process still exists. It comes back only when it next asks
+/// for a batch.
+const ABSENCE_LIMIT: Duration = Duration::from_secs(24 * 60 * 60);
+/// A rank that closes and opens again may overtake its own goodbye.
+const CONFLICT_PATIENCE: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Debug, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+pub struct RunKey {
+    pub uid: u32,
+    pub stream: String,
+    pub name: String,
+}
+
+/// What all ranks of a run must agree on.
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
+pub struct Shape {
+    pub world_size: u32,
+    pub local_world_size: u32,
+    pub overrides: Map<String, Value>,
+}
+
+impl Shape {
+    pub fn spans_hosts(&self) -> bool {
+        self.local_world_size < self.world_size
+    }
+}
+
+#[derive(Default)]
+pub struct Runs(Mutex<Registry>);
+
+#[derive(Default)]
+struct Registry {
+    live: BTreeMap<RunKey, Arc<Run>>,
+    /// By stream: what the runs that are over had added up to.
+    ended: BTreeMap<String, Totals>,
+}
+
+/// A rank's place in its run, given up on drop.
+pub struct Membership {
+    daemon: Arc<Daemon>,
+    pub run: Arc<Run>,
+    pub rank: u32,
+    /// Whether the trainer said goodbye.
+    pub closed: bool,
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        // When the daemon stops, its ranks stay on record, so that they can resume.
+        if !self.daemon.is_stopping() {
+            self.daemon.runs.leave(&self.daemon, &self.run, self.rank, self.closed);
+        }
+    }
+}
+
+impl Runs {
+    /// Takes in the runs that were live when the daemon last stopped. Their graphs open when a rank comes back.
+    pub fn restore(&self, daemon: &Daemon) {
+        let runs = daemon.state.load::<SavedRun>().into_iter().map(Run::from_saved);
+        self.0.lock().live.extend(runs.map(|run| (run.key.clone(), run)));
+    }
+
+    pub fn of_stream(&self, stream: &str) -> Vec<Arc<Run>> {
+        self.0.lock().live.values().filter(|run| run.key.stream == stream).cloned().collect()
+    }
+
+    /// The live runs, and by stream the totals of those that are over.
+    pub fn snapshot(&self) -> (Vec<Arc<Run>>, BTreeMap<String, Totals>) {
+        let registry = self.0.lock();
+        (registry.live.values().cloned().collect(), registry.ended.clone())
+    }
+
+    pub fn forget_totals(&self, stream: &str) {
+        self.0.lock().ended.remove(stream);
+    }
+
+    pub async fn join(&self, daemon: &Arc<Daemon>, hello: &Hello, uid: u32, pid: i32) -> Result<Membership, Refusal> {
+        check(hello)?;
+        let started = Instant::now();
+        loop {
+            match self.try_join(daemon, hello, uid, pid) {
+                Ok(run) => return Ok(Membership { daemon: daemon.clone(), run, rank: hello.rank, closed: false }),
+                Err(conflict) if started.elapsed() >= CONFLICT_PATIENCE => return Err(conflict),
+                Err(_) => tokio::time::sleep(CONFLICT_PATIENCE / 20).await,
+            }
+        }
+    }
+
+    fn try_join(&self, daemon: &Daemon, hello: &Hello, uid: u32, pid: i32) -> Result<Arc<Run>, Refusal> {
+        let key = RunKey { uid, stream: hello.stream.clone(), name: hello.run.clone() };
+        let Hello { world_size, local_world_size, .. } = *hello;
+        let shape = Shape { world_size, local_world_size, overrides: hello.overrides.clone() };
+        let mut registry = self.0.lock();
+        if !hello.resume
+            && let Some(earlier) = registry.live.get(&key).filter(|run| run.is_over_for(hello.rank, &shape)).cloned()
+        {
+            registry.end(daemon, &earlier);
+        }
+        let run = registry.live.entry(key.clone()).or_insert_with(|| Run::new(key, shape.clone(), hello.resume));
+        run.admit(hello.rank, pid, &shape, hello.resume.then_some(hello.step))?;
+        Ok(run.clone())
+    }
+
+    fn leave(&self, daemon: &Arc<Daemon>, run: &Arc<Run>, rank: u32, closed: bool) {
+        let mut registry = self.0.lock();
+        if run.dismiss(rank, closed) {
+            registry.end(daemon, run);
+        } else {
+            let (daemon, run) = (daemon.clone(), run.clone());
+            tokio::spawn(async move { run.catch_up(&daemon).await });
+        }
+    }
+
+    /// Gives up on ranks whose processes are gone, and ends the runs that nobody has come back to.
+    pub fn sweep(&self, daemon: &Arc<Daemon>) {
+        let (runs, _) = self.snapshot();
+        for run in runs {
+            let absent: Vec<_> = run.state.lock().timeline.absent_ranks().collect();
+            for (rank, pid) in absent {
+                if daemon.started.elapsed() > ABSENCE_LIMIT || is_gone(pid) {
+                    events::trainer_left(&run.key, rank, "its process ended while the daemon was away");
+                    self.leave(daemon, &run, rank, false);
+                }
+            }
+            if run.state.lock().deserted_at.is_some_and(|at| at.elapsed() > LINGER) {
+                self.0.lock().end(daemon, &run);
+            }
+        }
+    }
+}
+
+impl Registry {
+    fn end(&mut self, daemon: &Daemon, run: &Run) {
+        let mut state = run.state.lock();
+        if !std::mem::replace(&mut state.ended, true) {
+            self.live.remove(&run.key);
+            daemon.state.remove::<SavedRun>(&run.key);
+            // Clients may name any stream; only those that exist may take up room.
+            if daemon.streams.get(&run.key.stream).is_some() {
+                self.ended.entry(run.key.stream.clone()).or_default().add(&state.meter.totals);
+            }
+        }
+    }
+}
+
+/// A pid of 0 is a process in another namespace, which cannot be asked about.
+fn is_gone(pid: i32) -> bool {
+    Pid::from_raw(pid.max(0)).is_some_and(|pid| test_kill_process(pid) == Err(Errno::SRCH))
+}
+
+fn check(hello: &Hello) -> Result<(), Refusal> {
+    let Hello { rank, world_size, local_world_size, .. } = *hello;
+    let problem = if hello.run.len().max(hello.stream.len()) > MAX_NAME_BYTES {
+        format!("a stream's or run's name may have at most {MAX_NAME_BYTES} bytes")
+    } else if !(1..=MAX_WORLD_SIZE).contains(&world_size) {
+        format!("`world_size` is {world_size}; it must be from 1 to {MAX_WORLD_SIZE}")
+    } else if rank >= world_size {
+        format!("`rank` is {rank}; with `world_size` {world_size} it must be from 0 to {}", world_size - 1)
+    } else if !(1..=world_size).contains(&local_world_size) {
+        format!("`local_world_size` is {local_world_size}; it must be from 1 to `world_size`, {world_size}")
+    } else {
+        return Ok(());
+    };
+    Err(ErrorKind::Run.because(problem))
+}

@@ -1,0 +1,89 @@
+//! The daemon's end of a socket.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::pin::pin;
+use std::time::Duration;
+
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interest};
+use tokio::net::UnixStream;
+use tokio::time::sleep;
+
+use crate::channel::{ErrorKind, MAX_REQUEST_BYTES, Refusal, Reply, Request, encode_line, send_with_descriptor};
+use crate::daemon::Daemon;
+
+/// How often a waiting client hears why. It is also how the daemon learns that such a client is gone.
+pub const HEARTBEAT: Duration = Duration::from_millis(400);
+
+/// Why a connection ends.
+pub enum Fault {
+    Gone,
+    Refused(Refusal),
+}
+
+impl From<io::Error> for Fault {
+    fn from(_: io::Error) -> Self {
+        Self::Gone
+    }
+}
+
+impl From<Refusal> for Fault {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+/// Sending waits for as long as the client does not read: it may be stopped, or busy for an hour. That holds up
+/// nothing but its own connection.
+pub struct Link {
+    socket: BufReader<UnixStream>,
+    partial_line: Vec<u8>,
+}
+
+impl Link {
+    pub fn new(socket: UnixStream) -> Self {
+        Self { socket: BufReader::new(socket), partial_line: Vec::new() }
+    }
+
+    /// Loses nothing when cancelled.
+    pub async fn receive(&mut self) -> Result<Request, Fault> {
+        let room_bytes = MAX_REQUEST_BYTES - self.partial_line.len() as u64;
+        (&mut self.socket).take(room_bytes).read_until(b'\n', &mut self.partial_line).await?;
+        let line = std::mem::take(&mut self.partial_line);
+        if line.ends_with(b"\n") {
+            Ok(Request::decode(&line)?)
+        } else if line.len() as u64 == MAX_REQUEST_BYTES {
+            Err(ErrorKind::Limit.because(format!("a message may have at most {MAX_REQUEST_BYTES} bytes")).into())
+        } else {
+            Err(Fault::Gone)
+        }
+    }
+
+    pub async fn send(&mut self, reply: &Reply) -> io::Result<()> {
+        self.socket.write_all(&encode_line(reply)?).await
+    }
+
+    pub async fn send_with(&mut self, reply: &Reply, descriptor: BorrowedFd<'_>) -> io::Result<()> {
+        let (line, socket) = (encode_line(reply)?, self.socket.get_ref());
+        let sent = socket.async_io(Interest::WRITABLE, || send_with_descriptor(socket, &line, descriptor)).await?;
+        self.socket.write_all(&line[sent..]).await
+    }
+
+    /// Waits for something slow, telling the client what for. Gives up when the client has gone.
+    pub async fn with_heartbeat<T>(
+        &mut self,
+        daemon: &Daemon,
+        what: &str,
+        slow: impl Future<Output = T>,
+    ) -> io::Result<T> {
+        let mut slow = pin!(slow);
+        loop {
+            tokio::select! {
+                value = &mut slow => return Ok(value),
+                () = sleep(HEARTBEAT) => {}
+            }
+            let busy = daemon.graphs.activity().into_iter().map(|(graph, progress)| format!("; {graph}: {progress}"));
+            self.send(&Reply::Waiting { reason: format!("waiting for {what}{}", busy.collect::<String>()) }).await?;
+        }
+    }
+}

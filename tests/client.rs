@@ -1,0 +1,165 @@
+//! The Rust client against the real daemon.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use graphfeed::{Batch, Error, ErrorKind, Loader, LoaderOptions};
+use serde_json::json;
+use tempfile::TempDir;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_graphfeed");
+
+struct Daemon {
+    home: TempDir,
+    process: Option<Child>,
+}
+
+impl Daemon {
+    fn start() -> Self {
+        let mut daemon = Self { home: TempDir::new().unwrap(), process: None };
+        for (name, nodes) in [("ring", 20), ("hoop", 30)] {
+            let edges: String = (0..nodes).map(|node| format!("{},{node}\n", (node + 1) % nodes)).collect();
+            fs::create_dir(daemon.path(name)).unwrap();
+            fs::write(daemon.path(name).join("edges.csv"), format!("src,dst\n{edges}")).unwrap();
+        }
+        daemon.save([1, 1]);
+        daemon.restart();
+        daemon
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.home.path().join(name)
+    }
+
+    fn save(&self, [ring, hoop]: [u32; 2]) {
+        let yaml = format!("names_weights: {{ring: {ring}, hoop: {hoop}}}\nglobal_batch_size: 8\nfanouts: [1, 1]\n");
+        fs::write(self.path("mix.yaml"), yaml).unwrap();
+    }
+
+    fn edit(&self, weights: [u32; 2]) {
+        self.save(weights);
+        assert!(self.command("reload").stdout(Stdio::null()).status().unwrap().success());
+    }
+
+    fn command(&self, name: &str) -> Command {
+        let mut command = Command::new(BINARY);
+        command.current_dir(self.home.path()).args([name, "--socket", "socket"]);
+        command
+    }
+
+    fn kill(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            process.kill().and_then(|()| process.wait()).unwrap();
+        }
+    }
+
+    fn restart(&mut self) {
+        self.kill();
+        let arguments = ["mix.yaml", "--state-dir", "state", "--cache-dir", "cache"];
+        self.process = Some(self.command("serve").args(arguments).stderr(Stdio::null()).spawn().unwrap());
+    }
+
+    fn loader(&self) -> LoaderOptions {
+        Loader::options("mix").socket(self.path("socket"))
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+fn take(loader: &mut Loader, count: usize) -> Vec<Batch> {
+    (0..count).map(|_| loader.next_batch().unwrap().unwrap()).collect()
+}
+
+fn frames(batches: &[Batch]) -> Vec<&[u8]> {
+    batches.iter().map(Batch::frame).collect()
+}
+
+#[test]
+fn batches_hold_the_graphs_edges_and_outlive_a_crash() {
+    let mut daemon = Daemon::start();
+    let unbroken = take(&mut daemon.loader().connect().unwrap(), 60);
+    for batch in &unbroken {
+        let [senders, receivers] = batch.edge_index();
+        assert!(senders.len() >= 8);
+        for (&sender, &receiver) in senders.iter().zip(receivers) {
+            let nodes = [20, 30][batch.node_source()[receiver as usize] as usize];
+            assert_eq!(batch.node_ids()[sender as usize], (batch.node_ids()[receiver as usize] + 1) % nodes);
+        }
+    }
+    let mut loader = daemon.loader().timeout(Duration::from_secs(60)).connect().unwrap();
+    let mut batches = take(&mut loader, 10);
+    daemon.restart();
+    batches.extend(take(&mut loader, 50));
+    assert_eq!(frames(&batches), frames(&unbroken));
+}
+
+#[test]
+fn checkpoints_resume_and_a_bad_one_changes_nothing() {
+    let daemon = Daemon::start();
+    let mut first = daemon.loader().set("seed", 3).connect().unwrap();
+    take(&mut first, 5);
+    let state = first.state_dict().unwrap();
+    let expected = take(&mut first, 4);
+
+    let mut second = daemon.loader().set("seed", 3).connect().unwrap();
+    second.load_state_dict(&state, true).unwrap();
+    let mut batches = take(&mut second, 2);
+    let mut newer = state.clone();
+    newer["version"] = json!(2);
+    let error = second.load_state_dict(&newer, true).unwrap_err();
+    assert!(matches!(error, Error::Refused { kind: ErrorKind::CheckpointVersion, .. }), "{error}");
+    batches.extend(take(&mut second, 2));
+    assert_eq!(frames(&batches), frames(&expected));
+    second.seek(5).unwrap();
+    assert_eq!(frames(&take(&mut second, 4)), frames(&expected));
+}
+
+#[test]
+fn an_eval_stream_ends_and_starts_over() {
+    let daemon = Daemon::start();
+    let mut loader = daemon.loader().set("mode", "eval").connect().unwrap();
+    assert_eq!(loader.info()["steps"], 7);
+    for _ in 0..2 {
+        assert_eq!(take(&mut loader, 7).iter().map(Batch::num_seeds).sum::<usize>(), 50);
+        assert!(loader.next_batch().unwrap().is_none());
+        loader.seek(0).unwrap();
+    }
+}
+
+#[test]
+fn a_run_over_two_daemons_switches_only_when_both_have_the_edit() {
+    let mut hosts = [Daemon::start(), Daemon::start()];
+    let mut loaders =
+        [0, 1].map(|rank| hosts[rank as usize].loader().run("job", rank, 2).local_world_size(1).connect().unwrap());
+    let mut sync_then_weights = || {
+        let ((to_first, first_hears), (to_second, second_hears)) = (mpsc::channel(), mpsc::channel());
+        let step = |loader: &mut Loader, tell: mpsc::Sender<_>, hear: mpsc::Receiver<_>| {
+            let switched = loader.sync(|offer| {
+                tell.send(offer.clone()).unwrap();
+                Ok(vec![offer, hear.recv().unwrap()])
+            });
+            (switched.unwrap(), take(loader, 1)[0].weights().to_vec())
+        };
+        let [first, second] = &mut loaders;
+        std::thread::scope(|scope| {
+            let other = scope.spawn(move || step(second, to_first, second_hears));
+            let own = step(first, to_second, first_hears);
+            assert_eq!(own, other.join().unwrap());
+            own
+        })
+    };
+    assert_eq!(sync_then_weights(), (false, vec![0.5, 0.5]));
+    hosts[0].edit([1, 3]);
+    assert_eq!(sync_then_weights(), (false, vec![0.5, 0.5]));
+    hosts[1].edit([1, 3]);
+    assert_eq!(sync_then_weights(), (true, vec![0.25, 0.75]));
+    hosts[0].restart();
+    assert_eq!(sync_then_weights(), (false, vec![0.25, 0.75]));
+}

@@ -1,0 +1,83 @@
+"""demo, pull, status and the daemon's start and stop."""
+
+import json
+import re
+import time
+
+import mixes
+import support
+
+
+def test_demo_shows_the_schedule_and_a_live_edit():
+    shown = support.run("demo").stdout
+    rows = {int(step): counts.split() for step, counts in re.findall(r"^ *(\d+)((?: +\d+){3})", shown, re.MULTILINE)}
+    switch = int(re.search(r"took effect at step (\d+)", shown)[1])
+    assert (rows[0], rows[99]) == (["108", "12", "0"], ["40", "40", "40"])
+    assert rows[switch + 1] == ["0", "24", "96"]
+
+
+def test_pull_gets_what_python_gets(serve, mix):
+    mix({"a": 1, "b": 2}, total_steps=7)
+    daemon = serve(mix.folder)
+    pulled = [json.loads(line) for line in daemon.command("pull", "mix", "--steps", 99, "--json").stdout.splitlines()]
+    with daemon.loader("mix") as loader:
+        expected = [(batch.step, batch.counts, len(batch.node_ids), len(batch.frame)) for batch in loader]
+    assert [(line["step"], line["counts"], line["nodes"], line["bytes"]) for line in pulled] == expected
+    assert re.fullmatch(r"step 0: seeds a 4, b 8; .*\n1 batches in .* batches/s.*\n", pull_one(daemon))
+    assert "no stream `other`" in daemon.command("pull", "other", check=False).stderr
+
+
+def pull_one(daemon):
+    return daemon.command("pull", "mix", "--steps", 1).stdout
+
+
+def test_status_says_who_the_bottleneck_is(serve, mix, tmp_path):
+    support.write_random_graph(tmp_path / "dense", nodes=20_000, edges=600_000)
+    mix({"a": 3, "b": 1})
+    support.write_stream(mix.folder / "heavy.yaml", names_weights={str(tmp_path / "dense"): 1}, fanouts=[25, 25, 25])
+    daemon = serve(mix.folder, "--threads", 1)
+
+    def verdict_after(loader, steps, pause_s):
+        for _ in range(steps):
+            next(loader)
+            time.sleep(pause_s)
+        return [run["bottleneck"] for run in mixes.runs_of(daemon) if run["ranks"]]
+
+    with daemon.loader("mix") as loader:
+        support.wait_until(lambda: verdict_after(loader, 3, 0.1) == ["trainer"], "a slow trainer to be named")
+        shown = daemon.command("status").stdout
+        assert "the trainer is the bottleneck" in shown and re.search(r"a +75.0% +75.0% +75.0%", shown)
+    with daemon.loader("heavy") as loader:
+        support.wait_until(lambda: verdict_after(loader, 10, 0) == ["loader"], "a slow loader to be named")
+        assert re.search("the loader is the bottleneck.*mostly for sampling", daemon.command("status").stdout)
+
+
+def test_mix_report_gives_wanted_beside_delivered(serve, mix, tmp_path):
+    mix({"a": 3, "b": 1}, total_steps=10)
+    (tmp_path / "daemon.yaml").write_text("report_interval: 100ms\n")
+    daemon = serve(mix.folder, "--config", tmp_path / "daemon.yaml")
+    with daemon.loader("mix") as loader:
+        assert len(list(loader)) == 10
+        report = support.wait_until(
+            lambda: [event for event in daemon.find_events("mix_report") if event["sources"]["a"]["passes"] == 3],
+            "a report of the last step",
+        )[0]
+    assert report["sources"]["b"] == {"wanted": 0.25, "delivered": 0.25, "passes": 30 / 45}
+    assert report["batches_per_second"] > 0
+
+
+def test_sigterm_is_a_clean_exit(serve, mix):
+    mix({"a": 1})
+    daemon = serve(mix.folder)
+    with daemon.loader("mix") as loader:
+        next(loader)
+        assert daemon.stop() == 0
+    assert not daemon.socket.exists()
+    events = [event["event"] for event in daemon.events if event["event"] != "graph_compiled"]
+    assert events == ["daemon_started", "stream_loaded", "trainer_joined", "daemon_stopping"]
+
+
+def test_commands_say_what_is_missing(tmp_path):
+    assert "no daemon answers at" in support.run("status", check=False).stderr
+    assert "no streams to serve" in support.run("serve", check=False).stderr
+    assert f"cannot serve {tmp_path}/absent" in support.run("serve", tmp_path / "absent", check=False).stderr

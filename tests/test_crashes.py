@@ -1,0 +1,202 @@
+"""Real processes, killed with SIGKILL."""
+
+import itertools
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import pytest
+
+import graphfeed
+import mixes
+import support
+from mixes import close_all, digest, has_weights, ranks, runs_of
+
+BEFORE, AFTER = {"a": 1, "b": 1}, {"a": 1, "c": 3}
+
+TRAINER = """
+import os, sys, time, graphfeed
+loader = graphfeed.Loader("mix", socket=sys.argv[1], run="victim")
+kept = [next(loader) for _ in range(5)]
+child = os.fork() if sys.argv[2] == "fork" else -1
+if child == 0:
+    time.sleep(120)
+    os._exit(0)
+print(child, flush=True)
+for batch in loader:
+    pass
+"""
+
+
+def start_trainer(daemon, how="plain"):
+    trainer = subprocess.Popen([sys.executable, "-c", TRAINER, daemon.socket, how], stdout=subprocess.PIPE, text=True)
+    with trainer.stdout:
+        return trainer, int(trainer.stdout.readline())
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM])
+def test_loaders_go_on_with_the_very_batches_though_the_file_is_broken_and_the_cache_gone(serve, mix, stop):
+    mix(BEFORE)
+    daemon = serve(mix.folder)
+    fast, slow = ranks(daemon, "mix", 2, "job")
+    held = [next(fast) for _ in range(10)]
+    mix(AFTER)
+    switch = daemon.wait_for_event("reload_applied")["step"]
+    held += [next(fast) for _ in range(30)]
+    frames = [digest(batch) for batch in held]
+    mix.file.write_text("names_weights: {{{")
+    assert daemon.stop(stop) == (0 if stop == signal.SIGTERM else -signal.SIGKILL)
+    shutil.rmtree(daemon.cache_dir)
+    daemon.start()
+
+    assert [has_weights(next(slow), AFTER) for _ in range(40)] == [step >= switch for step in range(40)]
+    fast.seek(0)
+    assert [digest(next(fast)) for _ in range(40)] == frames == [digest(batch) for batch in held]
+    with pytest.warns(UserWarning, match="last good version"), daemon.loader("mix") as new:
+        assert has_weights(next(new), AFTER)
+    close_all([fast, slow])
+
+
+def test_an_edit_made_while_the_daemon_was_down_waits_for_the_furthest_rank(serve, mix):
+    mix(BEFORE)
+    daemon = serve(mix.folder)
+    fast, slow = ranks(daemon, "mix", 2, "job")
+    next(slow)
+    assert all(has_weights(next(fast), BEFORE) for _ in range(100))
+    daemon.kill()
+    mix(AFTER)
+    daemon.start().wait_for_event("stream_loaded", len(daemon.events))
+    assert all(has_weights(next(slow), BEFORE) for _ in range(50))
+    assert "rank 0 has not come back" in runs_of(daemon)[0]["edit"]
+    assert mixes.take_until_weights(fast, AFTER).step == mixes.take_until_weights(slow, AFTER).step >= 100
+    close_all([fast, slow])
+
+
+def test_a_loader_gives_up_at_its_timeout_and_is_warned_of_a_lost_state_folder(serve, mix):
+    mix(BEFORE)
+    daemon = serve(mix.folder)
+    with daemon.loader("mix", timeout=2) as loader:
+        steps = [next(loader).step]
+        daemon.kill()
+        with pytest.raises(graphfeed.DaemonUnavailable):
+            steps.extend(batch.step for batch in loader)
+        shutil.rmtree(daemon.state_dir)
+        daemon.start().wait_for_event("stream_loaded", len(daemon.events))
+        with pytest.warns(UserWarning, match="no record of run"):
+            steps.append(next(loader).step)
+    assert steps == list(range(len(steps)))
+
+
+@pytest.mark.parametrize("how", ["plain", "fork", "stop", "daemon-down"])
+def test_a_killed_trainer_leaves_nothing_behind_and_the_others_go_on(serve, mix, how):
+    mix(BEFORE)
+    daemon = serve(mix.folder)
+    daemon.wait_for_event("stream_loaded")
+    daemon.command("reload")
+    descriptors = mixes.descriptor_count(daemon)
+    trainer, child = start_trainer(daemon, how)
+    try:
+        if how == "stop":
+            trainer.send_signal(signal.SIGSTOP)
+        with daemon.loader("mix") as other:
+            assert [next(other).step for _ in range(50)] == list(range(50))
+            if how == "daemon-down":
+                daemon.kill()
+            trainer.kill()
+            trainer.wait()
+            if how == "daemon-down":
+                daemon.start()
+            assert [next(other).step for _ in range(50)] == list(range(50, 100))
+        support.wait_until(lambda: not runs_of(daemon), "the runs to end")
+        support.wait_until(lambda: mixes.descriptor_count(daemon) <= descriptors, "the descriptors to be closed")
+        assert daemon.status()["shared_memory"]["used_bytes"] == 0 == mixes.mapped_slots(daemon)
+        assert list((daemon.state_dir / "runs").iterdir()) == []
+    finally:
+        trainer.kill()
+        if child > 0:
+            os.kill(child, signal.SIGKILL)
+
+
+class Chaos:
+    """Edits the stream and kills the daemon at random moments, from a thread, while ranks train at random speeds."""
+
+    def __init__(self, daemon, mix, small_graphs, tmp_path, kills, seed):
+        self.daemon, self.mix, self.small_graphs, self.tmp_path = daemon, mix, small_graphs, tmp_path
+        self.dice, self.versions = random.Random(seed), [BEFORE]
+        self.thread = threading.Thread(target=self.disturb, args=(kills,))
+        self.kills = 0
+
+    def disturb(self, kills):
+        while self.kills < kills:
+            if self.dice.random() < 0.7:
+                self.edit()
+            time.sleep(self.dice.choice([0.0, 0.05, 0.12, 0.13, 0.15, 0.2, 0.3, 0.5]))
+            self.daemon.restart(wait=False)
+            self.kills += 1
+            time.sleep(self.dice.choice([0.0, 0.01, 0.1, 0.2, 0.3]))
+
+    def edit(self):
+        roll = self.dice.random()
+        if roll < 0.2:
+            return self.mix.file.write_text("names_weights: [broken")
+        weights = {name: self.dice.random() + 0.01 for name in self.dice.sample("abcd", self.dice.randint(2, 4))}
+        if roll < 0.5:  # A graph that has to be compiled, so that kills fall inside compiles too.
+            graph = self.tmp_path / f"graph-{len(self.versions)}"
+            support.write_random_graph(graph, nodes=20_000, edges=200_000, seed=len(self.versions))
+            weights[str(graph)] = 0.5
+        self.versions.append(weights)
+        return self.mix(weights)
+
+
+@pytest.mark.filterwarnings("ignore:.*last good version")
+@pytest.mark.parametrize("kills", [15, pytest.param(200, marks=pytest.mark.long)])
+def test_training_through_sigkills_equals_an_undisturbed_daemon(serve, mix, small_graphs, tmp_path, kills):
+    mix(BEFORE)
+    daemon = serve(mix.folder)
+    daemon.wait_for_event("stream_loaded")
+    chaos, dice = Chaos(daemon, mix, small_graphs, tmp_path, kills, seed=1), random.Random(2)
+    chaos.thread.start()
+    steps, state = [], None  # For each step: its version, and each rank's frame.
+    try:
+        for job in itertools.takewhile(lambda _: chaos.thread.is_alive(), itertools.count()):
+            loaders = ranks(daemon, "mix", dice.randint(1, 4), f"job-{job}")
+            for loader in loaders if state else []:
+                loader.load_state_dict(state)
+            taken, length = [[] for _ in loaders], dice.randint(30, 120)
+            while behind := [rank for rank in range(len(loaders)) if len(taken[rank]) < length]:
+                rank = dice.choice(behind)
+                for batch in itertools.islice(loaders[rank], min(dice.randint(1, 12), length - len(taken[rank]))):
+                    version = next(n for n, weights in enumerate(chaos.versions) if has_weights(batch, weights))
+                    taken[rank].append((version, digest(batch)))
+                time.sleep(0.03)
+            state = dice.choice(loaders).state_dict()
+            close_all(loaders)
+            for of_step in zip(*taken, strict=True):
+                versions, frames = zip(*of_step, strict=True)
+                assert len(set(versions)) == 1, f"the ranks disagree at step {len(steps)}"
+                steps.append((versions[0], frames))
+    finally:
+        chaos.thread.join()
+    used = [version for version, _ in steps]
+    assert chaos.kills == kills and used == sorted(used)
+    assert not daemon.find_events("panic") and not daemon.find_events("state_failed")
+
+    # The model: one thread, no edit, no prefetch that matters and no crash; each version is a stream of its own.
+    for version in set(used):
+        keys = mixes.keys(small_graphs, chaos.versions[version])
+        support.write_stream(tmp_path / "model" / f"v{version}.yaml", **keys)
+    model, state = serve(tmp_path / "model", "--threads", 1), None
+    for (version, world_size), stretch in itertools.groupby(steps, lambda step: (step[0], len(step[1]))):
+        loaders = ranks(model, f"v{version}", world_size, "model")
+        for loader in loaders if state else []:
+            loader.load_state_dict(state)
+        for _, frames in stretch:
+            assert tuple(digest(next(loader)) for loader in loaders) == frames
+        state = loaders[0].state_dict()
+        close_all(loaders)
+    print(f"{kills} kills, {job + 1} jobs, {len(steps)} steps, {len(set(used))} versions in force")
