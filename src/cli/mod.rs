@@ -1,7 +1,10 @@
 //! The command line: one file per command.
 
+mod compile;
 mod completions;
 mod demo;
+mod graphs;
+mod inspect;
 mod plan;
 mod pull;
 mod reload;
@@ -33,6 +36,8 @@ enum Command {
     Pull(pull::Args),
     Validate(validate::Args),
     Plan(plan::Args),
+    Compile(compile::Args),
+    Inspect(inspect::Args),
     Completions(completions::Args),
 }
 
@@ -46,6 +51,8 @@ pub fn main() -> ExitCode {
         Command::Pull(args) => pull::run(args),
         Command::Validate(args) => validate::run(args),
         Command::Plan(args) => plan::run(args),
+        Command::Compile(args) => compile::run(args),
+        Command::Inspect(args) => inspect::run(args),
         Command::Completions(args) => completions::run(args),
     };
     outcome.unwrap_or_else(|error| {

@@ -3,6 +3,7 @@
 mod batch;
 mod changes;
 mod daemon;
+mod graph;
 mod schedule;
 mod sources;
 mod stream;
@@ -13,6 +14,7 @@ pub mod yaml;
 pub use batch::{BatchConfig, FeatureDtype, Layout, PerType, SamplerKind, Task};
 pub use changes::Changes;
 pub use daemon::{DaemonConfig, LogFormat, default_cache_dir, parse_bytes};
+pub use graph::{ColumnRef, EdgeConfig, GraphConfig, TableConfig};
 pub use sources::{SourceConfig, Time};
 pub use stream::StreamConfig;
 

@@ -84,7 +84,7 @@ impl Dtype {
     }
 
     /// The Arrow type that holds the values in a frame.
-    pub(super) fn storage(self) -> DataType {
+    pub(crate) fn storage(self) -> DataType {
         match self {
             Self::Int8 => DataType::Int8,
             Self::Int16 => DataType::Int16,

@@ -35,7 +35,7 @@ pub struct Column {
 
 #[derive(Debug)]
 pub(super) struct ColumnData {
-    file: File,
+    file: Arc<File>,
     map: Arc<Mapped>,
     /// Until then, in milliseconds of [`CLOCK`], the column is taken to be in memory.
     trusted_until_ms: AtomicU64,
@@ -44,7 +44,7 @@ pub(super) struct ColumnData {
 static CLOCK: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 impl ColumnData {
-    pub fn new(file: File, map: Arc<Mapped>) -> Arc<Self> {
+    pub fn new(file: Arc<File>, map: Arc<Mapped>) -> Arc<Self> {
         Arc::new(Self { file, map, trusted_until_ms: AtomicU64::new(0) })
     }
 }
@@ -74,6 +74,12 @@ impl Column {
         if !read_rows_ahead(&self.data.map, self.row_bytes(), rows) {
             self.data.trusted_until_ms.store(now_ms + TRUST_MS, Ordering::Relaxed);
         }
+    }
+
+    /// Whether `feature_dtype` applies: to `feat`, and to other lists of floats that are not labels.
+    pub(super) fn is_feature(&self) -> bool {
+        let is_float = matches!(self.dtype, Dtype::Float16 | Dtype::Bfloat16 | Dtype::Float32 | Dtype::Float64);
+        self.name == "feat" || is_float && self.width.is_some() && self.name != "label"
     }
 
     /// The value at a row of a column of single values.

@@ -39,6 +39,13 @@ impl Mapped {
         status != 0 || flags & 1 == 1
     }
 
+    /// Reads these bytes from disk. False if the disk fails, where touching them would raise SIGBUS.
+    pub fn load(&self, offset: usize, len: usize) -> bool {
+        // Other errors mean only that the kernel is too old for this advice, or is short of memory.
+        let is_fault = |error: io::Error| matches!(error.raw_os_error(), Some(libc::EFAULT | libc::EHWPOISON));
+        !self.0.advise_range(Advice::PopulateRead, offset, len).is_err_and(is_fault)
+    }
+
     /// Starts reading these bytes from disk, and does not wait for them.
     pub fn read_ahead(&self, offset: usize, len: usize) {
         // Linux reads no more than the device's read-ahead window for one call, by default 128 KiB.

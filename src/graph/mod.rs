@@ -1,15 +1,22 @@
 //! Graphs: tables are compiled once into a cache of flat files, and served from memory maps.
 
+mod assemble;
+mod cache;
 mod column;
+mod compile;
 mod error;
+mod layout;
 mod mapped;
 mod model;
 mod progress;
 mod seeds;
 mod store;
+mod summary;
+mod tables;
 #[cfg(test)]
 pub mod testing;
 mod time;
+mod workers;
 
 pub use column::{Column, Columns};
 pub use error::GraphError;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::cache::Entry;
 use super::column::Columns;
 use super::mapped::Mapped;
 use super::seeds::SeedMemo;
@@ -52,6 +53,8 @@ pub struct Graph {
     /// None when nothing has a `time`, or when timestamps are mixed with plain numbers.
     pub time_kind: Option<TimeKind>,
     pub(super) seeds: SeedMemo,
+    /// Held so that they are not evicted.
+    pub(super) entries: Vec<Arc<Entry>>,
 }
 
 #[derive(Debug)]
@@ -59,7 +62,8 @@ pub struct NodeType {
     pub name: String,
     pub count: u32,
     pub columns: Columns,
-    pub(super) ids: File,
+    pub(super) id_type: String,
+    pub(super) ids: Arc<File>,
     pub(super) ids_hash: u64,
 }
 
@@ -88,6 +92,8 @@ pub struct EdgeType {
     pub(super) src: Arc<Mapped>,
     pub(super) dst: Arc<Mapped>,
     pub(super) ends_hash: u64,
+    /// Its index among the written edge types.
+    pub(super) table_index: usize,
 }
 
 /// Offsets or edge numbers, which take 64 bits only in graphs that need them.

@@ -1,6 +1,7 @@
 //! What a compile is doing, for other threads to show.
 
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
@@ -10,19 +11,33 @@ use parking_lot::Mutex;
 pub struct Progress {
     /// The activity, and its amount of work if that is known.
     stage: Mutex<Option<(String, u64)>>,
-    done: AtomicU64,
+    done: Counter,
+}
+
+/// Counts units of work done.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Counter(Arc<AtomicU64>);
+
+impl Counter {
+    pub fn add(&self, units: u64) {
+        self.0.fetch_add(units, Ordering::Relaxed);
+    }
 }
 
 impl Progress {
     /// Starts an activity of `total` units of work, or of no known length if that is 0.
     pub(super) fn begin(&self, activity: impl Into<String>, total: u64) {
         let mut stage = self.stage.lock();
-        self.done.store(0, Ordering::Relaxed);
+        self.done.0.store(0, Ordering::Relaxed);
         *stage = Some((activity.into(), total));
     }
 
     pub(super) fn advance(&self, units: u64) {
-        self.done.fetch_add(units, Ordering::Relaxed);
+        self.done.add(units);
+    }
+
+    pub(super) fn counter(&self) -> Counter {
+        self.done.clone()
     }
 }
 
@@ -32,7 +47,7 @@ impl fmt::Display for Progress {
             None => formatter.write_str("starting"),
             Some((activity, 0)) => formatter.write_str(activity),
             Some((activity, total)) => {
-                write!(formatter, "{activity}, {}%", self.done.load(Ordering::Relaxed).min(*total) * 100 / total)
+                write!(formatter, "{activity}, {}%", self.done.0.load(Ordering::Relaxed).min(*total) * 100 / total)
             }
         }
     }

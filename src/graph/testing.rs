@@ -85,7 +85,9 @@ impl TestGraph {
     }
 
     pub fn store(&self, settings: StoreSettings) -> GraphStore {
-        GraphStore::new(Storage::default(), settings).unwrap()
+        let mut store = GraphStore::new(Storage::default(), settings).unwrap();
+        store.allowance.is_always_wide = self.is_wide;
+        store
     }
 
     pub fn try_open(&self, options: &GraphOptions) -> Result<Arc<Graph>, GraphError> {

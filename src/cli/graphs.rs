@@ -1,0 +1,117 @@
+//! What the commands that open graphs share: their flags, and progress on standard error.
+
+use std::error::Error;
+use std::io::{self, IsTerminal, Write};
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, RecvTimeoutError};
+
+use crate::config::{DaemonConfig, MAX_FILE_BYTES, StreamConfig, default_cache_dir, parse_bytes};
+use crate::graph::{Graph, GraphError, GraphOptions, GraphStore, Opened, Progress, StoreSettings};
+use crate::storage::{Location, Storage};
+
+#[derive(clap::Args)]
+pub struct StoreArgs {
+    /// The daemon's file, for its cache and HDFS settings
+    #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
+    config: Option<Location>,
+    /// Where compiled graphs are kept [default: ~/.cache/graphfeed]
+    #[arg(long, value_name = "DIR")]
+    cache_dir: Option<PathBuf>,
+    /// The heap that compiling may use, such as 512MiB; the rest spills to disk [default: 4GiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+    memory_limit: Option<u64>,
+    /// Threads to compile with [default: one for each core]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZero<usize>>,
+}
+
+pub struct Graphs {
+    pub storage: Storage,
+    store: GraphStore,
+}
+
+impl StoreArgs {
+    pub fn graphs(self) -> Result<Graphs, Box<dyn Error + Send + Sync>> {
+        let file = match &self.config {
+            Some(file) => DaemonConfig::parse(&Storage::default().read(file, MAX_FILE_BYTES)?, file)?,
+            None => DaemonConfig::default(),
+        };
+        let cores = || thread::available_parallelism().map_or(1, usize::from);
+        let settings = StoreSettings {
+            cache_dir: self.cache_dir.or(file.cache_dir).unwrap_or_else(default_cache_dir),
+            cache_limit_bytes: file.cache_limit_bytes,
+            memory_limit_bytes: self.memory_limit.or(file.memory_limit_bytes),
+            threads: self.threads.map(usize::from).or(file.threads).unwrap_or_else(cores),
+        };
+        // The cache reports damage and evictions as log events.
+        let log = tracing_subscriber::fmt().with_writer(io::stderr).with_ansi(false).without_time().with_target(false);
+        let _ = log.try_init();
+        let storage = Storage::new(file.hdfs);
+        Ok(Graphs { store: GraphStore::new(storage.clone(), settings)?, storage })
+    }
+}
+
+impl Graphs {
+    pub fn open(&self, at: &Location, options: &GraphOptions) -> Result<Opened, GraphError> {
+        let progress = Progress::default();
+        let (running, finished) = crossbeam_channel::bounded(0);
+        let opened = thread::scope(|scope| {
+            let _running = running;
+            // A compile matters more than its progress, so failing to show that is no error.
+            scope.spawn(|| show_progress(at, &progress, &finished).ok());
+            self.store.open(at, options, &progress)
+        })?;
+        if let Some(reason) = &opened.degraded {
+            eprintln!("warning: using the newest cached version of {at}, since {reason}");
+        }
+        Ok(opened)
+    }
+
+    /// Each source's graph, with all that the stream needs of it.
+    pub fn open_sources(
+        &self,
+        stream: &StreamConfig,
+        mut report: impl FnMut(&Opened) -> io::Result<()>,
+    ) -> Result<Vec<Arc<Graph>>, Box<dyn Error + Send + Sync>> {
+        let options = GraphOptions::for_stream(&stream.batch);
+        let mut graphs: Vec<Arc<Graph>> = Vec::new();
+        for (index, source) in stream.sources.iter().enumerate() {
+            let graph = match stream.sources[..index].iter().position(|earlier| earlier.location == source.location) {
+                Some(earlier) => graphs[earlier].clone(),
+                None => {
+                    let opened = self.open(&source.location, &options)?;
+                    report(&opened)?;
+                    opened.graph
+                }
+            };
+            graphs.push(graph);
+        }
+        Ok(graphs)
+    }
+}
+
+/// One line that is redrawn on a terminal; elsewhere a line for each activity, and more while one lasts.
+fn show_progress(at: &Location, progress: &Progress, finished: &Receiver<()>) -> io::Result<()> {
+    const CLEAR_LINE: &str = "\r\x1b[K";
+    const TICK: Duration = Duration::from_millis(100);
+    const REPEAT: Duration = Duration::from_secs(5);
+    let (mut stderr, name) = (io::stderr(), at.file_name());
+    let is_terminal = stderr.is_terminal();
+    let (mut last_activity, mut last_shown) = (String::new(), Instant::now());
+    while finished.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
+        let line = progress.to_string();
+        let activity = line.rsplit_once(", ").map_or(line.as_str(), |(activity, _)| activity);
+        if is_terminal {
+            write!(stderr, "{CLEAR_LINE}{name}: {line}")?;
+        } else if activity != last_activity || last_shown.elapsed() >= REPEAT {
+            writeln!(stderr, "{name}: {line}")?;
+            (last_activity, last_shown) = (activity.to_owned(), Instant::now());
+        }
+    }
+    if is_terminal { write!(stderr, "{CLEAR_LINE}") } else { Ok(()) }
+}

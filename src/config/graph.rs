@@ -1,0 +1,287 @@
+//! `graph.yaml`: which tables make a graph, and how to read them.
+
+use serde::Serialize;
+
+use super::ConfigError;
+use super::yaml::{self, Fields, Node};
+use crate::storage::Location;
+
+const MAX_TYPES: usize = 256;
+const TABLE_KEYS: [&str; 6] = ["type", "files", "header", "delimiter", "comment", "null_values"];
+const NODE_ROLES: [&str; 5] = ["id", "feat", "label", "split", "time"];
+const EDGE_ROLES: [&str; 7] = ["src", "dst", "feat", "label", "split", "time", "weight"];
+const EDGE_KEYS: [&str; 5] = ["from", "to", "reverse", "undirected", "dangling"];
+const PLAIN_NODE_TYPE: &str = "node";
+const PLAIN_EDGE_TYPE: &str = "edge";
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct GraphConfig {
+    /// Nodes are in id order, and edges hold node numbers and are sorted by `dst`, then `src`.
+    pub numbered: bool,
+    pub nodes: Vec<NodeConfig>,
+    pub edges: Vec<EdgeConfig>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct NodeConfig {
+    pub name: String,
+    pub table: TableConfig,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct EdgeConfig {
+    pub name: String,
+    /// Indexes into [`GraphConfig::nodes`].
+    pub from: usize,
+    pub to: usize,
+    pub reverse: Option<String>,
+    pub undirected: bool,
+    pub drops_dangling: bool,
+    pub table: TableConfig,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct TableConfig {
+    /// Paths and globs. If there are none, the table is found by its type's name.
+    pub files: Vec<String>,
+    pub is_headerless: bool,
+    pub delimiter: Option<u8>,
+    pub comment: Option<u8>,
+    pub null_values: Vec<String>,
+    /// Such as `src`, with the column that plays that role. Only `feat` may have several.
+    pub roles: Vec<(&'static str, Vec<ColumnRef>)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub enum ColumnRef {
+    Name(String),
+    Position(usize),
+}
+
+/// What a folder with no `graph.yaml` is taken to be.
+impl Default for GraphConfig {
+    fn default() -> Self {
+        let nodes = vec![NodeConfig { name: PLAIN_NODE_TYPE.to_owned(), table: TableConfig::default() }];
+        Self { numbered: false, nodes, edges: vec![EdgeConfig::plain()] }
+    }
+}
+
+impl EdgeConfig {
+    fn plain() -> Self {
+        let (name, table) = (PLAIN_EDGE_TYPE.to_owned(), TableConfig::default());
+        Self { name, from: 0, to: 0, reverse: None, undirected: false, drops_dangling: false, table }
+    }
+}
+
+impl GraphConfig {
+    pub fn parse(bytes: &[u8], file: &Location) -> Result<Self, ConfigError> {
+        let document = yaml::parse(bytes, file)?;
+        let fields = Node::root(&document, file).fields(&["numbered", "nodes", "edges"])?;
+        let numbered = fields.read("numbered", Node::boolean)?.unwrap_or(false);
+        let mut config = Self { numbered, nodes: Vec::new(), edges: Vec::new() };
+
+        let entries = fields.read("nodes", type_entries)?.unwrap_or_default();
+        for entry in &entries {
+            let fields = entry.fields(&[&TABLE_KEYS[..], &NODE_ROLES].concat())?;
+            let name = type_name(&fields, entries.len(), PLAIN_NODE_TYPE)?;
+            if config.nodes.iter().any(|nodes| nodes.name == name) {
+                return Err(entry.error(format!("the node type {name:?} is listed twice; give `files` a list instead")));
+            }
+            config.nodes.push(NodeConfig { name, table: read_table(&fields, &NODE_ROLES)? });
+        }
+
+        let listed_count = config.nodes.len();
+        let entries = fields.read("edges", type_entries)?.unwrap_or_default();
+        for entry in &entries {
+            let fields = entry.fields(&[&TABLE_KEYS[..], &EDGE_KEYS, &EDGE_ROLES].concat())?;
+            let name = type_name(&fields, entries.len(), PLAIN_EDGE_TYPE)?;
+            let edges = config.read_edges(&fields, name, listed_count)?;
+            config.edges.push(edges);
+            let names: Vec<_> = config
+                .edges
+                .iter()
+                .flat_map(|edges| [&edges.name].into_iter().chain(&edges.reverse))
+                .cloned()
+                .collect();
+            super::sources::check_distinct(entry, &names)?;
+        }
+
+        if config.edges.is_empty() {
+            if listed_count > 1 {
+                return Err(fields.error("`edges` is missing; with several node types, list each edge type there"));
+            }
+            config.edges.push(EdgeConfig::plain());
+        }
+        if config.nodes.is_empty() {
+            config.nodes = Self::default().nodes;
+        }
+        Ok(config)
+    }
+
+    fn read_edges(&mut self, fields: &Fields, name: String, listed_count: usize) -> Result<EdgeConfig, ConfigError> {
+        let edges = EdgeConfig {
+            name,
+            from: self.end_type(fields, "from", listed_count)?,
+            to: self.end_type(fields, "to", listed_count)?,
+            reverse: fields.read("reverse", read_name)?,
+            undirected: fields.read("undirected", Node::boolean)?.unwrap_or(false),
+            drops_dangling: fields.read("dangling", |node| node.keyword(&[("error", false), ("drop", true)]))?
+                == Some(true),
+            table: read_table(fields, &EDGE_ROLES)?,
+        };
+        if edges.undirected && edges.from != edges.to {
+            return Err(fields.error("`undirected` needs one node type at both ends; between two types, use `reverse`"));
+        }
+        if edges.undirected && edges.reverse.is_some() {
+            return Err(fields.error("`undirected` edges already go both ways; remove it or `reverse`"));
+        }
+        Ok(edges)
+    }
+
+    /// The index of the node type that `from` or `to` names. One that `nodes` does not list is added.
+    fn end_type(&mut self, fields: &Fields, key: &str, listed_count: usize) -> Result<usize, ConfigError> {
+        let has_no_ends = fields.get("from").or(fields.get("to")).is_none();
+        let name = match &self.nodes[..] {
+            [] if has_no_ends => PLAIN_NODE_TYPE.to_owned(),
+            [only] if has_no_ends => only.name.clone(),
+            _ => read_name(fields.require(key)?)?,
+        };
+        if let Some(index) = self.nodes.iter().position(|nodes| nodes.name == name) {
+            return Ok(index);
+        }
+        // A slip of the finger would otherwise make a type of its own, with no features.
+        let is_near = |nodes: &&NodeConfig| {
+            strsim::normalized_damerau_levenshtein(&nodes.name.to_lowercase(), &name.to_lowercase()) >= 0.7
+        };
+        if let Some(near) = self.nodes[..listed_count].iter().find(is_near) {
+            let problem =
+                format!("unknown node type {name:?}; did you mean {:?}? If not, list it in `nodes`", near.name);
+            return Err(fields.require(key)?.error(problem));
+        }
+        self.nodes.push(NodeConfig { name, table: TableConfig::default() });
+        Ok(self.nodes.len() - 1)
+    }
+}
+
+fn type_entries<'a>(node: &Node<'a>) -> Result<Vec<Node<'a>>, ConfigError> {
+    let entries = node.list().map_err(|_| node.expected("a list with one entry per type, each starting with `-`"))?;
+    if entries.len() > MAX_TYPES {
+        return Err(node.error(format!("{} types are over the limit of {MAX_TYPES}", entries.len())));
+    }
+    Ok(entries)
+}
+
+fn type_name(fields: &Fields, type_count: usize, only_name: &str) -> Result<String, ConfigError> {
+    match fields.get("type") {
+        None if type_count == 1 => Ok(only_name.to_owned()),
+        _ => read_name(fields.require("type")?),
+    }
+}
+
+fn read_name(node: &Node) -> Result<String, ConfigError> {
+    let name = node.text()?;
+    if name.len() > 255 || name.contains(char::is_control) {
+        return Err(node.expected("a name of at most 255 bytes with no control character"));
+    }
+    Ok(name)
+}
+
+fn read_table(fields: &Fields, roles: &[&'static str]) -> Result<TableConfig, ConfigError> {
+    let null_value = |node: &Node| match node.value() {
+        serde_yaml::Value::String(text) => Ok(text.clone()),
+        _ => node.text(),
+    };
+    let mut table = TableConfig {
+        files: fields.read("files", |node| one_or_more(node, Node::text))?.unwrap_or_default(),
+        is_headerless: fields.read("header", Node::boolean)? == Some(false),
+        delimiter: fields.read("delimiter", character)?,
+        comment: fields.read("comment", character)?,
+        null_values: fields.read("null_values", |node| one_or_more(node, null_value))?.unwrap_or_default(),
+        roles: Vec::new(),
+    };
+    for &role in roles {
+        let read = |node: &Node| if role == "feat" { one_or_more(node, column) } else { Ok(vec![column(node)?]) };
+        table.roles.extend(fields.read(role, read)?.map(|columns| (role, columns)));
+    }
+    Ok(table)
+}
+
+fn one_or_more<'a, T>(
+    node: &Node<'a>,
+    read: impl Fn(&Node<'a>) -> Result<T, ConfigError>,
+) -> Result<Vec<T>, ConfigError> {
+    match node.value().as_sequence() {
+        None => Ok(vec![read(node)?]),
+        Some(items) if items.is_empty() => Err(node.expected("at least one value")),
+        Some(_) => node.list_of(read),
+    }
+}
+
+fn column(node: &Node) -> Result<ColumnRef, ConfigError> {
+    match node.value().as_str() {
+        Some(name) => Ok(ColumnRef::Name(name.to_owned())),
+        None => (node.integer(0..=usize::MAX).map(ColumnRef::Position))
+            .map_err(|_| node.expected("a column's name, or its position from 0")),
+    }
+}
+
+fn character(node: &Node) -> Result<u8, ConfigError> {
+    match node.value().as_str().map(str::as_bytes) {
+        // Outside double quotes YAML leaves `\t` as two characters, and nothing else can be meant by them.
+        Some(br"\t") => Ok(b'\t'),
+        Some(&[byte]) if !matches!(byte, b'"' | b'\n' | b'\r') => Ok(byte),
+        _ => Err(node.expected(r#"one ASCII character in quotes, such as "|" or "\t""#)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<GraphConfig, String> {
+        GraphConfig::parse(text.as_bytes(), &Location::parse("/g/graph.yaml").unwrap())
+            .map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn what_is_left_out_is_as_in_a_plain_folder() {
+        assert_eq!(parse("numbered: no").unwrap(), GraphConfig::default());
+        assert_eq!(parse("edges: [{dangling: error}]").unwrap(), GraphConfig::default());
+    }
+
+    #[test]
+    fn types_columns_and_text_settings_are_read() {
+        let config = parse(
+            r#"
+nodes: [{type: movie, files: "movies/*.csv", id: movieId, feat: [a, 2]}]
+edges:
+  - {type: rates, from: user, to: movie, reverse: rated_by, header: false, delimiter: '\t', time: 3, dangling: drop}"#,
+        )
+        .unwrap();
+        assert_eq!(config.nodes.iter().map(|nodes| &nodes.name).collect::<Vec<_>>(), ["movie", "user"]);
+        assert_eq!(config.nodes[0].table.roles[1], ("feat", vec![ColumnRef::Name("a".into()), ColumnRef::Position(2)]));
+        let [rates] = &config.edges[..] else { panic!("one edge type") };
+        assert_eq!((rates.from, rates.to, rates.reverse.as_deref()), (1, 0, Some("rated_by")));
+        assert!(rates.drops_dangling && rates.table.is_headerless && rates.table.delimiter == Some(b'\t'));
+    }
+
+    #[test]
+    fn errors_name_the_key_and_the_cure() {
+        for (text, expected) in [
+            ("", "the file is empty"),
+            ("edges: {files: a.csv}", "`edges`: expected a list with one entry per type"),
+            ("edges: [{file: a.csv}]", "`edges[0].file`: unknown key; did you mean `files`?"),
+            ("edges: [{delimiter: '::'}]", "`edges[0].delimiter`: expected one ASCII character"),
+            ("edges: [{src: -1}]", "`edges[0].src`: expected a column's name, or its position from 0, found -1"),
+            ("edges: [{type: a}, {files: b}]", "`edges[1]`: `type` is missing"),
+            ("edges: [{type: a, reverse: a}]", "expected unique names, found \"a\" twice"),
+            ("edges: [{from: a, to: b, undirected: true}]", "use `reverse`"),
+            ("edges: [{from: a}]", "`to` is missing"),
+            ("nodes: [{type: user}]\nedges: [{from: users, to: user}]", "did you mean \"user\"?"),
+            ("nodes: [{type: a}, {type: b}]", "`edges` is missing"),
+        ] {
+            let error = parse(text).unwrap_err();
+            assert!(error.starts_with("/g/graph.yaml: ") && error.contains(expected), "{text:?} gave {error}");
+        }
+    }
+}

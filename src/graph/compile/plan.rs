@@ -1,0 +1,257 @@
+//! Which of a table's columns play which role, and which are kept.
+
+use std::collections::{HashMap, HashSet};
+
+use globset::Glob;
+
+use super::values::{self, Form};
+use crate::config::ColumnRef;
+use crate::frame::Dtype;
+use crate::graph::GraphError;
+use crate::graph::column::plain_name;
+use crate::graph::error::{listed, quoted};
+use crate::graph::tables::{Kind, Table};
+
+/// Each kept column costs a file descriptor for as long as its graph is open.
+const MAX_KEPT_COLUMNS: usize = 128;
+const MAX_WIDTH: usize = 1 << 20;
+
+/// Fields are indexes into the table's.
+#[derive(Default)]
+pub struct Plan {
+    /// `id`, or `src` and `dst`.
+    pub keys: Vec<usize>,
+    pub split: Option<usize>,
+    pub outputs: Vec<Output>,
+    /// As in [`Columns`](crate::graph::Columns).
+    pub unusable: Vec<(String, String)>,
+    pub unfit: Vec<(String, String)>,
+}
+
+/// A column to be kept.
+pub struct Output {
+    pub name: String,
+    pub alias: Option<String>,
+    pub fields: Vec<usize>,
+    pub form: Form,
+}
+
+impl Plan {
+    pub fn new(table: &Table, keys: &[&'static str]) -> Result<Self, GraphError> {
+        let finder = Finder::new(table);
+        let mut plan = Self::default();
+        for (position, key) in keys.iter().enumerate() {
+            plan.keys.push(finder.key(key, position)?);
+        }
+        if let [src, dst] = plan.keys[..]
+            && src == dst
+        {
+            return Err(GraphError::data(table.first_file(), "`src` and `dst` are the same column; check graph.yaml"));
+        }
+
+        let mut taken: HashSet<_> = plan.keys.iter().copied().collect();
+        let mut names = HashSet::new();
+        for role in ["feat", "label", "split", "time", "weight"] {
+            let fields = finder.role(role, &plan.keys)?;
+            let Some(&first) = fields.first() else { continue };
+            taken.extend(&fields);
+            names.insert(role);
+            if role == "split" {
+                plan.set_split(table, first);
+            }
+            let alias = Some(table.fields[first].name.clone()).filter(|name| name != role && fields.len() == 1);
+            plan.add(table, role, alias, fields)?;
+        }
+        for (index, field) in table.fields.iter().enumerate() {
+            // pandas leaves the name of its index empty.
+            if taken.contains(&index) || field.name.is_empty() || !names.insert(&field.name) {
+                continue;
+            }
+            match finder.named(&field.name) {
+                Ok(_) => plan.add(table, &field.name, None, vec![index])?,
+                Err(ambiguity) => plan.unusable.push((field.name.clone(), ambiguity.to_string())),
+            }
+        }
+        Ok(plan)
+    }
+
+    /// All that is read: the keys, then `split` if there is one, then each output's fields.
+    pub fn fields(&self) -> Vec<usize> {
+        self.keys
+            .iter()
+            .chain(&self.split)
+            .chain(self.outputs.iter().flat_map(|output| &output.fields))
+            .copied()
+            .collect()
+    }
+
+    fn set_split(&mut self, table: &Table, field: usize) {
+        let problem = match (&table.fields[field].kind, table.part_without(field)) {
+            (_, Some(part)) => format!("{part}: it has no `split` column, though other parts do"),
+            (kind @ (Kind::List(..) | Kind::Other(_)), _) => {
+                format!(
+                    "{}: `split` holds {}, but must hold names such as `train`",
+                    table.first_file(),
+                    kind.describe()
+                )
+            }
+            _ => return self.split = Some(field),
+        };
+        self.unfit.push(("split".to_owned(), problem));
+    }
+
+    fn add(&mut self, table: &Table, name: &str, alias: Option<String>, fields: Vec<usize>) -> Result<(), GraphError> {
+        let form = match fields[..] {
+            _ if self.outputs.len() == MAX_KEPT_COLUMNS => Err(format!(
+                "{}: {} is past the limit of {MAX_KEPT_COLUMNS} separate columns; join features with `feat` in graph.yaml",
+                table.first_file(),
+                quoted(name)
+            )),
+            [field] => form_of(table, field)?,
+            _ => match fields.iter().find(|&&field| !matches!(table.fields[field].kind, Kind::Scalar(_) | Kind::Empty))
+            {
+                Some(&field) => Err(not_numbers(table, field)),
+                None => Ok(Form::Joined(fields.iter().map(|&field| scalar_dtype(&table.fields[field].kind)).collect())),
+            },
+        };
+        match form {
+            Ok(form) => self.outputs.push(Output { name: name.to_owned(), alias, fields, form }),
+            Err(reason) if name == "feat" => return Err(GraphError::Data(reason)),
+            Err(reason) => {
+                self.unusable.extend(alias.into_iter().chain([name.to_owned()]).map(|name| (name, reason.clone())))
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A column of nothing but nulls has any type: if it has rows, the first is reported.
+fn scalar_dtype(kind: &Kind) -> Dtype {
+    if let Kind::Scalar(dtype) = kind { *dtype } else { Dtype::Int64 }
+}
+
+/// The inner error says why the column cannot be kept.
+fn form_of(table: &Table, field: usize) -> Result<Result<Form, String>, GraphError> {
+    let (dtype, width) = match &table.fields[field].kind {
+        Kind::Text | Kind::Other(_) => return Ok(Err(not_numbers(table, field))),
+        Kind::List(dtype, Some(width)) => (*dtype, *width),
+        Kind::List(dtype, None) => {
+            (*dtype, table.search(field, |rows| values::first_width(&rows.columns[0]))?.unwrap_or(1))
+        }
+        kind => return Ok(Ok(Form::Scalar(scalar_dtype(kind)))),
+    };
+    if !(1..=MAX_WIDTH).contains(&width) {
+        let name = quoted(&table.fields[field].name);
+        return Ok(Err(format!(
+            "{}: {name} has {width} values a row; the limit is 1 to {MAX_WIDTH}",
+            table.first_file()
+        )));
+    }
+    Ok(Ok(Form::List(dtype, width)))
+}
+
+fn not_numbers(table: &Table, field: usize) -> String {
+    let field = &table.fields[field];
+    let name = quoted(&field.name);
+    match &field.first_text {
+        Some((place, Some(value))) => {
+            format!(
+                "{place}: {name} is {value}, but must be a number such as 1234.5 or a time such as 2024-01-31 12:00:00"
+            )
+        }
+        Some((place, None)) if field.kind == Kind::Text => format!("{place}: {name} holds text, but must hold numbers"),
+        _ => format!("{}: {name} holds {}, but must hold numbers", table.first_file(), field.kind.describe()),
+    }
+}
+
+struct Finder<'a> {
+    table: &'a Table<'a>,
+    by_name: HashMap<&'a str, Vec<usize>>,
+}
+
+impl<'a> Finder<'a> {
+    fn new(table: &'a Table) -> Self {
+        let mut by_name = HashMap::<_, Vec<_>>::new();
+        for (index, field) in table.fields.iter().enumerate() {
+            by_name.entry(field.name.as_str()).or_default().push(index);
+        }
+        Self { table, by_name }
+    }
+
+    fn key(&self, role: &str, position: usize) -> Result<usize, GraphError> {
+        let field = match self.role(role, &[])?.first() {
+            Some(&field) => field,
+            None if self.table.config.is_headerless => self.resolve(role, &ColumnRef::Position(position), &[])?[0],
+            None => return Err(self.missing(role, &quoted(role))),
+        };
+        if let Some(part) = self.table.part_without(field) {
+            let name = quoted(&self.table.fields[field].name);
+            return Err(GraphError::data(part, format!("it has no column {name}, though other parts do")));
+        }
+        match &self.table.fields[field].kind {
+            kind @ (Kind::List(..) | Kind::Other(_)) => Err(GraphError::data(
+                self.table.first_file(),
+                format!("`{role}` holds {}, but ids are integers or strings", kind.describe()),
+            )),
+            _ => Ok(field),
+        }
+    }
+
+    /// The columns that graph.yaml gives the role, or else the one of its name.
+    fn role(&self, role: &str, keys: &[usize]) -> Result<Vec<usize>, GraphError> {
+        if let Some((_, columns)) = self.table.config.roles.iter().find(|(name, _)| *name == role) {
+            let fields: Result<Vec<_>, _> = columns.iter().map(|column| self.resolve(role, column, keys)).collect();
+            return Ok(fields?.concat());
+        }
+        match self.named(role)? {
+            None if role == "feat" => Ok(self.numbered_features()),
+            found => Ok(found.into_iter().collect()),
+        }
+    }
+
+    /// `feat_0`, `feat_1` and so on, in the order of their numbers.
+    fn numbered_features(&self) -> Vec<usize> {
+        let number = |name: &str| name.strip_prefix("feat")?.trim_start_matches('_').parse::<u32>().ok();
+        let fields = self.table.fields.iter().enumerate();
+        let mut numbered: Vec<_> = fields.filter_map(|(index, field)| Some((number(&field.name)?, index))).collect();
+        numbered.sort_unstable();
+        numbered.into_iter().map(|(_, index)| index).collect()
+    }
+
+    /// At least one field. A pattern, which only `feat` may have, leaves out the keys.
+    fn resolve(&self, role: &str, column: &ColumnRef, keys: &[usize]) -> Result<Vec<usize>, GraphError> {
+        let fields = &self.table.fields;
+        let name = match column {
+            ColumnRef::Position(position) if *position < fields.len() => return Ok(vec![*position]),
+            ColumnRef::Position(position) => return Err(self.missing(role, &format!("at position {position}"))),
+            ColumnRef::Name(name) => plain_name(name),
+        };
+        let mut found: Vec<_> = self.named(&name)?.into_iter().collect();
+        if let (true, "feat", Ok(pattern)) = (found.is_empty(), role, Glob::new(&name)) {
+            let pattern = pattern.compile_matcher();
+            found.extend(
+                (0..fields.len()).filter(|index| !keys.contains(index) && pattern.is_match(&fields[*index].name)),
+            );
+        }
+        if found.is_empty() { Err(self.missing(role, &quoted(&name))) } else { Ok(found) }
+    }
+
+    fn named(&self, name: &str) -> Result<Option<usize>, GraphError> {
+        match self.by_name.get(name).map(Vec::as_slice) {
+            Some([first, second, ..]) => Err(GraphError::data(
+                self.table.first_file(),
+                format!("the columns at positions {first} and {second} are both called {}; rename one", quoted(name)),
+            )),
+            found => Ok(found.map(|indexes| indexes[0])),
+        }
+    }
+
+    fn missing(&self, role: &str, column: &str) -> GraphError {
+        let known = listed(self.table.fields.iter().map(|field| &field.name));
+        let mut problem = format!("there is no column {column}; the columns are {known}. Set `{role}` in graph.yaml");
+        if self.table.is_text() {
+            problem += ", with `header: false`, `comment` or `delimiter` if the first line was misread";
+        }
+        GraphError::data(self.table.first_file(), problem)
+    }
+}

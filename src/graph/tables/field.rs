@@ -1,0 +1,192 @@
+//! What a table's column holds, settled over all its parts so that where the table is cut changes nothing.
+
+use arrow::compute::kernels::cast_utils::string_to_timestamp_nanos;
+use arrow::datatypes::{DataType, Field as ArrowField};
+
+use crate::frame::Dtype;
+use crate::graph::column::plain_name;
+use crate::graph::error::quoted;
+
+/// Words that are a missing value among numbers, and text among text: `NA` is also Namibia.
+const NULL_WORDS: [&str; 7] = ["na", "n/a", "#n/a", "null", "none", "<na>", "nat"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Kind {
+    /// Nothing but nulls.
+    Empty,
+    Scalar(Dtype),
+    /// Lists or Spark ML vectors, and their length if the type states it.
+    List(Dtype, Option<usize>),
+    Text,
+    /// Anything else, as a message would describe it.
+    Other(String),
+}
+
+/// How a column is read if it holds ids. Of two, the greater holds the ids of both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum IdKind {
+    Signed,
+    Unsigned,
+    Text,
+}
+
+#[derive(Clone, Debug)]
+pub struct Field {
+    /// Trimmed, and in lower case.
+    pub name: String,
+    pub kind: Kind,
+    pub id_kind: IdKind,
+    /// Where the first value that is not a number stands and, if it is known, that value in quotes.
+    pub first_text: Option<(String, Option<String>)>,
+}
+
+impl Field {
+    pub fn empty(name: &str) -> Self {
+        Self { name: plain_name(name), kind: Kind::Empty, id_kind: IdKind::Signed, first_text: None }
+    }
+
+    pub fn from_arrow(field: &ArrowField, first_place: String) -> Self {
+        let is_bfloat16 = field.metadata().get("graphfeed.dtype").is_some_and(|dtype| dtype == "bfloat16");
+        let kind = match kind_of(field.data_type()) {
+            Kind::Scalar(Dtype::Uint16) if is_bfloat16 => Kind::Scalar(Dtype::Bfloat16),
+            Kind::List(Dtype::Uint16, width) if is_bfloat16 => Kind::List(Dtype::Bfloat16, width),
+            kind => kind,
+        };
+        let id_kind = match kind {
+            Kind::Scalar(Dtype::Uint64) => IdKind::Unsigned,
+            Kind::Text => IdKind::Text,
+            _ => IdKind::Signed,
+        };
+        let first_text = (kind == Kind::Text).then_some((first_place, None));
+        Self { name: plain_name(field.name()), kind, id_kind, first_text }
+    }
+
+    /// Widens the field to hold the same column of a later part.
+    pub fn merge(&mut self, later: Self) {
+        self.kind = self.kind.join(&later.kind);
+        self.id_kind = self.id_kind.max(later.id_kind);
+        self.first_text = self.first_text.take().or(later.first_text);
+    }
+
+    /// Widens the field to hold a cell of a text file that is not null.
+    pub fn observe(&mut self, cell: &[u8], place: impl FnOnce() -> String) {
+        let is_plain_integer =
+            matches!(cell, [b'1'..=b'9', rest @ ..] if rest.len() < 18 && rest.iter().all(u8::is_ascii_digit));
+        if self.kind == Kind::Text
+            || is_plain_integer && matches!(self.kind, Kind::Scalar(Dtype::Int64 | Dtype::Float64))
+        {
+            return;
+        }
+        let cell = String::from_utf8_lossy(cell);
+        let Some((kind, id_kind)) = classify(&cell) else { return };
+        self.kind = self.kind.join(&kind);
+        self.id_kind = self.id_kind.max(id_kind);
+        if matches!(self.kind, Kind::Text | Kind::Other(_)) {
+            (self.kind, self.id_kind) = (Kind::Text, IdKind::Text);
+            self.first_text = Some((place(), Some(quoted(&cell))));
+        }
+    }
+}
+
+impl Kind {
+    fn join(&self, other: &Self) -> Self {
+        let joined = match (self, other) {
+            (Self::Empty, kind) | (kind, Self::Empty) | (kind @ Self::Other(_), _) | (_, kind @ Self::Other(_)) => {
+                Some(kind.clone())
+            }
+            (Self::Text, Self::Text | Self::Scalar(_)) | (Self::Scalar(_), Self::Text) => Some(Self::Text),
+            (Self::Scalar(left), Self::Scalar(right)) => join_dtypes(*left, *right).map(Self::Scalar),
+            (Self::List(left, width), Self::List(right, other_width)) => {
+                join_dtypes(*left, *right).map(|dtype| Self::List(dtype, width.or(*other_width)))
+            }
+            _ => None,
+        };
+        joined.unwrap_or_else(|| {
+            Self::Other(format!("{} in one part and {} in another", self.describe(), other.describe()))
+        })
+    }
+
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Empty => "only nulls".to_owned(),
+            Self::Scalar(dtype) => format!("{dtype} values"),
+            Self::List(dtype, _) => format!("lists of {dtype}"),
+            Self::Text => "text".to_owned(),
+            Self::Other(description) => description.clone(),
+        }
+    }
+}
+
+fn join_dtypes(left: Dtype, right: Dtype) -> Option<Dtype> {
+    let either = |dtypes: &[Dtype]| dtypes.contains(&left) || dtypes.contains(&right);
+    match () {
+        () if left == right => Some(left),
+        () if either(&[Dtype::Bool, Dtype::Bfloat16, Dtype::TimestampNs]) => None,
+        () if either(&[Dtype::Float16, Dtype::Float32, Dtype::Float64]) => Some(Dtype::Float64),
+        () if either(&[Dtype::Uint64]) => Some(Dtype::Uint64),
+        () => Some(Dtype::Int64),
+    }
+}
+
+/// What a cell of a text file is, or None for a null word.
+fn classify(cell: &str) -> Option<(Kind, IdKind)> {
+    let scalar = |dtype, id_kind| Some((Kind::Scalar(dtype), id_kind));
+    if let Ok(integer) = cell.parse::<i128>() {
+        // As an id, `007` is not `7`.
+        let is_padded = cell.starts_with('+') || cell != "0" && cell.trim_start_matches('-').starts_with('0');
+        let id_kind = |plain| if is_padded { IdKind::Text } else { plain };
+        return match (i64::try_from(integer), u64::try_from(integer)) {
+            (Ok(_), _) => scalar(Dtype::Int64, id_kind(IdKind::Signed)),
+            (_, Ok(_)) => scalar(Dtype::Uint64, id_kind(IdKind::Unsigned)),
+            _ => scalar(Dtype::Float64, IdKind::Text),
+        };
+    }
+    if let Ok(float) = cell.parse::<f64>() {
+        // pandas writes whole numbers as `7.0` when their column has a missing value.
+        let is_id = float.is_nan() || cell.strip_suffix(".0").is_some_and(|whole| whole.parse::<i64>().is_ok());
+        return scalar(Dtype::Float64, if is_id { IdKind::Signed } else { IdKind::Text });
+    }
+    let is_any = |words: &[&str]| words.iter().any(|word| cell.eq_ignore_ascii_case(word));
+    match () {
+        () if is_any(&NULL_WORDS) => None,
+        () if is_any(&["true", "false"]) => scalar(Dtype::Bool, IdKind::Text),
+        () if string_to_timestamp_nanos(cell).is_ok() => scalar(Dtype::TimestampNs, IdKind::Text),
+        () => Some((Kind::Text, IdKind::Text)),
+    }
+}
+
+fn kind_of(data_type: &DataType) -> Kind {
+    use DataType::*;
+    let list_of = |item: &ArrowField, width| match kind_of(item.data_type()) {
+        Kind::Scalar(dtype) => Kind::List(dtype, width),
+        // pyarrow types a column of empty lists this way.
+        Kind::Empty => Kind::Empty,
+        other => Kind::Other(format!("lists of {}", other.describe())),
+    };
+    Kind::Scalar(match data_type {
+        Boolean => Dtype::Bool,
+        Int8 => Dtype::Int8,
+        Int16 => Dtype::Int16,
+        Int32 => Dtype::Int32,
+        Int64 | Duration(_) => Dtype::Int64,
+        UInt8 => Dtype::Uint8,
+        UInt16 => Dtype::Uint16,
+        UInt32 => Dtype::Uint32,
+        UInt64 => Dtype::Uint64,
+        Float16 => Dtype::Float16,
+        Float32 => Dtype::Float32,
+        Decimal32(_, 0) | Decimal64(_, 0) | Decimal128(_, 0) | Decimal256(_, 0) => Dtype::Int64,
+        Float64 | Decimal32(..) | Decimal64(..) | Decimal128(..) | Decimal256(..) => Dtype::Float64,
+        Timestamp(..) | Date32 | Date64 => Dtype::TimestampNs,
+        Null => return Kind::Empty,
+        // Hive and Impala write strings as plain bytes.
+        Utf8 | LargeUtf8 | Utf8View | Binary | LargeBinary | BinaryView => return Kind::Text,
+        Dictionary(_, values) => return kind_of(values),
+        List(item) | LargeList(item) | ListView(item) | LargeListView(item) => return list_of(item, None),
+        FixedSizeList(item, width) => return list_of(item, usize::try_from(*width).ok()),
+        Struct(fields) if fields.iter().map(|field| field.name()).eq(["type", "size", "indices", "values"]) => {
+            return Kind::List(Dtype::Float64, None);
+        }
+        other => return Kind::Other(format!("values of the type {}", quoted(&other.to_string()))),
+    })
+}
