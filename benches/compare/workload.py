@@ -1,0 +1,48 @@
+"""What a loader is asked to deliver, in terms that graphfeed and its peers share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The defaults are the reference workload, structure only."""
+
+    graph: str = "reference"
+    batch_size: int = 1024
+    fanouts: tuple[int, ...] = (15, 10, 5)
+    layout: str = "subgraph"
+    features: str | None = None  # their dtype
+    sampler: str = "uniform"
+    temporal: bool = False
+    task: str = "node"
+    sources: int = 1
+
+    @property
+    def stream_name(self) -> str:
+        words = [self.graph, self.batch_size, *self.fanouts, self.layout, self.features or "structure", self.sampler]
+        return "-".join(map(str, [*words, "temporal" if self.temporal else "static", self.task, self.sources]))
+
+    def stream_keys(self, tables: Path) -> dict[str, Any]:
+        """graphfeed's stream file."""
+        source = {"path": str(tables), "type": "buys"} if self.task == "link" else str(tables)
+        # Each peer's own habit: PyG gathers the labels of all nodes, and DGL does not.
+        columns = ["feat", "label"] if self.layout == "subgraph" else ["feat"]
+        keys = {
+            "sources": [source] * self.sources,
+            "names": [f"source-{index}" for index in range(self.sources)],
+            "schedule": [{"schedule_type": "const", "weights": [1] * self.sources}],
+            "global_batch_size": self.batch_size,
+            "fanouts": self.fanouts,
+            "layout": self.layout,
+            "node_columns": columns if self.features else [],
+            "sampler": self.sampler,
+            "temporal": self.temporal,
+            "task": self.task,
+        }
+        if self.task == "link":
+            keys["message_splits"] = ["message"]
+        if self.features not in (None, "float32"):
+            keys["feature_dtype"] = self.features
+        return keys
