@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+import client_support
 import mixes
 import support
 from hdfs.cluster import Cluster
@@ -100,3 +101,13 @@ def mix(tmp_path, small_graphs):
     save.folder = tmp_path / "streams"
     save.file = save.folder / "mix.yaml"
     return save
+
+
+@pytest.fixture(scope="session")
+def daemon(tmp_path_factory):
+    """Serves `client_support.STREAMS` to tests that leave it unharmed. Its `tables` are the graphs' columns."""
+    folder = tmp_path_factory.mktemp("streams")
+    tables = client_support.write_streams(folder)
+    with support.Daemon(folder) as running:
+        running.tables = tables
+        yield running

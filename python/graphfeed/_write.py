@@ -73,12 +73,9 @@ def _plain_tables(store: dict[str, Any]) -> dict[str, Table]:
     def is_per_edge(name: str) -> bool:
         if name in _NODE_KEYS or name.startswith("node_"):
             return False
-        # Where there are as many nodes as edges, the name decides, as it does in PyG.
-        return (
-            "edge" in name
-            if len(arrays[name]) == node_count
-            else name in _EDGE_COLUMNS or len(arrays[name]) == len(ends[0])
-        )
+        if len(arrays[name]) == node_count:
+            return "edge" in name  # There may be as many edges as nodes. Then the name decides, as it does in PyG.
+        return name in _EDGE_COLUMNS or len(arrays[name]) == len(ends[0])
 
     per_edge = {name: values for name, values in arrays.items() if is_per_edge(name)}
     per_node = {name: values for name, values in arrays.items() if name not in per_edge}

@@ -1,0 +1,113 @@
+"""`device=` and `resident_features=` give what the plain loader gives."""
+
+import ctypes
+import itertools
+import pickle
+
+import pytest
+import torch
+
+import graphfeed
+import support
+from client_support import MIX, STREAMS, expected_column
+from graphfeed import _device
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="NOT TESTED: the CUDA path needs a GPU")
+
+
+class LateCopier(_device.Copier):
+    """Acts as a GPU may: it reads the slot only when something waits for the copy."""
+
+    def __init__(self):
+        super().__init__(torch.device("cpu"))
+        self.queued = []
+        self.begun = 0
+
+    def copy(self, tensor):
+        # By address, as the hardware does, so that this does not itself keep the slot.
+        target = torch.zeros_like(tensor)
+        self.queued.append((target, tensor.data_ptr()))
+        return target
+
+    def mark(self):
+        event, self.queued = self.queued, []
+        self.begun += 1
+        return event
+
+    def wait(self, event):
+        while event:
+            target, address = event.pop()
+            ctypes.memmove(target.data_ptr(), address, target.nbytes)
+
+
+def assert_same(batch, expected, device="cpu"):
+    assert (batch.step, batch.counts, batch.state) == (expected.step, expected.counts, expected.state)
+    for found, wanted in zip(batch.to_pyg().stores, expected.to_pyg().stores, strict=True):
+        assert found.keys() == wanted.keys()
+        for key, value in wanted.items():
+            if torch.is_tensor(value):
+                assert (found[key].device.type, found[key].dtype, found[key].shape) == (
+                    device,
+                    value.dtype,
+                    value.shape,
+                )
+                assert found[key].tolist() == value.tolist(), key
+            else:
+                assert found[key] == value
+    assert [hop.indices.tolist() for hop in batch.hops] == [hop.indices.tolist() for hop in expected.hops]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_every_kind_of_stream_arrives_the_same_on_each_route(daemon, device):
+    for stream in STREAMS:
+        with (
+            daemon.loader(stream) as plain,
+            daemon.loader(stream, device=device) as copied,
+            daemon.loader(stream, device=device, resident_features=True) as resident,
+        ):
+            for expected, batch, gathered in itertools.islice(zip(plain, copied, resident, strict=True), 4):
+                assert_same(batch, expected, device)
+                assert batch.frame == expected.frame
+                assert_same(gathered, expected, device)
+                assert_same(pickle.loads(pickle.dumps(gathered)), expected, device)
+                assert not any(nodes.nodes for nodes in graphfeed.Batch.decode(gathered.frame).node_types.values())
+
+
+def test_a_slot_is_kept_until_its_copy_has_ended(daemon, monkeypatch):
+    copier = LateCopier()
+    monkeypatch.setattr(_device, "copier_for", lambda device: copier)
+    with daemon.loader("mix", device="late") as loader, daemon.loader("mix") as plain:
+        kept = list(itertools.islice(loader, 100))
+        support.wait_until(lambda: kept.append(next(loader)) or copier.begun == len(kept) + 1, "a copy made ahead")
+        loader.close()
+        for batch in kept:
+            assert_same(batch, next(plain))
+
+
+def test_the_batch_copied_ahead_is_not_counted_and_a_seek_drops_it(daemon):
+    with daemon.loader("finite", device="cpu") as loader, daemon.loader("finite") as plain:
+        expected = list(plain)
+        for step in (0, 7, 2, 10):
+            loader.seek(step)
+            assert_same(next(loader), expected[step])
+            assert loader.state_dict() == expected[step].state
+        assert [batch.step for batch in loader] == [11]
+
+
+def test_resident_tables_follow_edits_and_restarts(serve, tmp_path):
+    tables = {name: support.write_random_graph(tmp_path / name, seed=seed) for seed, name in enumerate("abc")}
+    support.write_stream(tmp_path / "mix.yaml", **MIX)
+    own = serve(tmp_path)
+
+    def take_checked():
+        batch = next(loader)
+        assert batch.nodes["feat"].tolist() == expected_column(tables, batch, "feat").tolist()
+        batch.nodes["feat"].zero_()  # Must not reach the table.
+        return batch
+
+    with own.loader("mix", resident_features=True) as loader:
+        take_checked()
+        support.write_stream(tmp_path / "mix.yaml", **MIX | {"sources": ["c", "a"], "names": ["c", "a"]})
+        support.wait_until(lambda: take_checked().sources == ["c", "a"], "the edit")
+        own.restart()
+        assert all(take_checked().sources == ["c", "a"] for _ in range(30))

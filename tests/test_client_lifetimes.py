@@ -1,0 +1,231 @@
+"""Who holds a slot, and for how long: views, forks, interrupts and crashes."""
+
+import gc
+import itertools
+import os
+import signal
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import graphfeed
+import support
+from client_support import MIX, expected_column
+
+
+def slot_of(batch):
+    return np.frombuffer(batch.frame, np.uint8).ctypes.data
+
+
+def skip(loader, count):
+    for _ in range(count):
+        next(loader)
+
+
+def mapped_slots():
+    return Path("/proc/self/maps").read_text().count("/memfd:")
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [
+        lambda batch: batch.nodes["feat"],
+        lambda batch: batch.edge_index[1][::2],
+        lambda batch: batch.hops[0].indices,
+        lambda batch: memoryview(batch.node_ids[1:]),
+        lambda batch: batch.frame,
+        lambda batch: torch.from_numpy(batch.node_ids)[2:],
+        lambda batch: batch.to_pyg().x.detach(),
+    ],
+    ids=["column", "slice", "hop", "memoryview", "frame", "tensor", "to_pyg"],
+)
+def test_any_view_keeps_its_slot(daemon, keep):
+    with daemon.loader("mix") as loader:
+        kept = keep(next(loader))
+        expected = kept.tolist()
+        skip(loader, 60)
+    del loader
+    gc.collect()
+    assert kept.tolist() == expected
+
+
+def test_dropped_batches_free_their_slots_without_the_collector(daemon):
+    gc.collect()
+    before = mapped_slots()
+    gc.disable()
+    try:
+        with daemon.loader("mix") as loader:
+            slots = {slot_of(batch) for batch in itertools.islice(loader, 300) if batch.to_pyg() and batch.hops}
+        assert len(slots) < 50
+        assert mapped_slots() == before
+    finally:
+        gc.enable()
+
+
+def test_kept_batches_cost_no_descriptors(daemon):
+    with daemon.loader("mix") as loader:
+        before = len(os.listdir("/proc/self/fd"))
+        kept = list(itertools.islice(loader, 200))
+        assert len(os.listdir("/proc/self/fd")) < before + 50
+    assert len(set(map(slot_of, kept))) == 200
+
+
+def test_scribbling_on_a_batch_changes_no_other(daemon):
+    with daemon.loader("mix") as loader, daemon.loader("mix") as untouched:
+        for batch, expected in itertools.islice(zip(loader, untouched, strict=True), 60):
+            assert batch.frame == expected.frame
+            data = batch.to_pyg()
+            data.x.mul_(-1)
+            data.edge_index.fill_(-1)
+
+
+def test_keeping_too_many_batches_is_an_error_until_they_are_dropped(serve, tmp_path):
+    support.write_random_graph(tmp_path / "wide", features=2000)
+    support.write_stream(tmp_path / "wide.yaml", sources=["wide"], names=["wide"], global_batch_size=64, fanouts=[3])
+    with serve(tmp_path, "--shared-memory-limit", "32MiB").loader("wide") as loader:
+        kept, batches = [], iter(loader)
+        with pytest.raises(graphfeed.LimitError):
+            kept.extend(itertools.islice(batches, 100))
+        count = len(kept)
+        kept.append(kept)  # Only the collector can free these now.
+        del kept
+        assert next(batches).step == count > 2
+
+
+def test_batches_outlive_the_daemon(daemon, serve):
+    own = serve(daemon.streams, cache_dir=daemon.cache_dir)
+    with own.loader("mix") as loader:
+        kept = [next(loader) for _ in range(3)]
+        own.restart()
+        assert [next(loader).step for _ in range(40)] == list(range(3, 43))
+    for batch in kept:
+        np.testing.assert_array_equal(batch.nodes["feat"], expected_column(daemon.tables, batch, "feat"))
+
+
+FORK = """
+import gc, os, sys
+import graphfeed
+
+def sockets():
+    return sum(os.path.realpath(f"/proc/self/fd/{fd}").count("socket:") for fd in os.listdir("/proc/self/fd"))
+
+loader = graphfeed.Loader("mix", socket=sys.argv[1])
+batch = next(loader)
+expected, sockets_before = bytes(batch.frame), sockets()
+if os.fork() == 0:
+    assert sockets() == sockets_before - 1
+    assert batch.frame == expected
+    del batch
+    try:
+        next(loader)
+    except graphfeed.Error as error:
+        print(error)
+    with graphfeed.Loader("mix", socket=sys.argv[1]) as own:
+        assert next(own).frame == expected
+    sys.exit()  # Runs the exit handlers, which must not close the parent's connection.
+assert os.wait()[1] == 0
+connection = loader._feed._connection
+assert [next(loader).step for _ in range(60)] == list(range(1, 61))
+assert batch.frame == expected and loader._feed._connection is connection
+"""
+
+
+def test_a_forked_child_leaves_its_parents_loader_alone(daemon):
+    assert "make a new Loader" in support.run_python(FORK, daemon.socket).stdout
+
+
+def test_ctrl_c_interrupts_a_wait_and_loses_no_batch(daemon, serve):
+    own = serve(daemon.streams, cache_dir=daemon.cache_dir)
+    with own.loader("mix") as loader:
+        batches = iter(loader)
+        seen = [next(batches).step]
+        own.process.send_signal(signal.SIGSTOP)
+        previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                threading.Timer(0.5, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
+                seen.extend(batch.step for batch in batches)
+        finally:
+            signal.signal(signal.SIGINT, previous)
+        own.process.send_signal(signal.SIGCONT)
+        seen.extend(next(batches).step for _ in range(30))
+    assert seen == list(range(len(seen)))
+
+
+FROM_FILE = """
+import os, signal, sys
+import psutil
+import graphfeed
+
+with graphfeed.Loader.from_file(sys.argv[1]) as loader, graphfeed.Loader.from_file(sys.argv[1], seed=1):
+    next(loader)
+    (daemon,) = psutil.Process().children()
+    assert os.getsid(daemon.pid) != os.getsid(0)
+    assert "torch" not in sys.modules
+    print(daemon.pid, os.path.dirname(daemon.cmdline()[2]), flush=True)
+    if sys.argv[2] == "killed":
+        os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+def has_ended(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rsplit(") ", 1)[1].startswith("Z")
+    except OSError:
+        return True
+
+
+def test_the_private_daemon_and_its_folder_go_with_their_process(daemon):
+    temp = support.short_temp_folder()
+    for ending, folders_left in [("killed", 1), ("exits", 0)]:  # The second process clears up after the first.
+        done = support.run_python(FROM_FILE, daemon.streams / "mix.yaml", ending, check=False, env={"TMPDIR": temp})
+        assert done.stdout, done.stderr
+        pid, folder = done.stdout.split()
+        support.wait_until(lambda pid=pid: has_ended(pid), "the private daemon to end")
+        assert Path(folder).parent == temp and len(list(temp.iterdir())) == folders_left
+    temp.rmdir()
+
+
+def test_from_file_follows_edits_and_tells_files_of_one_name_apart(daemon, tmp_path, monkeypatch):
+    keys = MIX | {"data_root": daemon.streams}
+    support.write_stream(tmp_path / "one" / "my mix.yaml", **keys)
+    support.write_stream(tmp_path / "two" / "my mix.yaml", **keys | {"global_batch_size": 4})
+    monkeypatch.chdir(tmp_path)
+    with graphfeed.Loader.from_file("one/my mix.yaml") as one, graphfeed.Loader.from_file("two/my mix.yaml") as two:
+        assert (next(one).counts, next(two).counts) == ({"a": 12, "b": 4}, {"a": 3, "b": 1})
+        only_b = [{"schedule_type": "const", "weights": [0, 1]}]
+        support.write_stream(tmp_path / "one" / "my mix.yaml", **keys | {"schedule": only_b})
+        support.wait_until(lambda: next(one).counts == {"a": 0, "b": 16}, "the edit")
+
+
+def test_from_file_names_a_missing_or_broken_file(tmp_path):
+    with pytest.raises(graphfeed.StreamError, match="missing.yaml"):
+        graphfeed.Loader.from_file(tmp_path / "missing.yaml")
+    with pytest.raises(graphfeed.StreamError, match=r"broken\.yaml.*fanout"):
+        graphfeed.Loader.from_file(support.write_stream(tmp_path / "broken.yaml", **MIX, fanout=[1]))
+
+
+REVIVAL = """
+import sys, threading
+import psutil
+import graphfeed
+
+made = []
+thread = threading.Thread(target=lambda: made.append(graphfeed.Loader.from_file(sys.argv[1])))
+thread.start()
+thread.join()
+expected = [bytes(next(made[0]).frame) for _ in range(200)]
+(daemon,) = psutil.Process().children()
+assert daemon.status() != psutil.STATUS_ZOMBIE and made[0]._feed._connection
+
+made[0].seek(0)
+daemon.kill()
+assert [bytes(next(made[0]).frame) for _ in range(200)] == expected
+"""
+
+
+def test_a_private_daemon_that_dies_is_started_again(daemon):
+    support.run_python(REVIVAL, daemon.streams / "mix.yaml")
