@@ -5,7 +5,7 @@ graphfeed, and the folder of the graph's arrays for a peer. A peer prepares a gr
 """
 
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -36,11 +36,12 @@ def graphfeed_to_pyg(workload: Workload, place: Path, workers: int) -> Sizes:
     with graphfeed.Loader(workload.stream_name, socket=place) as loader:
         for batch in loader:
             data = batch.to_pyg()
-            data.x.sum()  # Only the pages that a process has read count as its memory.
+            if workload.features:
+                data.x.sum()  # Only the pages that a process has read count as its memory.
             yield data.num_nodes, data.num_edges
 
 
-def pyg(workload: Workload, place: Path, workers: int) -> Sizes:
+def pyg(workload: Workload, place: Path, workers: int, **more) -> Sizes:
     import torch_geometric
     from torch_geometric.data import Data
     from torch_geometric.loader import LinkNeighborLoader, NeighborLoader
@@ -48,7 +49,7 @@ def pyg(workload: Workload, place: Path, workers: int) -> Sizes:
 
     assert torch_geometric.typing.WITH_PYG_LIB, "install pyg-lib, which is PyG's fast sampler"
     fanouts, seeds, options = list(workload.fanouts), _tensor(place, "seeds"), _loader_options(workload, workers)
-
+    options |= more
     # A sampler that the loader made itself would move the graph to shared memory, and off its huge pages.
     if workload.task == "link":
         data = _pyg_typed_graph(place)
@@ -109,7 +110,7 @@ def _dgl_graph(place: Path) -> Any:
 def graphbolt(workload: Workload, place: Path, workers: int) -> Sizes:
     import dgl.graphbolt as gb
 
-    seeds = gb.ItemSet(_tensor(place, "seeds").int(), names="seed_nodes")
+    seeds = gb.ItemSet(_tensor(place, "seeds").int(), names="seeds")
     pipe = gb.ItemSampler(seeds, batch_size=workload.batch_size, shuffle=True, drop_last=True)
     pipe = pipe.sample_neighbor(_graphbolt_graph(place), list(reversed(workload.fanouts)))
     if workload.features:
@@ -145,8 +146,9 @@ def _endless(epoch: Iterable[Any]) -> Iterator[Any]:
 
 LOADERS = {
     "graphfeed": graphfeed_arrays,
-    "graphfeed to_pyg": graphfeed_to_pyg,
+    "to_pyg": graphfeed_to_pyg,
     "PyG": pyg,
+    "PyG (unfiltered)": partial(pyg, filter_per_worker=False),
     "DGL": dgl,
     "GraphBolt": graphbolt,
 }

@@ -3,10 +3,12 @@
 import json
 import os
 import re
+import select
+import signal
 import socket
 import subprocess
-import sys
 import time
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,18 +16,17 @@ from typing import Any
 from workload import Workload
 
 ROOT = Path(__file__).resolve().parents[2]
-START_DEADLINE_S = 60
+START_DEADLINE_S, ANSWER_DEADLINE_S = 60, 600
+SPARE_MEMORY_BYTES = 2 << 30  # A suite that leaves the host less is given up.
 
-# With these, malloc reuses freed memory and puts it on huge pages. That can double a peer's speed.
-FASTEST_ALLOCATOR = {
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(16 << 30),
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
-}
+
+def memory_bytes(file: str, field: str) -> int:
+    """A figure from one of the kernel's tables of memory."""
+    return 1024 * int(re.findall(rf"^{field}: +(\d+) kB", Path(file).read_text(), re.MULTILINE)[0])
 
 
 class Process:
-    """Ends with its `with` block."""
+    """Ends with its `with` block, and so do its workers."""
 
     _process: subprocess.Popen[str]
 
@@ -33,7 +34,8 @@ class Process:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._process.terminate()
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
 
     def cpu_seconds(self) -> float:
@@ -43,8 +45,7 @@ class Process:
 
     def pss_bytes(self) -> int:
         """Its memory, with each shared page divided among the processes that map it."""
-        rollup = Path(f"/proc/{self._process.pid}/smaps_rollup").read_text()
-        return 1024 * int(re.findall(r"^Pss: +(\d+) kB", rollup, re.MULTILINE)[0])
+        return memory_bytes(f"/proc/{self._process.pid}/smaps_rollup", "Pss")
 
 
 class Daemon(Process):
@@ -55,12 +56,12 @@ class Daemon(Process):
         command = [binary, "serve", streams, "--socket", self.socket, "--state-dir", home / "state"]
         command += ["--cache-dir", cache, "--threads", str(threads)]
         with (home / "log").open("w") as log:
-            self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=log, text=True)
+            self._process = subprocess.Popen(command, stderr=log, text=True, start_new_session=True)
         deadline = time.monotonic() + START_DEADLINE_S
         while not self._accepts():
             if self._process.poll() is not None or time.monotonic() > deadline:
                 self.__exit__()
-                sys.exit(f"the daemon did not start:\n{(home / 'log').read_text()}")
+                raise RuntimeError(f"the daemon did not start:\n{(home / 'log').read_text()}")
             time.sleep(0.005)
 
     def _accepts(self) -> bool:
@@ -80,6 +81,7 @@ class Trainer(Process):
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
+            start_new_session=True,
             env=inherited | own | (variables or {}),
         )
 
@@ -89,7 +91,12 @@ class Trainer(Process):
 
     def call(self, method: str, **arguments: Any) -> Any:
         print(json.dumps([method, arguments]), file=self._process.stdin, flush=True)
-        answer = self._process.stdout.readline()
-        if not answer:
-            sys.exit(f"a trainer ended with status {self._process.wait()} during {method}({arguments})")
+        deadline = time.monotonic() + ANSWER_DEADLINE_S
+        while not select.select([self._process.stdout], [], [], 0.2)[0]:
+            if memory_bytes("/proc/meminfo", "MemAvailable") < SPARE_MEMORY_BYTES:
+                raise MemoryError(f"the host is about to run out of memory in {method}({arguments}); lower --scale")
+            if self._process.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"a trainer gave no answer to {method}({arguments})")
+        if not (answer := self._process.stdout.readline()):
+            raise RuntimeError(f"a trainer ended with status {self._process.wait()} in {method}({arguments})")
         return json.loads(answer)

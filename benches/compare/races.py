@@ -1,20 +1,28 @@
-"""The comparisons of two loaders' rates, and how they are measured."""
+"""How the rates of two loaders are compared."""
 
 import statistics
-import sys
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from lab import CORES, Lab
-from processes import FASTEST_ALLOCATOR, Trainer
+from processes import Trainer
 from workload import Workload
 
-ENVIRONMENTS = {"PyG": "pyg", "DGL": "dgl", "GraphBolt": "dgl"}
+ENVIRONMENTS = {"graphfeed": None, "PyG": "pyg", "PyG (unfiltered)": "pyg", "DGL": "dgl", "GraphBolt": "dgl"}
 PEER_WORKERS = sorted({0, CORES // 2, CORES} - {1})  # One worker is no faster than none, when nothing trains.
 WARM_UP_SHARE, TRIAL_SHARE = 0.1, 0.4  # of a measurement's length
+FEWEST_SEEDS = 8192  # in a measurement
 SIZE_TOLERANCE = 0.01
+
+# With these, malloc reuses freed memory and puts it on huge pages. That can double a peer's speed.
+FASTEST_ALLOCATOR = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(16 << 30),
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
+
+Row = dict[str, Any]  # of the results
+Window = dict[str, float]  # the seconds, batches, nodes and edges of one measurement
 
 
 class Side(NamedTuple):
@@ -34,11 +42,9 @@ class Setting(NamedTuple):
         return f"{self.library}, {self.workers} {unit}{'' if self.workers == 1 else 's'}"
 
 
-@dataclass(frozen=True)
-class Race:
+class Race(NamedTuple):
     """`ours` should deliver at least `target` times as many batches or edges a second as `baseline`."""
 
-    suite: str
     name: str
     ours: Side
     baseline: Side
@@ -46,63 +52,38 @@ class Race:
     counting: str = "batches"
 
 
-def _against(libraries: tuple[str, ...], suite: str, name: str, workload: Workload, target: float) -> Race:
-    return Race(suite, name, Side(workload), Side(workload, libraries), target)
-
-
-PYG, DGL = ("PyG",), ("DGL", "GraphBolt")
-STRUCTURE, FEATURES, SMALL = Workload(), Workload(features="float32"), Workload(batch_size=32, fanouts=(5, 5))
-TIMED = Workload(graph="timed", fanouts=(15, 10))
-RACES = [
-    _against(PYG, "subgraph", "Subgraph, structure only", STRUCTURE, 15),
-    _against(PYG, "subgraph", "Subgraph, with features", FEATURES, 7),
-    _against(DGL, "blocks", "Blocks, structure only", replace(STRUCTURE, layout="blocks"), 6),
-    _against(DGL, "blocks", "Blocks, with features", replace(FEATURES, layout="blocks"), 3),
-    _against(PYG, "small", "Small batches", SMALL, 5),
-    _against(PYG, "samplers", "Weighted", replace(TIMED, sampler="weighted"), 4),
-    _against(PYG, "samplers", "Temporal", replace(TIMED, temporal=True), 4),
-    _against(PYG, "samplers", "Typed links", replace(TIMED, graph="typed", task="link"), 4),
-    Race("dtypes", "float16 over float32", Side(Workload(features="float16")), Side(FEATURES), 1.4),
-    Race("dtypes", "bfloat16 over float32", Side(Workload(features="bfloat16")), Side(FEATURES), 1.4),
-    Race("threads", "2 threads over 1, structure only", Side(STRUCTURE, threads=2), Side(STRUCTURE, threads=1), 1.8),
-    Race("threads", "2 threads over 1, with features", Side(FEATURES, threads=2), Side(FEATURES, threads=1), 1.8),
-    Race("sources", "100 sources over 1, per edge", Side(Workload(sources=100)), Side(STRUCTURE), 1 / 1.2, "edges"),
-]
-
-
-def sides_of(races: list[Race]) -> list[Side]:
-    """Each once, however many races share it."""
-    return list(dict.fromkeys(side for race in races for side in (race.baseline, race.ours)))
-
-
-def run_races(lab: Lab, races: list[Race]) -> list[dict[str, Any]]:
+def run_races(lab: Lab, *races: Race) -> list[Row]:
     """Measures all sides in turn, round after round, so that a slow minute of the machine is spread over them."""
-    sides = sides_of(races)
+    sides = list(dict.fromkeys(side for race in races for side in (race.baseline, race.ours)))
+    windows: dict[Side, list[Window]] = {side: [] for side in sides}
     with ExitStack() as stack:
         track = _Track(lab, sides, stack)
         best = {side: track.best_setting(side) for side in sides}
-        windows: dict[Side, list[dict[str, float]]] = {side: [] for side in sides}
         for number in range(1, lab.repeats + 1):
             for side in sides:
                 windows[side].append(track.measure(side.workload, best[side], lab.seconds, f"round {number}"))
     summaries = {side: _summary(best[side], windows[side]) for side in sides}
-    return [_result(race, summaries[race.ours], summaries[race.baseline]) for race in races]
+    return [_row(race, summaries[race.ours], summaries[race.baseline]) for race in races]
 
 
 class _Track:
-    """All processes stay up for the whole run, and only one loader is open at a time."""
+    """The processes stay up, so that a peer loads its graph once. Only one loader is open at a time."""
 
     def __init__(self, lab: Lab, sides: list[Side], stack: ExitStack) -> None:
         self._lab = lab
-        self._trainers = {"graphfeed": stack.enter_context(Trainer(Path(sys.executable)))}
-        for name, python in lab.pythons.items():
-            trainer = stack.enter_context(Trainer(python, FASTEST_ALLOCATOR))
-            self._trainers |= {library: trainer for library, home in ENVIRONMENTS.items() if home == name}
         ours = [side for side in sides if "graphfeed" in side.libraries]
+        workloads = [side.workload for side in ours]
         self._daemons = {
-            threads: stack.enter_context(lab.serve([side.workload for side in ours], threads))
-            for threads in {side.threads for side in ours}
+            threads: stack.enter_context(lab.serve(workloads, threads)) for threads in {side.threads for side in ours}
         }
+        self._trainers: dict[str | None, Trainer] = {
+            environment: stack.enter_context(lab.trainer(environment, FASTEST_ALLOCATOR if environment else None))
+            for environment in {ENVIRONMENTS[library] for side in sides for library in side.libraries}
+        }
+        # No graph may still be compiling while something is timed.
+        for side in ours:
+            self._trainers[None].open("graphfeed", side.workload, self._daemons[side.threads].socket)
+            self._trainers[None].call("close")
 
     def best_setting(self, side: Side) -> Setting:
         if "graphfeed" in side.libraries:
@@ -111,26 +92,25 @@ class _Track:
         seconds = TRIAL_SHARE * self._lab.seconds
         return max(settings, key=lambda setting: _rate(self.measure(side.workload, setting, seconds, "trial")))
 
-    def measure(self, workload: Workload, setting: Setting, seconds: float, purpose: str) -> dict[str, float]:
+    def measure(self, workload: Workload, setting: Setting, seconds: float, purpose: str) -> Window:
         library, workers = setting
-        is_ours = library == "graphfeed"
-        trainer = self._trainers[library]
-        place = self._daemons[workers].socket if is_ours else self._lab.graphs.arrays(workload.graph)
+        trainer = self._trainers[ENVIRONMENTS[library]]
+        place = self._daemons[workers].socket if library == "graphfeed" else self._lab.graphs.arrays(workload.graph)
         trainer.open(library, workload, place, workers)
-        # More batches than can have been prefetched. graphfeed's slots are also new, and must each be touched once.
-        prefetched = 16 * workers if is_ours else 2 * workers + 1
-        trainer.call("take", seconds=WARM_UP_SHARE * self._lab.seconds, batches=prefetched)
-        window = trainer.call("take", seconds=seconds, in_rounds_of=max(workers, 1))
+        # More batches than any of the loaders prefetches, and than graphfeed has slots to create.
+        trainer.call("take", seconds=WARM_UP_SHARE * self._lab.seconds, batches=3 * workers + 2)
+        batches = FEWEST_SEEDS // workload.batch_size
+        window = trainer.call("take", seconds=seconds, batches=batches, in_rounds_of=max(workers, 1))
         trainer.call("close")
-        print(f"{purpose:8} {workload.stream_name:66} {setting!s:22} {_rate(window):9.1f} batches/s", flush=True)
+        print(f"{purpose:8} {workload.stream_name:48} {setting!s:22} {_rate(window):9.1f} batches/s", flush=True)
         return window
 
 
-def _rate(window: dict[str, float], counting: str = "batches") -> float:
+def _rate(window: Window, counting: str = "batches") -> float:
     return window[counting] / window["seconds"]
 
 
-def _summary(setting: Setting, windows: list[dict[str, float]]) -> dict[str, Any]:
+def _summary(setting: Setting, windows: list[Window]) -> dict[str, Any]:
     batches = sum(window["batches"] for window in windows)
     return {
         "library": setting.library,
@@ -143,15 +123,14 @@ def _summary(setting: Setting, windows: list[dict[str, float]]) -> dict[str, Any
     }
 
 
-def _result(race: Race, ours: dict[str, Any], baseline: dict[str, Any]) -> dict[str, Any]:
+def _row(race: Race, ours: dict[str, Any], baseline: dict[str, Any]) -> Row:
     gap = max(abs(ours[size] / baseline[size] - 1) for size in ("nodes", "edges"))
     return {
-        "suite": race.suite,
         "name": race.name,
         "ratio": ours[f"{race.counting}_per_s"] / baseline[f"{race.counting}_per_s"],
         "target": race.target,
         # Counting edges is for sides whose batches are meant to differ.
-        "sizes_agree": gap <= SIZE_TOLERANCE if race.counting == "batches" else None,
+        "is_fair": gap <= SIZE_TOLERANCE or race.counting == "edges",
         "ours": ours,
         "baseline": baseline,
     }

@@ -1,6 +1,6 @@
 """A trainer that only takes batches. It reads requests from standard input, and answers each with a line of JSON.
 
-The same code times every library. It lives for a whole run, so that a peer loads its graph once.
+The same code times every library.
 """
 
 import gc
@@ -17,7 +17,6 @@ from typing import Any
 from loaders import LOADERS
 from workload import Workload
 
-FEWEST_BATCHES = 8
 READY_AFTER_S = 0.002
 
 
@@ -27,10 +26,10 @@ class Trainer:
         next(self._batches)
 
     def close(self) -> None:
-        self._batches.close()
+        del self._batches
         gc.collect()  # A peer's worker processes end when their loader is collected.
 
-    def take(self, seconds: float = 0.0, batches: int = FEWEST_BATCHES, in_rounds_of: int = 1) -> dict[str, float]:
+    def take(self, batches: int, seconds: float = 0.0, in_rounds_of: int = 1) -> dict[str, float]:
         """Takes batches until both minimums are met. Workers deliver in bursts, so it ends on a whole round."""
         count = nodes = edges = 0
         start = now = time.perf_counter()

@@ -1,6 +1,7 @@
 """What a loader is asked to deliver, in terms that graphfeed and its peers share."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,10 @@ class Workload:
 
     @property
     def stream_name(self) -> str:
-        words = [self.graph, self.batch_size, *self.fanouts, self.layout, self.features or "structure", self.sampler]
-        return "-".join(map(str, [*words, "temporal" if self.temporal else "static", self.task, self.sources]))
+        """The graph, and whatever differs from the defaults."""
+        changed = [field.name for field in fields(self)[1:] if getattr(self, field.name) != field.default]
+        words = [f"{name}-{getattr(self, name)}" for name in changed]
+        return "-".join(re.findall(r"\w+", " ".join([self.graph, *words])))
 
     def stream_keys(self, tables: Path) -> dict[str, Any]:
         """graphfeed's stream file."""
