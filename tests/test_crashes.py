@@ -92,6 +92,27 @@ def test_a_loader_gives_up_at_its_timeout_and_is_warned_of_a_lost_state_folder(s
     assert steps == list(range(len(steps)))
 
 
+def test_a_state_folder_of_version_1_still_opens(serve, tmp_path):
+    """The golden run had the weights {a: 1} until step 6, and {a: 1, b: 1} from there on."""
+    for name, edges in {"a": "0,1\n1,2\n2,0\n", "b": "0,1\n1,0\n"}.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "edges.csv").write_text(f"src,dst\n{edges}")
+    stream = support.write_stream(tmp_path / "mix.yaml", names_weights={"a": 1}, global_batch_size=2)
+    daemon = serve(tmp_path)
+    with daemon.loader("mix", run="job", fanouts=[1]) as loader:
+        daemon.kill()
+        stream.write_text("{{{")
+        shutil.rmtree(daemon.state_dir)
+        shutil.copytree(support.ROOT / "tests/golden/state-v1", daemon.state_dir)
+        for record in daemon.state_dir.glob("*/*.json"):
+            moved = record.read_text().replace("/srv/streams", str(tmp_path))
+            record.write_text(moved.replace('"uid":0', f'"uid":{os.getuid()}'))
+        daemon.start()
+        assert [next(loader).sources for _ in range(8)] == [["a"]] * 6 + [["a", "b"]] * 2
+    with pytest.warns(UserWarning, match="last good version"), daemon.loader("mix") as new:
+        assert has_weights(next(new), {"a": 1, "b": 1})
+
+
 @pytest.mark.parametrize("how", ["plain", "fork", "stop", "daemon-down"])
 def test_a_killed_trainer_leaves_nothing_behind_and_the_others_go_on(serve, mix, how):
     mix(BEFORE)

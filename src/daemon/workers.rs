@@ -5,13 +5,16 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::batch::Scratch;
+
+/// A worker with nothing to do gives its scratch memory back after this long.
+const IDLE_AFTER: Duration = Duration::from_secs(60);
 
 type Job = Box<dyn FnOnce(&mut Scratch) + Send>;
 
@@ -107,7 +110,11 @@ impl Workers {
 fn work(queue: &Mutex<FairQueue<Job>>, woken: &Receiver<()>) {
     let mut scratch = Scratch::default();
     let next_job = || queue.lock().pop();
-    for () in woken {
+    loop {
+        if woken.recv_timeout(IDLE_AFTER).is_err() {
+            scratch = Scratch::default();
+            let Ok(()) = woken.recv() else { return };
+        }
         while let Some((job, share, estimate_ns)) = next_job() {
             let started = Instant::now();
             if catch_unwind(AssertUnwindSafe(|| job(&mut scratch))).is_err() {

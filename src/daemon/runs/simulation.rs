@@ -239,6 +239,13 @@ fn an_edit_lands_soon_once_all_ranks_have_gone_back() {
     assert_eq!(timeline.first_unstarted_step(), Ok(901));
     timeline.place(1, 5);
     assert_eq!(timeline.first_unstarted_step(), Ok(5));
+
+    // Rank 0 is a lap ahead: rank 1 must still get steps 5 to 50 as rank 0 got them.
+    timeline.place(0, 5);
+    timeline.mark_started(0, 50);
+    timeline.place(1, 5);
+    timeline.place(0, 10);
+    assert_eq!(timeline.first_unstarted_step(), Ok(51));
 }
 
 #[test]

@@ -110,7 +110,7 @@ impl<V> Timeline<V> {
         let starts = rank.starts;
         let as_far = self.ranks.values().filter(|rank| starts.is_some() && rank.starts == starts).count();
         if self.local_world_size == 1 || as_far == self.local_world_size as usize {
-            self.started_below = 0;
+            self.started_below = self.ranks.values().filter_map(|rank| rank.next_step).max().unwrap_or(0);
         }
     }
 
