@@ -1,0 +1,148 @@
+"""graphfeed.spark.write_graph, with real PySpark in local mode writing to a real HDFS."""
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from pyspark.sql import SparkSession
+
+import support
+from graphfeed.spark import write_graph
+
+
+@pytest.fixture(scope="module")
+def spark(hdfs, tmp_path_factory):
+    settings = {
+        "spark.master": "local[2]",
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
+        # Small tables are shuffled and cut into several parts, as large ones would be.
+        "spark.sql.shuffle.partitions": 3,
+        "spark.sql.adaptive.enabled": "false",
+        "spark.sql.autoBroadcastJoinThreshold": -1,
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+        with SparkSession.builder.config(map=settings).getOrCreate() as session:
+            yield session
+
+
+def contents(batch):
+    """All of a batch but its edge numbers, which follow the rows' order."""
+    found = {}
+    for name, nodes in batch.node_types.items():
+        found[name] = nodes.node_ids.tolist(), {column: values.tolist() for column, values in nodes.nodes.items()}
+    for name, edges in batch.edge_types.items():
+        rows = zip(*edges.edge_index.tolist(), *(values.tolist() for values in edges.edges.values()), strict=True)
+        found[name] = sorted(rows)
+    return found
+
+
+def assert_same_batches(serve, tmp_path, raw, written, seed_type=None, **keys):
+    """Returns the daemon."""
+    for name, path in {"raw": raw, "written": written}.items():
+        source = {"path": path, "type": seed_type} if seed_type else path
+        support.write_stream(tmp_path / f"streams/{name}.yaml", sources=[source], names=["graph"], **keys)
+    daemon = serve(tmp_path / "streams")
+    with daemon.loader("raw") as expected, daemon.loader("written") as found:
+        for _ in range(20):
+            batch = next(expected)
+            assert batch.edge_index.size
+            assert contents(next(found)) == contents(batch)
+        # It holds a fingerprint of the ids, so a run can move from one form to the other.
+        assert found.state_dict() == expected.state_dict()
+    return daemon
+
+
+@pytest.mark.parametrize("kind", ["integers", "strings"])
+def test_batches_are_those_of_the_raw_tables(spark, hdfs, serve, tmp_path, kind):
+    random = np.random.default_rng(0)
+    ids = random.choice(2**40, 500, replace=False) - 2**39
+    if kind == "strings":
+        # UTF-16, which Java's own strings use, would put the last two in the other order.
+        ids = np.char.add(random.choice(["", "a", "Z", "é", "\uff21", "\U0001f600"], len(ids)), ids.astype(str))
+    raw = tmp_path / "raw"
+    feat, split = random.standard_normal((500, 8), dtype=np.float32), random.choice(["train", "val"], 500)
+    support.write_table(raw / "nodes.parquet", id=ids, feat=feat, label=np.arange(500), split=split)
+    pairs = np.divmod(random.choice(450 * 450, 5000, replace=False), 450)
+    support.write_table(raw / "edges.parquet", src=ids[pairs[0]], dst=ids[pairs[1]], weight=random.random(5000))
+
+    url = hdfs.new_folder()
+    nodes, edges = (spark.read.parquet(str(raw / f"{name}.parquet")) for name in ("nodes", "edges"))
+    assert write_graph(nodes, edges, url) == 0
+    assert_same_batches(serve, tmp_path, raw, url, global_batch_size=16, fanouts=[4, 3], edge_columns=["weight"])
+
+    # These are what spare a host the id map and the sort. It refuses parts that break the promise.
+    hdfs.command("get", url, tmp_path / "copy")
+    assert "numbered: true" in (tmp_path / "copy/graph.yaml").read_text()
+    parts = sorted((tmp_path / "copy/edges-0").glob("part-*"))
+    numbers = pq.read_table(parts, columns=["dst", "src"]).to_pylist()
+    ranks = np.argsort(np.argsort(ids))
+    assert [(row["dst"], row["src"]) for row in numbers] == sorted(zip(ranks[pairs[1]], ranks[pairs[0]], strict=True))
+    parts[0].rename(parts[0].with_name("part-last.parquet"))
+    refused = support.run("compile", tmp_path / "copy", check=False)
+    assert refused.returncode == 1 and "part-last.parquet, row 0: it is out of order" in refused.stderr
+
+
+def test_several_types_with_a_reverse_and_a_type_without_a_table(spark, hdfs, serve, tmp_path, shared_data):
+    folder = shared_data / "movielens-small"
+    rates, genres = folder / "user_rates_movie.parquet", folder / "movie_has_genre.parquet"
+    support.write_stream(
+        tmp_path / "raw/graph.yaml",
+        nodes=[{"type": "movie", "files": folder / "movie.parquet"}],
+        edges=[
+            {"type": "rates", "from": "user", "to": "movie", "files": rates, "reverse": "rated_by"},
+            {"type": "has", "from": "movie", "to": "genre", "files": genres, "reverse": "of"},
+        ],
+    )
+    url = hdfs.new_folder()
+    write_graph(
+        {"movie": spark.read.parquet(str(folder / "movie.parquet"))},
+        {
+            ("user", "rates", "movie"): spark.read.parquet(str(rates)),
+            ("movie", "has", "genre"): spark.read.parquet(str(genres)),
+        },
+        url,
+        reverse={"rates": "rated_by", "has": "of"},
+    )
+    keys = {"global_batch_size": 8, "fanouts": [4, 3], "edge_columns": ["rating", "time"]}
+    assert_same_batches(serve, tmp_path, tmp_path / "raw", url, seed_type="movie", **keys)
+
+
+def test_a_graph_is_replaced_whole_or_not_at_all(spark, tmp_path):
+    def summary():
+        return support.run("compile", folder).stdout
+
+    folder = tmp_path / "graphs" / "a [b] 100%"
+    nodes, edges = spark.range(3), spark.sql("values (0, 1), (1, 7), (null, 2) as edges(SRC, dst)")
+    assert write_graph(nodes, edges, folder, dangling="drop") == 2
+    assert "3 nodes, 1 edges" in summary()
+
+    with pytest.raises(ValueError, match="2 edges of 'edge' have an end that is null or no node's id"):
+        write_graph(nodes, edges, folder)
+    with pytest.raises(ValueError, match="has the id 0 in 2 rows"):
+        write_graph(nodes.union(spark.range(1)), edges, folder)
+    assert "already in the cache" in summary()
+
+    write_graph(None, edges.dropna(), folder)
+    assert "3 nodes, 2 edges" in summary()
+    assert list(folder.parent.iterdir()) == [folder]
+
+
+def test_mistakes_are_named_before_anything_is_written(spark, tmp_path):
+    nodes, edges = spark.range(2), spark.sql("values (0, 1) as edges(src, dst)")
+    (tmp_path / "notes.txt").write_text("not a graph")
+    for arguments, options, message in [
+        ((nodes, edges), {}, "holds files that write_graph did not write"),
+        ((nodes, edges.drop("dst")), {}, "needs one column `dst`"),
+        ((nodes.selectExpr("string(id) as id"), edges), {}, "`src` of 'edge' is bigint, but ids of 'node' are string"),
+        ((nodes.selectExpr("double(id) as id"), edges), {}, "is double; cast it"),
+        ((nodes, {"edge": edges}), {}, r"must be \(from, name, to\)"),
+        ((nodes, edges), {"reverse": {"cites": "cited_by"}}, "`reverse` has 'cites'"),
+        ((nodes, edges), {"dangling": "keep"}, "`dangling` must be"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            write_graph(*arguments, tmp_path, **options)
+    assert [file.name for file in tmp_path.iterdir()] == ["notes.txt"]
