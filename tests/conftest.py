@@ -66,7 +66,6 @@ def shared_data():
 @pytest.fixture(scope="session")
 def hdfs(tmp_path_factory):
     """A real HDFS with one NameNode and one DataNode, shared by all tests."""
-    support.require(shutil.which("javac") and shutil.which("mvn"), "a JDK and Maven")
     with Cluster(tmp_path_factory.mktemp("hdfs")) as cluster:
         yield cluster
 

@@ -1,12 +1,17 @@
 """Starts a real HDFS for a test, puts files on it, and breaks it."""
 
 import contextlib
+import json
 import select
+import shutil
 import signal
 import subprocess
 import tempfile
 import uuid
 from pathlib import Path
+from xml.etree import ElementTree
+
+import support
 
 START = Path(__file__).with_name("start")
 START_DEADLINE_S = 900  # The first start downloads Hadoop.
@@ -22,6 +27,7 @@ class Cluster:
         self.flags = flags
 
     def __enter__(self):
+        support.require(shutil.which("javac") and shutil.which("mvn"), "a JDK and Maven")
         command = [START, self.folder, "--control", *self.flags]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8")
         try:
@@ -48,6 +54,10 @@ class Cluster:
         assert status == "ok", f"{words}: {' '.join(answer)}"
         return answer
 
+    def setting(self, name):
+        """A property of the hdfs-site.xml that clients get."""
+        return ElementTree.parse(self.conf_dir / "hdfs-site.xml").findtext(f"property[name='{name}']/value")
+
     def new_folder(self):
         """The URL of a folder that no other test uses. It is made when something is put in it."""
         return f"{self.url}/{uuid.uuid4().hex[:8]}"
@@ -65,6 +75,9 @@ class Cluster:
             local.flush()
             self.command("rename", self.put(local.name, f"{folder}/.{name}.draft"), url)
         return url
+
+    def write_stream(self, url, **keys):
+        return self.write(url, "".join(f"{key}: {json.dumps(value)}\n" for key, value in keys.items()))
 
     @contextlib.contextmanager
     def frozen(self):

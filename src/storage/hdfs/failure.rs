@@ -1,5 +1,6 @@
 //! Runs hdfs-native's futures under a deadline, and sorts their errors by what should happen next.
 
+use std::io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset};
 use std::sync::LazyLock;
 use std::thread::available_parallelism;
 use std::time::Duration;
@@ -14,13 +15,8 @@ use crate::storage::{Location, StorageError};
 const MAX_THREADS: usize = 8;
 
 /// Exceptions with which a NameNode says "not now".
-const PASSING_EXCEPTIONS: [&str; 5] = [
-    "StandbyException",
-    "ObserverRetryOnActiveException",
-    "RetriableException",
-    "SafeModeException",
-    "NoNamenodesAvailableException",
-];
+const PASSING_EXCEPTIONS: [&str; 4] =
+    ["ObserverRetryOnActiveException", "RetriableException", "SafeModeException", "NoNamenodesAvailableException"];
 
 #[derive(Clone, Debug)]
 pub(super) enum Failure {
@@ -81,9 +77,6 @@ impl Failure {
             "AccessControlException" if message.contains("is not a directory") => Self::NotFound,
             "StandbyException" => Self::Unavailable("no NameNode is active".to_owned()),
             _ if PASSING_EXCEPTIONS.contains(&class) => Self::Unavailable(format!("{class}: {message}")),
-            _ if message.starts_with("SIMPLE authentication is not enabled") => Self::Refused(
-                "the cluster requires Kerberos; set HADOOP_CONF_DIR or `hdfs.config_dir` to its configuration".into(),
-            ),
             _ => Self::Refused(format!("HDFS refused: {message} ({class})")),
         }
     }
@@ -93,6 +86,11 @@ impl From<HdfsError> for Failure {
     fn from(error: HdfsError) -> Self {
         match error {
             HdfsError::FileNotFound(_) => Self::NotFound,
+            // A NameNode says why it hangs up on a client without Kerberos, but the library drops its words.
+            HdfsError::IOError(cause) if matches!(cause.kind(), ConnectionAborted | ConnectionReset | BrokenPipe) => {
+                let hint = "if it requires Kerberos, set HADOOP_CONF_DIR or `hdfs.config_dir` to its configuration";
+                Self::Unavailable(format!("the cluster closed the connection; {hint}"))
+            }
             HdfsError::IOError(cause) => Self::Unavailable(cause.to_string()),
             // The library's own text lists every field of every replica.
             HdfsError::DataTransferError(_) | HdfsError::ChecksumError | HdfsError::ErasureCodingError(_) => {
