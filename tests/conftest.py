@@ -8,6 +8,7 @@ import pytest
 import client_support
 import mixes
 import support
+import tables
 from hdfs.cluster import Cluster
 
 # Variables by which a launcher or a service manager would steer the processes under test.
@@ -106,7 +107,14 @@ def mix(tmp_path, small_graphs):
 def daemon(tmp_path_factory):
     """Serves `client_support.STREAMS` to tests that leave it unharmed. Its `tables` are the graphs' columns."""
     folder = tmp_path_factory.mktemp("streams")
-    tables = client_support.write_streams(folder)
+    columns = client_support.write_streams(folder)
     with support.Daemon(folder) as running:
-        running.tables = tables
+        running.tables = columns
         yield running
+
+
+@pytest.fixture(scope="module")
+def read_graph(tmp_path_factory):
+    """A `tables.Reader`, on a daemon that a module's tests share."""
+    with support.Daemon(tmp_path_factory.mktemp("streams")) as daemon:
+        yield tables.Reader(daemon)

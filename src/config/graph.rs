@@ -7,6 +7,7 @@ use super::yaml::{self, Fields, Node};
 use crate::storage::Location;
 
 const MAX_TYPES: usize = 256;
+const MAX_POSITION: usize = 1 << 20;
 const TABLE_KEYS: [&str; 6] = ["type", "files", "header", "delimiter", "comment", "null_values"];
 const NODE_ROLES: [&str; 5] = ["id", "feat", "label", "split", "time"];
 const EDGE_ROLES: [&str; 7] = ["src", "dst", "feat", "label", "split", "time", "weight"];
@@ -44,7 +45,8 @@ pub struct EdgeConfig {
 pub struct TableConfig {
     /// Paths and globs. If there are none, the table is found by its type's name.
     pub files: Vec<String>,
-    pub is_headerless: bool,
+    /// Whether the first line of a text file names the columns. Unless it is stated, it is taken to.
+    pub header: Option<bool>,
     pub delimiter: Option<u8>,
     pub comment: Option<u8>,
     pub null_values: Vec<String>,
@@ -63,6 +65,18 @@ impl Default for GraphConfig {
     fn default() -> Self {
         let nodes = vec![NodeConfig { name: PLAIN_NODE_TYPE.to_owned(), table: TableConfig::default() }];
         Self { numbered: false, nodes, edges: vec![EdgeConfig::plain()] }
+    }
+}
+
+impl ColumnRef {
+    pub fn position(&self) -> Option<usize> {
+        if let Self::Position(position) = self { Some(*position) } else { None }
+    }
+}
+
+impl TableConfig {
+    pub fn is_headerless(&self) -> bool {
+        self.header == Some(false)
     }
 }
 
@@ -193,7 +207,7 @@ fn read_table(fields: &Fields, roles: &[&'static str]) -> Result<TableConfig, Co
     };
     let mut table = TableConfig {
         files: fields.read("files", |node| one_or_more(node, Node::text))?.unwrap_or_default(),
-        is_headerless: fields.read("header", Node::boolean)? == Some(false),
+        header: fields.read("header", Node::boolean)?,
         delimiter: fields.read("delimiter", character)?,
         comment: fields.read("comment", character)?,
         null_values: fields.read("null_values", |node| one_or_more(node, null_value))?.unwrap_or_default(),
@@ -220,7 +234,7 @@ fn one_or_more<'a, T>(
 fn column(node: &Node) -> Result<ColumnRef, ConfigError> {
     match node.value().as_str() {
         Some(name) => Ok(ColumnRef::Name(name.to_owned())),
-        None => (node.integer(0..=usize::MAX).map(ColumnRef::Position))
+        None => (node.integer(0..=MAX_POSITION).map(ColumnRef::Position))
             .map_err(|_| node.expected("a column's name, or its position from 0")),
     }
 }
@@ -262,7 +276,7 @@ edges:
         assert_eq!(config.nodes[0].table.roles[1], ("feat", vec![ColumnRef::Name("a".into()), ColumnRef::Position(2)]));
         let [rates] = &config.edges[..] else { panic!("one edge type") };
         assert_eq!((rates.from, rates.to, rates.reverse.as_deref()), (1, 0, Some("rated_by")));
-        assert!(rates.drops_dangling && rates.table.is_headerless && rates.table.delimiter == Some(b'\t'));
+        assert!(rates.drops_dangling && rates.table.is_headerless() && rates.table.delimiter == Some(b'\t'));
     }
 
     #[test]

@@ -79,7 +79,10 @@ pub fn plain(at: &Location, cache_key: &str, entry: &Arc<Entry>, layout: &Layout
 
     let all_columns =
         node_types.iter().map(|nodes| &nodes.columns).chain(edge_types.iter().map(|edges| &edges.columns));
-    let time_kind = TimeKind::common(all_columns.filter_map(|columns| Some(columns.role("time").ok()??.dtype)));
+    // The type of a column with no rows is its writer's guess.
+    let (rowless, times): (Vec<_>, Vec<_>) =
+        all_columns.filter_map(|columns| columns.role("time").ok()?).partition(|times| times.bytes().is_empty());
+    let time_kind = TimeKind::common(if times.is_empty() { rowless } else { times }.iter().map(|times| times.dtype));
     Ok(Graph {
         location: at.clone(),
         cache_key: cache_key.to_owned(),

@@ -15,6 +15,8 @@ mod summary;
 mod tables;
 #[cfg(test)]
 pub mod testing;
+#[cfg(test)]
+mod tests;
 mod time;
 mod workers;
 
@@ -22,6 +24,6 @@ pub use column::{Column, Columns};
 pub use error::GraphError;
 pub use model::{Csc, EdgeType, Graph, GraphOptions, Indexes, NodeType};
 pub use progress::Progress;
-pub use seeds::{SeedEdge, Seeds};
+pub use seeds::Seeds;
 pub use store::{GraphStore, Opened, StoreSettings};
 pub use time::TimeKind;

@@ -1,5 +1,7 @@
 //! Writes a table's kept columns and its splits, and notes the first fault of each.
 
+use std::ops::Range;
+
 use arrow::array::{ArrayRef, AsArray, UInt32Array};
 use arrow::buffer::Buffer;
 use arrow::compute::{cast, take};
@@ -186,7 +188,8 @@ impl<'a> ColumnWriters<'a> {
 
     /// With `order`, row i of each file becomes the table's row `order[i]`.
     pub fn finish(mut self, order: Option<&[u32]>) -> Result<ColumnsLayout, GraphError> {
-        let mut files: Vec<_> = self.split.map(|writer| (writer, self.names.file("split"), 1)).into_iter().collect();
+        self.finish_splits(order)?;
+        let mut files = Vec::new();
         for (index, (output, writer)) in self.plan.outputs.iter().zip(self.outputs).enumerate() {
             let Output { name, alias, form, .. } = output;
             let (name, alias, file) = (name.clone(), alias.clone(), self.names.column(index));
@@ -205,7 +208,7 @@ impl<'a> ColumnWriters<'a> {
             let unordered = writer.finish()?;
             let Some(order) = order else { continue };
             let mut writer = staging.create(&file)?;
-            let gather = |range: std::ops::Range<usize>| {
+            let gather = |range: Range<usize>| {
                 let mut values = Vec::with_capacity(range.len() * row_bytes);
                 read_rows_ahead(&unordered, row_bytes, &order[range.clone()]);
                 for &row in &order[range] {
@@ -218,6 +221,21 @@ impl<'a> ColumnWriters<'a> {
             writer.finish()?;
         }
         Ok(self.layout)
+    }
+
+    /// Codes the splits in the order of their names, since that of their rows depends on how the table is partitioned.
+    fn finish_splits(&mut self, order: Option<&[u32]>) -> Result<(), GraphError> {
+        let (Some(writer), Some(splits)) = (self.split.take(), &mut self.layout.splits) else { return Ok(()) };
+        let sorted_code = |split| splits.iter().filter(|other| *other <= split).count() as u8;
+        let codes: Vec<_> = [NO_SPLIT].into_iter().chain(splits.iter().map(sorted_code)).collect();
+        splits.sort();
+
+        let as_read = writer.finish()?;
+        let code_of = |index| codes[usize::from(as_read.bytes()[order.map_or(index, |order| order[index] as usize)])];
+        let recode = |range: Range<usize>| Ok(range.map(code_of).collect::<Vec<_>>());
+        let mut writer = self.workshop.staging.create(&self.names.file("split"))?;
+        self.workshop.workers.stretches(as_read.bytes().len(), ITEM_BYTES, recode, |codes| writer.append(&codes))?;
+        writer.finish().map(drop)
     }
 }
 

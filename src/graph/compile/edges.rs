@@ -10,7 +10,7 @@ use crate::graph::GraphError;
 use crate::graph::layout::{EdgeLayout, Names};
 use crate::graph::mapped::Mapped;
 use crate::graph::model::DROPPED;
-use crate::graph::tables::{Places, Rows};
+use crate::graph::tables::{IdKind, Places, Rows};
 use crate::graph::workers::Emit;
 
 struct Item<'a> {
@@ -109,6 +109,10 @@ fn number<'a>(
         Some(value) if graph.numbered => format!("`{role}` is {value}, which is not the number of one of {nodes}"),
         Some(value) => format!("`{role}` is {value}, which is not the id of one of {nodes}"),
     };
+    if numberings[node_type].kind() == IdKind::Text && input.table.fields[input.plan.keys[end]].id_kind != IdKind::Text
+    {
+        problem += " (their ids are strings, and these are numbers)";
+    }
     if !config.drops_dangling {
         problem += "; mend this dangling edge, or set `dangling: drop` in graph.yaml";
         return Err(GraphError::data(rows.places.at(first), problem));

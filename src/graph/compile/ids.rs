@@ -14,7 +14,7 @@ use super::spill::SpillVec;
 use crate::graph::GraphError;
 use crate::graph::error::quoted;
 use crate::graph::model::DROPPED;
-use crate::graph::tables::IdKind;
+use crate::graph::tables::{IdKind, without_zero_fraction};
 
 /// Flipping it makes signed integers sort as unsigned ones.
 const SIGN_BIT: u64 = 1 << 63;
@@ -42,7 +42,7 @@ impl IdBatch {
             stored => stored,
         };
         let array = match stored {
-            DataType::Decimal128(_, 0) => array.clone(),
+            DataType::Decimal64(_, 0) | DataType::Decimal128(_, 0) | DataType::Decimal256(_, 0) => array.clone(),
             _ if stored.is_integer() => array.clone(),
             // pandas turns integers into floats when one is missing. Beyond their precision they are no longer ids.
             _ if stored.is_numeric() => {
@@ -77,8 +77,7 @@ impl IdBatch {
 }
 
 fn parse_integer<T: std::str::FromStr>(text: Option<&str>) -> Option<T> {
-    let text = text?;
-    text.strip_suffix(".0").unwrap_or(text).parse().ok()
+    without_zero_fraction(text?).parse().ok()
 }
 
 /// A value for a message, in quotes; None if it is null.

@@ -37,7 +37,7 @@ pub fn from_table<'a>(
             let batch = IdBatch::new(&rows.columns[0], kind);
             if let Some(row) = (0..rows.places.len).find(|&row| batch.get(row).is_none()) {
                 let value = shown(&rows.columns[0], row).unwrap_or("null".to_owned());
-                let problem = format!("the id is {value}, but every node needs an integer or a string");
+                let problem = format!("the id is {value}, but every node needs a 64-bit integer or a string");
                 return Err(GraphError::data(rows.places.at(row), problem));
             }
             emit((batch, rows.places.len, columns::convert(input, &rows, None)))

@@ -10,7 +10,7 @@ use crate::frame::Dtype;
 use crate::graph::GraphError;
 use crate::graph::column::plain_name;
 use crate::graph::error::{listed, quoted};
-use crate::graph::tables::{Kind, Table};
+use crate::graph::tables::{Field, Kind, Table};
 
 /// Each kept column costs a file descriptor for as long as its graph is open.
 const MAX_KEPT_COLUMNS: usize = 128;
@@ -154,12 +154,17 @@ fn not_numbers(table: &Table, field: usize) -> String {
     let field = &table.fields[field];
     let name = quoted(&field.name);
     match &field.first_text {
+        Some((place, Some(value))) if value.starts_with("`[") => {
+            format!("{place}: {name} is {value}, but a cell holds one number; give each a column, or use Parquet")
+        }
         Some((place, Some(value))) => {
             format!(
                 "{place}: {name} is {value}, but must be a number such as 1234.5 or a time such as 2024-01-31 12:00:00"
             )
         }
-        Some((place, None)) if field.kind == Kind::Text => format!("{place}: {name} holds text, but must hold numbers"),
+        Some((place, None)) if field.kind == Kind::Text => {
+            format!("{place}: {name} holds text, but must hold numbers; cast it, or give each class a number")
+        }
         _ => format!("{}: {name} holds {}, but must hold numbers", table.first_file(), field.kind.describe()),
     }
 }
@@ -181,20 +186,31 @@ impl<'a> Finder<'a> {
     fn key(&self, role: &str, position: usize) -> Result<usize, GraphError> {
         let field = match self.role(role, &[])?.first() {
             Some(&field) => field,
-            None if self.table.config.is_headerless => self.resolve(role, &ColumnRef::Position(position), &[])?[0],
+            None if self.table.config.is_headerless() => self.resolve(role, &ColumnRef::Position(position), &[])?[0],
             None => return Err(self.missing(role, &quoted(role))),
         };
         if let Some(part) = self.table.part_without(field) {
             let name = quoted(&self.table.fields[field].name);
             return Err(GraphError::data(part, format!("it has no column {name}, though other parts do")));
         }
-        match &self.table.fields[field].kind {
-            kind @ (Kind::List(..) | Kind::Other(_)) => Err(GraphError::data(
-                self.table.first_file(),
-                format!("`{role}` holds {}, but ids are integers or strings", kind.describe()),
-            )),
-            _ => Ok(field),
-        }
+        let Field { name, kind, first_exponent, .. } = &self.table.fields[field];
+        let may_lack_header = self.table.is_text() && self.table.config.header.is_none();
+        let problem = match (kind, first_exponent) {
+            (Kind::List(..) | Kind::Other(_), _) => {
+                format!("`{role}` holds {}, but ids are integers or strings", kind.describe())
+            }
+            (Kind::Scalar(Dtype::Float64), Some((place, value))) => {
+                let problem =
+                    format!("`{role}` is {value}, which may be a rounded id; write ids with all their digits");
+                return Err(GraphError::data(place, problem));
+            }
+            _ if may_lack_header && name.parse::<i128>().is_ok() => format!(
+                "the first line has {} for `{role}`, and may be a row or a header; set `header` in graph.yaml to false or true",
+                quoted(name)
+            ),
+            _ => return Ok(field),
+        };
+        Err(GraphError::data(self.table.first_file(), problem))
     }
 
     /// The columns that graph.yaml gives the role, or else the one of its name.

@@ -67,7 +67,7 @@ impl Form {
     }
 }
 
-const NULL: &str = "is null; give every row a value";
+const NULL: &str = "is null; give every row a value, such as 0 for a feature or -1 for a label";
 
 fn scalars(array: &ArrayRef, dtype: Dtype) -> Result<ArrayRef, Fault> {
     let to = match dtype {
@@ -124,7 +124,7 @@ fn check_shape(array: &dyn Array, width: usize, width_of: impl Fn(usize) -> usiz
         Some(row) if array.is_null(row) => Err(Fault::new(row, NULL)),
         Some(row) => {
             let found = width_of(row);
-            Err(Fault::new(row, format!("has {found} values, but the first row has {width}; give all the same length")))
+            Err(Fault::new(row, format!("has {found} values, but another row has {width}; give all the same length")))
         }
     }
 }

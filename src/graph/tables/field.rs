@@ -38,11 +38,19 @@ pub struct Field {
     pub id_kind: IdKind,
     /// Where the first value that is not a number stands and, if it is known, that value in quotes.
     pub first_text: Option<(String, Option<String>)>,
+    /// Likewise for the first number such as `1.2E+11`, which is how a spreadsheet rounds a long id.
+    pub first_exponent: Option<(String, String)>,
 }
 
 impl Field {
     pub fn empty(name: &str) -> Self {
-        Self { name: plain_name(name), kind: Kind::Empty, id_kind: IdKind::Signed, first_text: None }
+        Self {
+            name: plain_name(name),
+            kind: Kind::Empty,
+            id_kind: IdKind::Signed,
+            first_text: None,
+            first_exponent: None,
+        }
     }
 
     pub fn from_arrow(field: &ArrowField, first_place: String) -> Self {
@@ -58,7 +66,7 @@ impl Field {
             _ => IdKind::Signed,
         };
         let first_text = (kind == Kind::Text).then_some((first_place, None));
-        Self { name: plain_name(field.name()), kind, id_kind, first_text }
+        Self { kind, id_kind, first_text, ..Self::empty(field.name()) }
     }
 
     /// Widens the field to hold the same column of a later part.
@@ -66,6 +74,7 @@ impl Field {
         self.kind = self.kind.join(&later.kind);
         self.id_kind = self.id_kind.max(later.id_kind);
         self.first_text = self.first_text.take().or(later.first_text);
+        self.first_exponent = self.first_exponent.take().or(later.first_exponent);
     }
 
     /// Widens the field to hold a cell of a text file that is not null.
@@ -84,6 +93,8 @@ impl Field {
         if matches!(self.kind, Kind::Text | Kind::Other(_)) {
             (self.kind, self.id_kind) = (Kind::Text, IdKind::Text);
             self.first_text = Some((place(), Some(quoted(&cell))));
+        } else if self.first_exponent.is_none() && cell.rfind('+').is_some_and(|at| at > 0) {
+            self.first_exponent = Some((place(), quoted(&cell)));
         }
     }
 }
@@ -142,8 +153,7 @@ fn classify(cell: &str) -> Option<(Kind, IdKind)> {
         };
     }
     if let Ok(float) = cell.parse::<f64>() {
-        // pandas writes whole numbers as `7.0` when their column has a missing value.
-        let is_id = float.is_nan() || cell.strip_suffix(".0").is_some_and(|whole| whole.parse::<i64>().is_ok());
+        let is_id = float.is_nan() || without_zero_fraction(cell).parse::<i64>().is_ok();
         return scalar(Dtype::Float64, if is_id { IdKind::Signed } else { IdKind::Text });
     }
     let is_any = |words: &[&str]| words.iter().any(|word| cell.eq_ignore_ascii_case(word));
@@ -153,6 +163,11 @@ fn classify(cell: &str) -> Option<(Kind, IdKind)> {
         () if string_to_timestamp_nanos(cell).is_ok() => scalar(Dtype::TimestampNs, IdKind::Text),
         () => Some((Kind::Text, IdKind::Text)),
     }
+}
+
+/// pandas writes whole numbers as `7.0` when their column has a missing value, and spreadsheets as `7.00`.
+pub fn without_zero_fraction(number: &str) -> &str {
+    number.trim_end_matches('0').strip_suffix('.').unwrap_or(number)
 }
 
 fn kind_of(data_type: &DataType) -> Kind {

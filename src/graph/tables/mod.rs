@@ -14,7 +14,7 @@ use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use arrow::ipc::reader::{FileReader, StreamReader};
 
-pub use field::{Field, IdKind, Kind};
+pub use field::{Field, IdKind, Kind, without_zero_fraction};
 pub use listing::{Listing, Part};
 
 use self::parquet::Parquet;
@@ -22,7 +22,7 @@ use self::source::Source;
 use self::text::{Compression, Text};
 use super::workers::{Emit, Workers};
 use super::{GraphError, Progress};
-use crate::config::TableConfig;
+use crate::config::{ColumnRef, TableConfig};
 use crate::storage::{Location, Storage};
 
 const IPC: &str = "Arrow IPC";
@@ -121,10 +121,30 @@ impl<'a> Table<'a> {
             let source = Source::open(reading.storage, &part.location, reading.progress)?;
             emit((part, describe(&source, config)?))
         };
-        reading.workers.in_order(parts.len(), open, |(part, (format, fields))| {
-            table.add(part, format, fields, &mut indexes);
+        // Writers guess the types of a part with no rows, so those count only if there is no other.
+        let mut rowless = Vec::new();
+        reading.workers.in_order(parts.len(), open, |(part, (format, fields, has_rows))| {
+            if has_rows {
+                table.add(part, format, fields, &mut indexes)
+            } else {
+                rowless.push((part, format, fields))
+            }
             Ok(())
         })?;
+        if table.parts.is_empty() {
+            rowless.into_iter().for_each(|(part, format, fields)| table.add(part, format, fields, &mut indexes));
+            table.fields.iter_mut().for_each(|field| field.id_kind = IdKind::Signed);
+        }
+        if table.fields.is_empty() && config.is_headerless() {
+            // An empty file has any column that is asked for.
+            let last = config
+                .roles
+                .iter()
+                .flat_map(|(_, columns)| columns)
+                .filter_map(ColumnRef::position)
+                .fold(1, usize::max);
+            table.fields.extend((0..=last).map(|position| Field::empty(&position.to_string())));
+        }
         if table.fields.is_empty() {
             return Err(GraphError::data(table.first_file(), "the table is empty, with not even a header"));
         }
@@ -187,7 +207,7 @@ impl<'a> Table<'a> {
         matches!(self.parts[0].format, Format::Text(_))
     }
 
-    /// The first part that has rows or a header, and not this field.
+    /// The first part that has columns, and not this field.
     pub fn part_without(&self, field: usize) -> Option<&Location> {
         let lacks = |open: &&OpenPart| !open.origins.is_empty() && !open.origins.contains_key(&field);
         self.parts.iter().find(lacks).map(|open| &open.part.location)
@@ -263,8 +283,8 @@ impl<'a> Table<'a> {
     }
 }
 
-/// A part's format, which its first bytes tell more surely than its name, and its fields.
-fn describe(source: &Source, config: &TableConfig) -> Result<(Format, Vec<Field>), GraphError> {
+/// A part's format, which its first bytes tell more surely than its name; its fields; and whether it has rows.
+fn describe(source: &Source, config: &TableConfig) -> Result<(Format, Vec<Field>, bool), GraphError> {
     let magic = source.decode("a table", || source.read_at(0, source.size_bytes().min(6) as usize))?;
     let format = match &magic[..] {
         [b'P', b'A', b'R', b'1', ..] => Format::Parquet(Parquet::open(source)?),
@@ -275,16 +295,20 @@ fn describe(source: &Source, config: &TableConfig) -> Result<(Format, Vec<Field>
         [0x28, 0xb5, 0x2f, 0xfd, ..] => Format::Text(Compression::Zstd),
         _ => Format::Text(Compression::None),
     };
-    let schema = match &format {
-        Format::Parquet(parquet) => parquet.schema().clone(),
-        Format::IpcFile | Format::IpcStream => open_ipc(source, &format, None)?.0,
+    let (schema, has_rows) = match &format {
+        Format::Parquet(parquet) => (parquet.schema().clone(), parquet.group_row_counts().any(|count| count > 0)),
+        Format::IpcFile | Format::IpcStream => {
+            let (schema, mut batches) = open_ipc(source, &format, None)?;
+            let first = || batches.find(|batch| !batch.as_ref().is_ok_and(|batch| batch.num_rows() == 0)).transpose();
+            (schema, source.decode(IPC, first)?.is_some())
+        }
         Format::Text(compression) => {
-            let fields = Text::open(source, *compression, config)?.infer()?;
-            return Ok((format, fields));
+            let (fields, has_rows) = Text::open(source, *compression, config)?.infer()?;
+            return Ok((format, fields, has_rows));
         }
     };
     let field = |field: &Arc<_>| Field::from_arrow(field, format!("{}, row 0", source.location));
-    Ok((format, schema.fields().iter().map(field).collect()))
+    Ok((format, schema.fields().iter().map(field).collect(), has_rows))
 }
 
 type Batches = Box<dyn Iterator<Item = Result<RecordBatch, ArrowError>>>;

@@ -56,26 +56,32 @@ impl<'a> Text<'a> {
             Self { source, config, reader, delimiter, record, first: Vec::new(), is_first_pending: false, line: 0 };
         if text.advance()? {
             text.first = text.record.iter().map(|cell| clean(cell).to_vec()).collect();
-            text.is_first_pending = config.is_headerless;
+            text.is_first_pending = config.is_headerless();
+            let has = |name: &[u8]| text.first.iter().any(|cell| cell.eq_ignore_ascii_case(name));
+            if config.is_headerless() && has(b"src") && has(b"dst") {
+                return Err(text.error("it looks like a header; remove it, or `header: false` from graph.yaml"));
+            }
         }
         Ok(text)
     }
 
-    /// Reads the whole file. An empty one has no fields.
-    pub fn infer(mut self) -> Result<Vec<Field>, GraphError> {
-        let name = |(position, cell): (usize, &Vec<u8>)| match self.config.is_headerless {
+    /// Reads the whole file, for its fields and whether it has rows.
+    pub fn infer(mut self) -> Result<(Vec<Field>, bool), GraphError> {
+        let name = |(position, cell): (usize, &Vec<u8>)| match self.config.is_headerless() {
             true => Field::empty(&position.to_string()),
             false => Field::empty(&String::from_utf8_lossy(cell)),
         };
         let mut fields: Vec<_> = self.first.iter().enumerate().map(name).collect();
+        let mut has_rows = false;
         while self.next_row()? {
+            has_rows = true;
             for (position, field) in fields.iter_mut().enumerate() {
                 if let Some(cell) = self.cell(position) {
                     field.observe(cell, || self.place());
                 }
             }
         }
-        Ok(fields)
+        Ok((fields, has_rows))
     }
 
     pub fn read(mut self, columns: &[usize], emit: Emit<Lines>) -> Result<(), GraphError> {
@@ -120,7 +126,7 @@ impl<'a> Text<'a> {
                 return Err(self.ragged());
             }
         }
-        if !self.config.is_headerless && self.record.iter().map(clean).eq(&self.first) {
+        if !self.config.is_headerless() && self.record.iter().map(clean).eq(&self.first) {
             return Err(self.error("it repeats the header; remove it, or keep joined files as a folder of parts"));
         }
         Ok(true)
@@ -148,6 +154,11 @@ impl<'a> Text<'a> {
             }
             if is_unclosed {
                 return Err(self.error("a quote opens and is never closed"));
+            }
+            // Many TSV files quote nothing, and two stray quotes would make one cell of all the rows between them.
+            let holds_rows = |cell: &[u8]| cell.contains(&b'\t') && cell.contains(&b'\n');
+            if self.delimiter == b'\t' && line_after != line_before + 1 && self.record.iter().any(holds_rows) {
+                return Err(self.error("a quote opens and takes in the rows below it; remove it, or quote its cell"));
             }
             if self.delimiter == b' ' {
                 self.record = self.record.iter().filter(|cell| !cell.is_empty()).collect();
@@ -229,7 +240,8 @@ fn likeliest_delimiter(line: &[u8]) -> u8 {
     let count = |delimiter: &u8| outside_quotes.iter().filter(|byte| *byte == delimiter).count();
     // Of equal counts the last wins: a name is likelier to hold a comma than a tab. 1 is Hive's default.
     let likeliest = [b',', b'|', b';', b'\t', 1].into_iter().max_by_key(count).filter(|delimiter| count(delimiter) > 0);
-    likeliest.unwrap_or(b' ')
+    // A table of one column has no delimiter, and its values may hold spaces.
+    likeliest.unwrap_or(if line.trim_ascii().contains(&b' ') { b' ' } else { b',' })
 }
 
 /// Text whose line ends, be they CRLF or CR, are all LF: the CSV reader counts lines and ends comments by LF alone.
