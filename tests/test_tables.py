@@ -75,6 +75,7 @@ def without_split(table):
     return {name: values for name, values in table.items() if name != "split"}
 
 
+TYPED_BY_HAND = NODES | {"split": ["VAL", "Train", "val", " train "]}
 LAYOUTS = {
     "as Spark writes it": {
         "nodes.parquet/part-00000.snappy.parquet": rows(NODES, 0, 1),
@@ -120,7 +121,7 @@ LAYOUTS = {
         "edges/3.parquet": {"other": []},
     },
     "with names in any case and padding": {
-        "Nodes.PARQUET": {f" {name.upper()} ": values for name, values in NODES.items()},
+        "Nodes.PARQUET": {f" {name.upper()} ": values for name, values in TYPED_BY_HAND.items()},
         "edges.parquet": {"Src": EDGES["src"], "DST\t": EDGES["dst"]},
     },
     "with dictionary columns": {
@@ -181,7 +182,7 @@ MATRIX = [[0, 1, 0], [2, 3, 4]]
         ({"feat": np.array(MATRIX, np.float16)}, "feat", "float16"),
         ({"x": pa.FixedShapeTensorArray.from_numpy_ndarray(np.array(MATRIX, np.float32))}, "X", "float32"),
         ({"features": pa.array([(0, 3, [1], [1]), (1, None, None, [2, 3, 4])], SPARK_VECTOR)}, "features", "float64"),
-        ({"feat10": [0, 4], "feat2": [1.0, 3.0], "feat1": [0, 2]}, None, "float32"),
+        ({"feat10": [0, 4], "Feat 2": [1.0, 3.0], "feat1": [0, 2]}, None, "float32"),
         ({"c": [0, 4], "a": [0, 2], "b": [decimal.Decimal("1.0"), 3]}, "[a, 3, c]", "float32"),
         ({"w_x": [0, 2], "w_a": [1, 3], "other": [9, 9], "w_m": [0, 4]}, "'w_*'", "float32"),
     ],

@@ -277,7 +277,7 @@ fn check(graph: &Graph, options: &GraphOptions) -> Result<(), GraphError> {
             known.extend(&splits.names);
             has_split_rows |= edges.count > 0;
         }
-        if has_split_rows && !options.message_splits.iter().any(|name| known.contains(name)) {
+        if has_split_rows && !options.message_splits.iter().any(|name| known.contains(&name.to_ascii_lowercase())) {
             let (wanted, known) = (listed(&options.message_splits), listed(known));
             let problem =
                 format!("no edge would carry messages: `message_splits` has {wanted}, but the edges have {known}");

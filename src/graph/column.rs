@@ -146,6 +146,7 @@ impl Number {
 /// The `split` column: a code for each row, which is [`NO_SPLIT`] or one more than an index into `names`.
 #[derive(Clone, Debug)]
 pub(super) struct Splits {
+    /// Sorted, trimmed, and in lower case as far as they are ASCII.
     pub names: Vec<String>,
     pub counts: Vec<u64>,
     pub codes: Arc<Mapped>,
@@ -153,7 +154,7 @@ pub(super) struct Splits {
 
 impl Splits {
     pub fn code(&self, name: &str) -> Option<u8> {
-        self.names.iter().position(|known| known == name).map(|index| index as u8 + 1)
+        self.names.iter().position(|known| known.eq_ignore_ascii_case(name)).map(|index| index as u8 + 1)
     }
 }
 

@@ -110,7 +110,7 @@ fn code_splits(array: &ArrayRef, place: impl Fn(usize) -> String) -> Result<Loca
         cast(array, &DataType::Utf8).map_err(|error| format!("{}: `split` is unreadable: {error}", place(0)))?;
     let mut splits = LocalSplits { names: Vec::new(), codes: Vec::with_capacity(array.len()) };
     for (index, name) in texts.as_string::<i32>().iter().enumerate() {
-        splits.codes.push(match name {
+        splits.codes.push(match name.map(str::trim) {
             None | Some("") => NO_SPLIT,
             Some(name) => {
                 code(&mut splits.names, name, || place(index)).ok_or_else(|| too_many_splits(&place(index)))?
@@ -122,8 +122,8 @@ fn code_splits(array: &ArrayRef, place: impl Fn(usize) -> String) -> Result<Loca
 
 /// The code of a split, which is added if it is new. None if there is no room for it.
 fn code<T>(names: &mut Vec<(String, T)>, name: &str, detail: impl FnOnce() -> T) -> Option<u8> {
-    let index = names.iter().position(|(known, _)| known == name).or_else(|| {
-        (names.len() < MAX_SPLITS).then(|| names.push((name.to_owned(), detail()))).map(|()| names.len() - 1)
+    let index = names.iter().position(|(known, _)| known.eq_ignore_ascii_case(name)).or_else(|| {
+        (names.len() < MAX_SPLITS).then(|| names.push((name.to_ascii_lowercase(), detail()))).map(|()| names.len() - 1)
     })?;
     Some(index as u8 + 1)
 }

@@ -193,17 +193,13 @@ impl<'a> Finder<'a> {
             let name = quoted(&self.table.fields[field].name);
             return Err(GraphError::data(part, format!("it has no column {name}, though other parts do")));
         }
-        let Field { name, kind, first_exponent, .. } = &self.table.fields[field];
+        let Field { name, kind, first_false_id, .. } = &self.table.fields[field];
         let may_lack_header = self.table.is_text() && self.table.config.header.is_none();
-        let problem = match (kind, first_exponent) {
+        let problem = match (kind, first_false_id) {
             (Kind::List(..) | Kind::Other(_), _) => {
                 format!("`{role}` holds {}, but ids are integers or strings", kind.describe())
             }
-            (Kind::Scalar(Dtype::Float64), Some((place, value))) => {
-                let problem =
-                    format!("`{role}` is {value}, which may be a rounded id; write ids with all their digits");
-                return Err(GraphError::data(place, problem));
-            }
+            (_, Some((place, value))) => return Err(GraphError::data(place, format!("`{role}` is {value}"))),
             _ if may_lack_header && name.parse::<i128>().is_ok() => format!(
                 "the first line has {} for `{role}`, and may be a row or a header; set `header` in graph.yaml to false or true",
                 quoted(name)
@@ -227,7 +223,8 @@ impl<'a> Finder<'a> {
 
     /// `feat_0`, `feat_1` and so on, in the order of their numbers.
     fn numbered_features(&self) -> Vec<usize> {
-        let number = |name: &str| name.strip_prefix("feat")?.trim_start_matches('_').parse::<u32>().ok();
+        let number =
+            |name: &str| name.strip_prefix("feat")?.trim_start_matches(['_', ' ', '.', '-']).parse::<u32>().ok();
         let fields = self.table.fields.iter().enumerate();
         let mut numbered: Vec<_> = fields.filter_map(|(index, field)| Some((number(&field.name)?, index))).collect();
         numbered.sort_unstable();
@@ -267,6 +264,7 @@ impl<'a> Finder<'a> {
         let mut problem = format!("there is no column {column}; the columns are {known}. Set `{role}` in graph.yaml");
         if self.table.is_text() {
             problem += ", with `header: false`, `comment` or `delimiter` if the first line was misread";
+            problem += "; or remove any title above the table";
         }
         GraphError::data(self.table.first_file(), problem)
     }

@@ -9,6 +9,7 @@ use crate::graph::error::quoted;
 
 /// Words that are a missing value among numbers, and text among text: `NA` is also Namibia.
 const NULL_WORDS: [&str; 7] = ["na", "n/a", "#n/a", "null", "none", "<na>", "nat"];
+const TOTAL_WORDS: [&str; 4] = ["total", "totals", "grand total", "sum"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Kind {
@@ -38,8 +39,8 @@ pub struct Field {
     pub id_kind: IdKind,
     /// Where the first value that is not a number stands and, if it is known, that value in quotes.
     pub first_text: Option<(String, Option<String>)>,
-    /// Likewise for the first number such as `1.2E+11`, which is how a spreadsheet rounds a long id.
-    pub first_exponent: Option<(String, String)>,
+    /// Where a spreadsheet first left something among numbers that would be misread as an id, and what it is.
+    pub first_false_id: Option<(String, String)>,
 }
 
 impl Field {
@@ -49,7 +50,7 @@ impl Field {
             kind: Kind::Empty,
             id_kind: IdKind::Signed,
             first_text: None,
-            first_exponent: None,
+            first_false_id: None,
         }
     }
 
@@ -74,11 +75,11 @@ impl Field {
         self.kind = self.kind.join(&later.kind);
         self.id_kind = self.id_kind.max(later.id_kind);
         self.first_text = self.first_text.take().or(later.first_text);
-        self.first_exponent = self.first_exponent.take().or(later.first_exponent);
+        self.first_false_id = self.first_false_id.take().or(later.first_false_id);
     }
 
     /// Widens the field to hold a cell of a text file that is not null.
-    pub fn observe(&mut self, cell: &[u8], place: impl FnOnce() -> String) {
+    pub fn observe(&mut self, cell: &[u8], place: impl Fn() -> String) {
         let is_plain_integer =
             matches!(cell, [b'1'..=b'9', rest @ ..] if rest.len() < 18 && rest.iter().all(u8::is_ascii_digit));
         if self.kind == Kind::Text
@@ -88,13 +89,22 @@ impl Field {
         }
         let cell = String::from_utf8_lossy(cell);
         let Some((kind, id_kind)) = classify(&cell) else { return };
+        let doubt = match (&self.kind, &kind) {
+            (_, Kind::Scalar(Dtype::Float64)) if cell.rfind('+').is_some_and(|at| at > 0) => {
+                Some("a rounded id; write ids with all their digits")
+            }
+            (Kind::Scalar(_), Kind::Text) if is_any(&cell, &TOTAL_WORDS) => Some("a row of totals; remove it"),
+            _ => None,
+        };
+        if let Some(doubt) = doubt {
+            self.first_false_id
+                .get_or_insert_with(|| (place(), format!("{}, which looks like {doubt}", quoted(&cell))));
+        }
         self.kind = self.kind.join(&kind);
         self.id_kind = self.id_kind.max(id_kind);
         if matches!(self.kind, Kind::Text | Kind::Other(_)) {
             (self.kind, self.id_kind) = (Kind::Text, IdKind::Text);
             self.first_text = Some((place(), Some(quoted(&cell))));
-        } else if self.first_exponent.is_none() && cell.rfind('+').is_some_and(|at| at > 0) {
-            self.first_exponent = Some((place(), quoted(&cell)));
         }
     }
 }
@@ -156,13 +166,16 @@ fn classify(cell: &str) -> Option<(Kind, IdKind)> {
         let is_id = float.is_nan() || without_zero_fraction(cell).parse::<i64>().is_ok();
         return scalar(Dtype::Float64, if is_id { IdKind::Signed } else { IdKind::Text });
     }
-    let is_any = |words: &[&str]| words.iter().any(|word| cell.eq_ignore_ascii_case(word));
     match () {
-        () if is_any(&NULL_WORDS) => None,
-        () if is_any(&["true", "false"]) => scalar(Dtype::Bool, IdKind::Text),
+        () if is_any(cell, &NULL_WORDS) => None,
+        () if is_any(cell, &["true", "false"]) => scalar(Dtype::Bool, IdKind::Text),
         () if string_to_timestamp_nanos(cell).is_ok() => scalar(Dtype::TimestampNs, IdKind::Text),
         () => Some((Kind::Text, IdKind::Text)),
     }
+}
+
+fn is_any(cell: &str, words: &[&str]) -> bool {
+    words.iter().any(|word| cell.eq_ignore_ascii_case(word))
 }
 
 /// pandas writes whole numbers as `7.0` when their column has a missing value, and spreadsheets as `7.00`.
