@@ -48,7 +48,10 @@ def movielens_in_pyg(tables, example):
     ):
         table = pq.read_table(tables / f"{file}.parquet")
         ends = [np.searchsorted(ids[forward[at]], table[end].to_numpy()) for at, end in ((0, "src"), (2, "dst"))]
-        data[forward].edge_index, data[backward].edge_index = torch.tensor(np.array(ends)), torch.tensor(np.array(ends[::-1]))
+        data[forward].edge_index, data[backward].edge_index = (
+            torch.tensor(np.array(ends)),
+            torch.tensor(np.array(ends[::-1])),
+        )
         if "time" in table.column_names:
             data[forward].time = data[backward].time = torch.tensor(table["time"].to_numpy())
     return data

@@ -146,6 +146,4 @@ def memory(lab: Lab) -> Iterator[Row]:
     yield _figure("Memory of 4 PyG trainers", total_gib("PyG", lab.graphs.arrays(workload.graph)), "GiB")
 
 
-SUITES = {
-    suite.__name__: suite for suite in (subgraph, blocks, small, samplers, scaling, labor, restart, idle, memory)
-}
+SUITES = {suite.__name__: suite for suite in (subgraph, blocks, small, samplers, scaling, labor, restart, idle, memory)}
