@@ -46,7 +46,8 @@ CASES = {
     "typed-link-one-node-type": ("typed", "follows", LINK | {"exclude": True}),
     "typed-link-recent": ("typed", "buys", LINK | {"temporal": True, "sampler": "recent", "fanouts": NEWEST}),
 }
-COMMON = {"global_batch_size": 8, "fanouts": ALL, "edge_ids": True, "edge_columns": ["stars", "time"]}
+# 10 divides the users and the items, so no batch has a seed twice. pyg-lib 0.4 misnumbers the nodes of one that does.
+COMMON = {"global_batch_size": 10, "fanouts": ALL, "edge_ids": True, "edge_columns": ["stars", "time"]}
 
 
 @pytest.fixture(scope="module")
@@ -166,7 +167,7 @@ def test_hetero_data_has_pygs_fields(served, case):
     assert ours.metadata() == theirs.metadata()
     assert ours.validate()
     for name, store in stores(theirs).items():
-        for key in store.keys() - not_asked_for:
+        for key in set(store.keys()) - not_asked_for:
             value, expected = ours[name][key], store[key]
             assert type(value) is type(expected), (name, key)
             if torch.is_tensor(expected):
