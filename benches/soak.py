@@ -122,7 +122,9 @@ def soak(folder: Path, minutes: float, trainer_count: int) -> None:
     print(f"save to reload_applied: median {statistics.median(edit_seconds):.2f} s, most {max(edit_seconds):.2f} s")
     shares = [count / statistics.mean(counts) for counts in by_window.values() for count in counts]
     low, high = np.percentile(shares, [1, 99])
-    print(f"a run's batches in {WINDOW_S} s over the mean of all runs: {low:.2f} to {high:.2f} (1st to 99th percentile)")
+    print(
+        f"a run's batches in {WINDOW_S} s over the mean of all runs: {low:.2f} to {high:.2f} (1st to 99th percentile)"
+    )
     rows = {f"fifth {index + 1}": np.median(part, axis=0) for index, part in enumerate(np.array_split(samples, 5))}
     for name, (heap_mib, slots_mib, descriptors) in (rows | {"afterwards": idle}).items():
         print(f"{name:>10}: heap {heap_mib:.1f} MiB, slots {slots_mib:.1f} MiB, {descriptors:.0f} descriptors")

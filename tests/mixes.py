@@ -31,7 +31,9 @@ def shares(weights):
 
 def has_weights(batch, weights):
     wanted = shares(weights)
-    return list(batch.weights) == list(wanted) and all(abs(batch.weights[name] - wanted[name]) < 1e-12 for name in wanted)
+    return list(batch.weights) == list(wanted) and all(
+        abs(batch.weights[name] - wanted[name]) < 1e-12 for name in wanted
+    )
 
 
 def take_until_weights(loader, weights, limit=100):

@@ -129,7 +129,10 @@ def test_a_run_keeps_its_data_and_a_new_run_gets_the_changed_data(serve, tmp_pat
             with pytest.raises(graphfeed.CheckpointDataError, match="source `a`.*strict=False"):
                 new.load_state_dict(state)
             new.load_state_dict(state, strict=False)
-            assert {name: source["position"] for name, source in new.state_dict()["sources"].items()} == {"a": 0, "b": 5}
+            assert {name: source["position"] for name, source in new.state_dict()["sources"].items()} == {
+                "a": 0,
+                "b": 5,
+            }
         support.write_stream(tmp_path / "mix.yaml", names_weights={"a": 1, "b": 0}, **keys)
         daemon.command("reload")
         daemon.restart()
