@@ -3,7 +3,13 @@
 use std::ops::Range;
 
 use crate::graph::Column;
-use crate::sample::cpu::{Cpu, LINE_BYTES, prefetch};
+use crate::sample::cpu::{Cpu, LINE_BYTES, prefetch, stream};
+
+/// How much of the table is being prefetched at any time, and how far ahead the frame is.
+const AHEAD_BYTES: usize = 3072;
+const MOST_ROWS_AHEAD: usize = 32;
+/// A smaller array is better left in the cache, where the trainer will find it.
+const STREAMED_FROM_BYTES: usize = 4 << 20;
 
 /// Node or edge numbers.
 #[derive(Clone, Copy)]
@@ -14,42 +20,109 @@ pub enum Rows<'a> {
 
 /// Each run names a column, and which of `rows` come from it. The columns have rows of one size.
 pub fn gather<'a>(cpu: Cpu, runs: impl Iterator<Item = (&'a Column, Range<usize>)>, rows: Rows<'_>, out: &mut [u8]) {
+    let streams = cpu.likes_streaming && out.len() >= STREAMED_FROM_BYTES;
     for (column, run) in runs {
         let out = &mut out[run.start * column.row_bytes()..run.end * column.row_bytes()];
         match rows {
-            Rows::Nodes(rows) => gather_run(cpu, column, &rows[run], out),
-            Rows::Edges(rows) => gather_run(cpu, column, &rows[run], out),
+            Rows::Nodes(rows) => gather_run(cpu, streams, column, &rows[run], out),
+            Rows::Edges(rows) => gather_run(cpu, streams, column, &rows[run], out),
         }
     }
 }
 
-fn gather_run<R: Copy + Into<u64>>(cpu: Cpu, column: &Column, rows: &[R], out: &mut [u8]) {
+fn gather_run<R: Copy + Into<u64>>(cpu: Cpu, streams: bool, column: &Column, rows: &[R], out: &mut [u8]) {
     column.will_need(rows);
-    let table = column.bytes();
+    copy_rows(cpu, streams, column.bytes(), column.row_bytes(), rows, out);
+}
+
+fn copy_rows<R: Copy + Into<u64>>(cpu: Cpu, streams: bool, table: &[u8], row_bytes: usize, rows: &[R], out: &mut [u8]) {
     cpu.run(
         #[inline(always)]
-        || match column.row_bytes() {
-            1 => copy_rows(table, 1, rows, out),
-            2 => copy_rows(table, 2, rows, out),
-            4 => copy_rows(table, 4, rows, out),
-            8 => copy_rows(table, 8, rows, out),
-            row_bytes => copy_rows(table, row_bytes, rows, out),
+        || match row_bytes {
+            // With its size known, a single value is copied by one instruction.
+            1 => copy_values::<1, _>(table, rows, out),
+            2 => copy_values::<2, _>(table, rows, out),
+            4 => copy_values::<4, _>(table, rows, out),
+            8 => copy_values::<8, _>(table, rows, out),
+            _ if streams => stream(prefetched(table, row_bytes, rows), out),
+            _ => {
+                for (row, out) in prefetched(table, row_bytes, rows).zip(out.chunks_exact_mut(row_bytes)) {
+                    // A store has to read its line first.
+                    prefetch_lines(out, AHEAD_BYTES, row_bytes.min(AHEAD_BYTES));
+                    copy_row(row, out);
+                }
+            }
         },
     );
 }
 
 #[inline(always)]
-fn copy_rows<R: Copy + Into<u64>>(table: &[u8], row_bytes: usize, rows: &[R], out: &mut [u8]) {
-    let prefetched_bytes = row_bytes.min(1024);
-    let ahead = (4096 / prefetched_bytes).min(32);
-    for (index, (&row, out)) in rows.iter().zip(out.chunks_exact_mut(row_bytes)).enumerate() {
-        if let Some(&row) = rows.get(index + ahead) {
-            let start = row.into() as usize * row_bytes;
-            for offset in (0..prefetched_bytes).step_by(LINE_BYTES) {
-                prefetch(table, start + offset);
-            }
-            prefetch(table, start + prefetched_bytes - 1);
+fn copy_values<const BYTES: usize, R: Copy + Into<u64>>(table: &[u8], rows: &[R], out: &mut [u8]) {
+    let values = table.as_chunks::<BYTES>().0;
+    for (index, (&row, out)) in rows.iter().zip(out.as_chunks_mut().0).enumerate() {
+        if let Some(&later) = rows.get(index + MOST_ROWS_AHEAD) {
+            prefetch(values, later.into() as usize);
         }
-        out.copy_from_slice(&table[row.into() as usize * row_bytes..][..row_bytes]);
+        *out = values[row.into() as usize];
+    }
+}
+
+#[inline(always)]
+fn copy_row(row: &[u8], out: &mut [u8]) {
+    out.copy_from_slice(row);
+}
+
+/// The rows' bytes. Taking one starts the loading of a later one; the processor itself follows a long row.
+#[inline(always)]
+fn prefetched<'a, R: Copy + Into<u64>>(
+    table: &'a [u8],
+    row_bytes: usize,
+    rows: &[R],
+) -> impl Iterator<Item = &'a [u8]> {
+    let prefetched_bytes = row_bytes.min(AHEAD_BYTES / 2);
+    let ahead = AHEAD_BYTES.div_ceil(prefetched_bytes).min(MOST_ROWS_AHEAD);
+    rows.iter().enumerate().map(
+        #[inline(always)]
+        move |(index, &row)| {
+            if let Some(&later) = rows.get(index + ahead) {
+                let start = later.into() as usize * row_bytes;
+                prefetch_lines(table, start, prefetched_bytes);
+                prefetch(table, start + prefetched_bytes - 1);
+            }
+            &table[row.into() as usize * row_bytes..][..row_bytes]
+        },
+    )
+}
+
+#[inline(always)]
+fn prefetch_lines(bytes: &[u8], start: usize, length: usize) {
+    for line in 0..length.div_ceil(LINE_BYTES) {
+        prefetch(bytes, start + line * LINE_BYTES);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_way_of_copying_gives_the_rows_at_any_size_and_alignment() {
+        let mut random = fastrand::Rng::with_seed(0);
+        for row_bytes in [1, 2, 3, 4, 8, 12, 31, 32, 33, 64, 200, 400, 2048, 5732] {
+            let mut table = vec![0; 50 * row_bytes];
+            random.fill(&mut table);
+            for (count, offset) in [(0, 0), (1, 5), (40, 0), (41, 16), (300, 63)] {
+                let rows: Vec<_> = (0..count).map(|_| random.u32(..50)).collect();
+                let expected = rows.iter().map(|&row| &table[row as usize * row_bytes..][..row_bytes]);
+                let expected = [vec![7; offset], expected.collect::<Vec<_>>().concat(), vec![7; 64]].concat();
+                for (cpu, streams) in
+                    [Cpu::default(), Cpu::PORTABLE].into_iter().flat_map(|cpu| [(cpu, false), (cpu, true)])
+                {
+                    let mut out = vec![7; expected.len()];
+                    copy_rows(cpu, streams, &table, row_bytes, &rows, &mut out[offset..][..count * row_bytes]);
+                    assert!(out == expected, "{count} rows of {row_bytes} bytes on {cpu:?}, streaming: {streams}");
+                }
+            }
+        }
     }
 }
