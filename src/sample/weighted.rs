@@ -1,17 +1,22 @@
 //! Draws edges in proportion to their weights, by binary search in the running sums of a node's weights.
 //!
-//! A draw that hits an edge which is taken or excluded cuts that edge out of what is drawn from. So there are at most
-//! two draws for each pick, however heavy the taken edges are, and a hub costs the logarithm of its degree.
+//! A draw that hits a taken or excluded edge is repeated. If a round of draws leaves the fanout unfilled, those edges
+//! are cut out of what the next round draws from. So a hub costs the logarithm of its degree, however heavy they are.
 
 use std::ops::Range;
 
 use super::picks::Picks;
 use super::random::Draws;
 
+/// After so many rounds, looking at every edge beats finding the excluded ones by hitting them.
+const ROUNDS_BEFORE_SCAN: usize = 8;
+
 #[derive(Default)]
 pub struct Weighted {
-    /// What is left to draw from: stretches of edges, each with its weight, which is above zero.
+    /// What is left to draw from: stretches of edges that have any weight, each with the weight of those before it.
     stretches: Vec<(Range<usize>, f64)>,
+    /// The indexes that are known to be taken or excluded.
+    cuts: Vec<usize>,
 }
 
 /// The weight of the edges before `index`.
@@ -40,49 +45,57 @@ impl Weighted {
         allowed: impl Fn(usize) -> bool,
         picks: &mut Picks,
     ) {
+        self.cuts.clear();
+        for round in 0.. {
+            if round == ROUNDS_BEFORE_SCAN {
+                self.cuts.extend((0..sums.len()).filter(|&index| !allowed(first_edge + index)));
+            }
+            let total = self.find_stretches(sums);
+            if self.stretches.is_empty() {
+                return;
+            }
+            for _ in 0..count + 4 {
+                let index = self.find(sums, draws.fraction() * total);
+                let edge = first_edge + index;
+                if !allowed(edge) {
+                    self.cuts.push(index);
+                } else if replace {
+                    picks.extend([edge]);
+                } else if picks.insert(edge) {
+                    self.cuts.push(index);
+                }
+                if picks.column().len() == count {
+                    return;
+                }
+            }
+        }
+    }
+
+    /// Lists the stretches between the cuts, and returns their weight. It is summed anew, as subtracting a heavy edge
+    /// would leave only rounding errors.
+    #[inline(always)]
+    fn find_stretches(&mut self, sums: &[f64]) -> f64 {
+        self.cuts.sort_unstable();
         self.stretches.clear();
-        let mut total = self.keep(sums, [0..sums.len(), 0..0]);
-        while picks.column().len() < count && !self.stretches.is_empty() {
-            let (stretch, index) = self.find(sums, draws.fraction() * total);
-            let edge = first_edge + index;
-            let is_allowed = allowed(edge);
-            if is_allowed && replace {
-                picks.extend([edge]);
-            } else if !is_allowed || !picks.insert(edge) {
-                let (around, _) = self.stretches.swap_remove(stretch);
-                // Parallel edges lie side by side, and are excluded together.
-                let start = (around.start..index).rfind(|&index| allowed(first_edge + index));
-                let end = (index + 1..around.end).find(|&index| allowed(first_edge + index));
-                let before = around.start..start.map_or(around.start, |last| last + 1);
-                total = self.keep(sums, [before, end.unwrap_or(around.end)..around.end]);
-            }
-        }
-    }
-
-    /// Adds those of the stretches that have any weight, and returns the weight of all. It is summed anew, as
-    /// subtracting a heavy edge would leave only rounding errors.
-    #[inline(always)]
-    fn keep(&mut self, sums: &[f64], stretches: [Range<usize>; 2]) -> f64 {
-        for edges in stretches {
-            let weight = weight_before(sums, edges.end) - weight_before(sums, edges.start);
+        let (mut start, mut total) = (0, 0.0);
+        for end in self.cuts.iter().copied().chain([sums.len()]) {
+            let weight = weight_before(sums, end) - weight_before(sums, start);
             if weight > 0.0 {
-                self.stretches.push((edges, weight));
+                self.stretches.push((start..end, total));
+                total += weight;
             }
+            start = end + 1;
         }
-        self.stretches.iter().map(|(_, weight)| weight).sum()
+        total
     }
 
-    /// The stretch and the edge that lie at `point`, with the stretches' weights laid end to end.
+    /// The edge that lies at `point`, with the stretches' weights laid end to end.
     #[inline(always)]
-    fn find(&self, sums: &[f64], mut point: f64) -> (usize, usize) {
-        let mut stretch = 0;
-        while stretch + 1 < self.stretches.len() && point >= self.stretches[stretch].1 {
-            point -= self.stretches[stretch].1;
-            stretch += 1;
-        }
-        let edges = self.stretches[stretch].0.clone();
+    fn find(&self, sums: &[f64], point: f64) -> usize {
+        let stretch = self.stretches[1..].partition_point(|&(_, before)| before <= point);
+        let (edges, before) = self.stretches[stretch].clone();
         // Rounding may carry the point to the stretch's very end, past its last edge with any weight.
-        let sum = (weight_before(sums, edges.start) + point).min(sums[edges.end - 1].next_down());
-        (stretch, edges.start + sums[edges].partition_point(|&other| other <= sum))
+        let sum = (weight_before(sums, edges.start) + (point - before)).min(sums[edges.end - 1].next_down());
+        edges.start + sums[edges].partition_point(|&other| other <= sum)
     }
 }
