@@ -100,8 +100,8 @@ impl Format {
             schema: FrameSchema::new(&description, fields.fields),
             contents: fields.contents,
             is_typed: source.is_typed(),
-            // An id and a source for a node, and two positions for an edge.
-            node_bytes: copies * 12 + narrowest(node_columns),
+            // An id, a source and perhaps a seed for a node; two positions and perhaps an id for an edge.
+            node_bytes: copies * if has_node_seed(config) { 20 } else { 12 } + narrowest(node_columns),
             edge_bytes: copies * if config.batch.edge_ids { 24 } else { 16 } + narrowest(&source.edge_columns),
         }
     }
@@ -109,6 +109,10 @@ impl Format {
     pub fn budget(&self, limit_bytes: usize) -> Budget {
         Budget { limit_bytes, node_bytes: self.node_bytes, edge_bytes: self.edge_bytes }
     }
+}
+
+fn has_node_seed(config: &StreamConfig) -> bool {
+    config.sources.iter().any(|source| !source.merged)
 }
 
 struct Fields<'a> {
@@ -164,7 +168,7 @@ impl Fields<'_> {
         self.add(format!("{prefix}num_sampled_nodes"), Int64, Content::NodeCounts(scope));
         self.add(format!("{prefix}node_ids"), Int64, Content::NodeIds(scope));
         self.add(format!("{prefix}node_source"), Int32, Content::NodeSource(scope));
-        if self.config.sources.iter().any(|source| !source.merged) {
+        if has_node_seed(self.config) {
             self.add(format!("{prefix}node_seed"), Int64, Content::NodeSeed(scope));
         }
         for (index, column) in self.columns_in(scope, self.node_columns).iter().enumerate() {

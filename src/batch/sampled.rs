@@ -88,6 +88,24 @@ impl Recipe {
         Ok(Sampled { arrays, layout: &scratch.layout })
     }
 
+    /// Refuses seeds that cannot fit, before any memory is spent on them.
+    fn check_room_for_seeds(&self, request: &Request<'_>, budget: Budget) -> Result<(), OverBudget> {
+        let fewest_seeds = |merged: bool| {
+            let counts = self.sources.iter().zip(&request.plan.counts).filter(|(source, _)| source.is_merged == merged);
+            counts.map(|(_, count)| (count / u64::from(request.world_size)) as usize).sum::<usize>()
+        };
+        let (merged, disjoint) = (fewest_seeds(true), fewest_seeds(false));
+        match self.config.batch.task {
+            Task::Node => budget.edges_beside(merged + disjoint)?,
+            Task::Link => {
+                // Merged ends may come to few nodes, but every end is in the label index.
+                let ends = 2 * (1 + self.config.batch.negatives as usize);
+                budget.less_int64s(ends * (merged + disjoint))?.edges_beside(ends * disjoint)?
+            }
+        };
+        Ok(())
+    }
+
     fn fill(
         &self,
         request: &Request<'_>,
@@ -99,14 +117,7 @@ impl Recipe {
         let (batch, source, plan) = (&self.config.batch, &self.sources[leader], request.plan);
         let budget = format.budget(request.max_frame_bytes);
 
-        let fewest_seeds = (plan.counts.iter().sum::<u64>() / u64::from(request.world_size)) as usize;
-        match batch.task {
-            Task::Node => budget.edges_beside(fewest_seeds)?,
-            // Ends may be merged into few nodes, but each has its int64 in the label index.
-            Task::Link => {
-                Budget { node_bytes: 8, ..budget }.edges_beside(fewest_seeds * 2 * (1 + batch.negatives as usize))?
-            }
-        };
+        self.check_room_for_seeds(request, budget)?;
         self.mixer().rank_seeds(plan, request.rank, request.world_size, &mut makings.seeds.drawn);
         let topologies = makings.seeds.place(self, plan, &mut makings.subgraphs);
 

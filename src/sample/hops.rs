@@ -39,6 +39,12 @@ pub struct Budget {
 pub struct OverBudget;
 
 impl Budget {
+    /// What is left beside an array of so many int64 values.
+    pub fn less_int64s(self, count: usize) -> Result<Self, OverBudget> {
+        let limit_bytes = self.limit_bytes.checked_sub(count.saturating_mul(size_of::<i64>()));
+        limit_bytes.filter(|_| count <= MAX_INDEX).map(|limit_bytes| Self { limit_bytes, ..self }).ok_or(OverBudget)
+    }
+
     /// How many edges fit beside these nodes.
     pub fn edges_beside(self, node_count: usize) -> Result<usize, OverBudget> {
         let left_bytes = self.limit_bytes.checked_sub(node_count.saturating_mul(self.node_bytes));
@@ -82,7 +88,8 @@ impl Sampler {
         self.stretches.clear();
         for hop in 0..rules.hop_count {
             let first_level = if rules.layout == Layout::Blocks { 0 } else { hop };
-            let max_edges = budget.edges_beside(out.nodes.len())?;
+            let column_count = out.indptr.len() + out.nodes.len() - out.level(first_level).start;
+            let max_edges = budget.less_int64s(column_count)?.edges_beside(out.nodes.len())?;
             cpu.run(
                 #[inline(always)]
                 || self.pick_edges(setting, first_level..hop + 1, max_edges, out),
