@@ -78,7 +78,7 @@ impl Feed {
                 return Err(no_room(
                     &order,
                     format!("a new trainer needs two slots of {slot_bytes}"),
-                    "close a trainer",
+                    "close a trainer, lower `fanouts` or `global_batch_size`,",
                 ));
             }
             tokio::time::sleep(SHORTAGE_POLL).await;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Map;
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::files::Content;
@@ -137,10 +138,17 @@ async fn apply(daemon: &Arc<Daemon>, stream: &Stream, version: Arc<Version>) {
     for warning in version.warnings() {
         events::stream_warning(&stream.name, warning);
     }
-    let mut switches = Vec::new();
+    // All at once: one run may have to open a graph, which must not keep the edit from the others.
+    let mut following = JoinSet::new();
     for run in daemon.runs.of_stream(&stream.name) {
-        switches.extend(run.follow(daemon).await.map(|step| (run.key.name.clone(), step)));
+        let daemon = daemon.clone();
+        following.spawn(async move { run.follow(&daemon).await.map(|step| (run.key.name.clone(), step)) });
     }
+    let mut switches = Vec::new();
+    while let Some(followed) = following.join_next().await {
+        switches.extend(followed.ok().flatten());
+    }
+    switches.sort();
     match previous {
         Some(previous) => {
             let changes = previous.recipe.config().changes_to(version.recipe.config());
