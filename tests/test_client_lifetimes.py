@@ -1,9 +1,11 @@
 """Who holds a slot, and for how long: views, forks, interrupts and crashes."""
 
+import contextlib
 import gc
 import itertools
 import os
 import signal
+import sys
 import threading
 from pathlib import Path
 
@@ -155,6 +157,35 @@ def test_ctrl_c_interrupts_a_wait_and_loses_no_batch(daemon, serve):
     assert seen == list(range(len(seen)))
 
 
+@pytest.mark.parametrize("options", [{}, {"resident_features": True}], ids=["plain", "device"])
+def test_an_interrupt_at_any_call_leaves_the_loader_usable(daemon, options):
+    def interrupt_at(call_count):
+        """Stands in for a signal handler, which Python runs around calls."""
+        calls = itertools.count()
+
+        def hook(frame, event, _):
+            if "graphfeed" in Path(frame.f_code.co_filename).parts[-2:] and next(calls) == call_count:
+                raise KeyboardInterrupt
+
+        return hook
+
+    with daemon.loader("mix", timeout=20, **options) as loader, daemon.loader("mix") as untouched:
+        expected = {}
+        for call_count in range(0, 1000, 17) if options else range(150):
+            step = next(loader).step + 1
+            with contextlib.suppress(KeyboardInterrupt):
+                try:
+                    sys.setprofile(interrupt_at(call_count))
+                    next(loader)
+                finally:
+                    sys.setprofile(None)
+            assert loader.state_dict()["step"] in (step, step + 1)  # The latter if it came as `next` returned.
+            batch = next(loader)
+            while batch.step not in expected:
+                expected = {(found := next(untouched)).step: found}
+            assert batch.nodes["feat"].tolist() == expected[batch.step].nodes["feat"].tolist()
+
+
 FROM_FILE = """
 import os, signal, sys
 import psutil
@@ -199,6 +230,13 @@ def test_from_file_follows_edits_and_tells_files_of_one_name_apart(daemon, tmp_p
         only_b = [{"schedule_type": "const", "weights": [0, 1]}]
         support.write_stream(tmp_path / "one" / "my mix.yaml", **keys | {"schedule": only_b})
         support.wait_until(lambda: next(one).counts == {"a": 0, "b": 16}, "the edit")
+
+
+def test_from_file_serves_several_ranks_in_one_process(daemon):
+    loaders = [graphfeed.Loader.from_file(daemon.streams / "mix.yaml", rank=rank, world_size=2) for rank in (0, 1)]
+    for rank, loader in enumerate(loaders):
+        with loader, daemon.loader("mix", rank=rank, world_size=2, run=f"alone-{rank}") as served:
+            assert next(loader).frame == next(served).frame
 
 
 def test_from_file_names_a_missing_or_broken_file(tmp_path):

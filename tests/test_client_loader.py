@@ -129,6 +129,8 @@ def test_ranks_come_from_the_launcher_and_pair_up_by_ordinal(daemon, monkeypatch
         ({"rank": 2, "world_size": 2}, "below `world_size`"),
         ({"steps_per_epoch": 0}, "steps_per_epoch"),
         ({"timeout": 0}, "timeout"),
+        ({"timeout": None}, "timeout"),
+        ({"seed": object()}, "`seed`"),
         ({"fanouts": [1.5]}, "fanouts"),
         ({"split": "nowhere"}, "nowhere"),
         ({"device": "abacus"}, "abacus"),

@@ -56,12 +56,17 @@ def test_hetero_data_comes_back(tmp_path):
     data["user", "to", "no: item"].edge_index = RING.flip(0)
     data["user", "blocks", "user"].edge_index = RING[:, :0]
     graphfeed.write_graph(data, tmp_path / "g")
-    back = whole_graph(tmp_path / "g", {"type": "user"}, edge_columns={"no: item_to_user": ["rating"]})
-    edges = back["no: item", "no: item_to_user", "user"]
+    back = whole_graph(tmp_path / "g", {"type": "user"}, edge_columns={"no: item__to__user": ["rating"]})
+    assert back.metadata() == data.metadata()
+    edges = back["no: item", "to", "user"]
     assert back["no: item"].x.equal(data["no: item"].x[back["no: item"].n_id])
     assert back["no: item"].n_id[edges.edge_index[0]].equal(RING[0, edges.e_id])
     assert edges.rating.equal(data["no: item", "to", "user"].rating[edges.e_id]) and len(edges.rating) == 4
     assert back["blocks"].num_edges == 0
+
+    fanouts = dict(zip(data.edge_types, ([0, 0], [1, 1], [1, 1]), strict=True))  # keyed as PyG keys them
+    with graphfeed.Loader.from_file(tmp_path / "g.yaml", fanouts=fanouts) as loader:
+        assert next(loader).num_sampled_edges == [0, 0]
 
 
 @pytest.mark.parametrize(
@@ -72,6 +77,8 @@ def test_hetero_data_comes_back(tmp_path):
         ({"x": np.ones((3, 1))}, "edge 3 names node 3, and there are 3 nodes"),
         ({"x": np.ones((5, 1)), "y": np.ones(4)}, "`y` has 4 rows, and needs 5"),
         ({"x": np.ones((4, 1, 1))}, "two dimensions"),
+        ({"x": np.ones((4, 0))}, "some width"),
+        ({"y": [[1], [1, 2], [], [3]]}, "`y` cannot be written"),
         ({"x": np.ones((4, 1)), "feat": np.ones((4, 1))}, "taken"),
         ({"train_mask": np.ones(4, bool), "val_mask": np.arange(4) == 2}, "row 2 is in both"),
         ({"train_mask": np.ones((4, 10), bool)}, "one boolean for each row"),
@@ -84,8 +91,10 @@ def test_a_bad_graph_is_refused_and_nothing_is_left(tmp_path, arrays, words):
 
 
 def test_what_is_left_out_is_named(tmp_path):
-    with pytest.warns(UserWarning, match="edge_label_index"):
-        graphfeed.write_graph(Data(edge_index=RING, num_nodes=5, edge_label_index=RING), tmp_path / "g")
+    data = Data(edge_index=RING, num_nodes=5, edge_label_index=RING, name="ring", words=[[1], [1, 2]])
+    with pytest.warns(UserWarning) as warned:
+        graphfeed.write_graph(data, tmp_path / "g")
+    assert {str(warning.message).split("`")[1] for warning in warned} == {"edge_label_index", "name", "words"}
 
 
 def test_only_its_own_folders_are_replaced(tmp_path):

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from graphfeed import _adapters
 from graphfeed._frame import Array, Columns, decode
+from graphfeed._schema import EdgeType
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,7 +180,7 @@ class Batch(NodeSet, EdgeSet):
         return {name: NodeSet(self._columns, schema.node_prefix(at)) for at, name in enumerate(schema.node_types)}
 
     @cached_property
-    def edge_types(self) -> dict[tuple[str, str, str], EdgeSet]:
+    def edge_types(self) -> dict[EdgeType, EdgeSet]:
         """The edges of each (from, name, to), in positions within the node types at their ends."""
         schema = self._columns.schema
         return {name: EdgeSet(self._columns, schema.edge_prefix(at)) for at, name in enumerate(schema.edge_types)}

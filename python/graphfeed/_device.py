@@ -175,7 +175,7 @@ class DeviceFeed:
     def take(self) -> DeviceFrame | None:
         # This copy began a step or more ago. Ending it first lets the request for the next batch release its slot.
         self._taken = self._finish(self._taken)
-        delivery = self._feed.take()
+        delivery = self._feed.fetch()
         if self._ahead and self._ahead.delivery is not delivery:
             self._ahead = self._finish(self._ahead)
         if delivery is None:
@@ -184,8 +184,9 @@ class DeviceFeed:
         self._ahead = None
         self._copier.hand_over(taken.frame.tensors.values(), taken.ended)
         # Looking ahead never waits and asks for nothing, so it changes no step, checkpoint or edit.
-        if coming := self._feed.peek():
+        if coming := self._feed.peek(self._feed.step + 1):
             self._ahead = self._begin(coming)
+        self._feed.advance(delivery)
         return taken.frame
 
     def _begin(self, delivery: Delivery) -> _Copy:

@@ -46,8 +46,8 @@ class Feed:
         _feeds.add(self)
         self._with_connection(lambda _: None)
 
-    def take(self) -> Delivery | None:
-        """The next step's frame, or None at the end of the stream."""
+    def fetch(self) -> Delivery | None:
+        """Waits for the frame of `step`. None at the end of the stream."""
         answer = self._with_connection(self._ask_for_next)
         if isinstance(answer, dict) and answer.get("kind") == "limit" and self._garbage_held_slots():
             answer = self._with_connection(self._ask_for_next)
@@ -55,22 +55,24 @@ class Feed:
             if answer["type"] == "end":
                 return None
             raise error_from(answer)
-        frame = answer.frame
-        state, plan = frame.host("state").tobytes(), frame.host("plan").item()
-        self.step, self.state, self.plan, self.info = self.step + 1, state, plan, answer.info
         return answer
 
-    def peek(self) -> Delivery | None:
-        """What `take` will give, if it has arrived."""
+    def advance(self, fetched: Delivery) -> None:
+        """Counts a frame as taken. Callers do it last, so that an error or an interrupt before it skips no batch."""
+        state, plan = fetched.frame.host("state").tobytes(), fetched.frame.host("plan").item()
+        self.step, self.state, self.plan, self.info = self.step + 1, state, plan, fetched.info
+
+    def peek(self, step: int) -> Delivery | None:
+        """The frame of a later step, if it has arrived."""
         connection = self._connection
         try:
-            while connection and self.step not in self._arrived and (message := connection.receive(wait=False)):
+            while connection and step not in self._arrived and (message := connection.receive(wait=False)):
                 self._note(connection, message)
         except BaseException as error:
             self._disconnect()
-            if not isinstance(error, (ConnectionError, Error)):  # `take` will meet these again, and report them.
+            if not isinstance(error, (ConnectionError, Error)):  # `fetch` will meet these again, and report them.
                 raise
-        answer = self._arrived.get(self.step)
+        answer = self._arrived.get(step)
         return answer if isinstance(answer, Delivery) else None
 
     def start(self, **place: Any) -> None:
@@ -98,10 +100,13 @@ class Feed:
             # At step 0 nothing has been read, so data that changed since the welcome does no harm.
             place = {"type": "start", "state": json.loads(self.state), "strict": self.step > 0}
             self._start(connection, encode(place))
+        # Only now: had `advance` dropped it and been interrupted, the daemon would not send it again.
+        self._arrived.pop(self.step - 1, None)
         connection.send_next(self.step)
         while self.step not in self._arrived:
             self._note(connection, connection.receive())
-        return self._arrived.pop(self.step)
+        answer = self._arrived[self.step]
+        return answer if isinstance(answer, Delivery) else self._arrived.pop(self.step)
 
     def _garbage_held_slots(self) -> bool:
         """Batches caught in reference cycles hold their slots until Python's collector happens to run."""

@@ -4,6 +4,7 @@ import copy
 import json
 import math
 import os
+import uuid
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -15,6 +16,7 @@ from graphfeed._batch import Batch
 from graphfeed._connection import encode, socket_paths
 from graphfeed._errors import BadArgument, CheckpointKeyError, CheckpointTypeError, Error
 from graphfeed._feed import Feed
+from graphfeed._schema import edge_type_names
 
 if TYPE_CHECKING:
     from graphfeed._device import DeviceFeed
@@ -53,13 +55,13 @@ class Loader:
         split: str | None = None,
         mode: str | None = None,
         seed: int | None = None,
-        fanouts: Sequence[int] | Mapping[str, Sequence[int]] | None = None,
+        fanouts: Sequence[int] | Mapping[Any, Sequence[int]] | None = None,
         global_batch_size: int | None = None,
     ) -> None:
         if not isinstance(stream, str):
             raise BadArgument(f"`stream` must be a stream's name, not {stream!r}; for a path use Loader.from_file")
-        if not timeout > 0:
-            raise BadArgument(f"`timeout` must be above 0 seconds, not {timeout!r}")
+        if timeout is None or not timeout > 0:
+            raise BadArgument(f"`timeout` must be a number of seconds above 0, not {timeout!r}")
         if steps_per_epoch is not None:
             steps_per_epoch = _ranks.whole_number("steps_per_epoch", steps_per_epoch, least=1)
         self._steps_per_epoch = steps_per_epoch
@@ -74,12 +76,12 @@ class Loader:
 
         paths = socket_paths(socket)
         stream_key = (paths[0], stream)
-        overrides = dict(split=split, mode=mode, seed=seed, fanouts=fanouts, global_batch_size=global_batch_size)
+        overrides = _overrides(split=split, mode=mode, seed=seed, fanouts=fanouts, global_batch_size=global_batch_size)
         hello = {
             "stream": stream,
             "run": _ranks.default_run(self._place, stream_key) if run is None else str(run),
             **self._place._asdict(),
-            "overrides": {key: value for key, value in overrides.items() if value is not None},
+            "overrides": overrides,
             "resident_features": bool(resident_features),
         }
         find_sockets = socket.revive if isinstance(socket, _private_daemon.PrivateDaemon) else lambda: paths
@@ -95,8 +97,10 @@ class Loader:
     def from_file(cls, path: str | os.PathLike[str], **options: Any) -> "Loader":
         """A loader for a stream file, local or hdfs://, served by a daemon that lives and dies with this process."""
         daemon = _private_daemon.for_this_process()
-        # Each process has a daemon of its own, so ranks agree on edits as if they were on different hosts.
-        return cls(daemon.add_stream(path), socket=daemon, **{"local_world_size": 1, **options})
+        if options.get("local_world_size") is None:
+            # Each process has a daemon of its own, so a rank meets no other there, as if it had a host to itself.
+            options |= {"local_world_size": 1, "run": f"{options.get('run') or 'private'}-{uuid.uuid4().hex[:12]}"}
+        return cls(daemon.add_stream(path), socket=daemon, **options)
 
     @property
     def info(self) -> dict[str, Any]:
@@ -119,8 +123,10 @@ class Loader:
         if self._device_feed:
             if tensors := self._device_feed.take():
                 return Batch(tensors)
-        elif delivery := self._feed.take():
-            return Batch(delivery.frame)
+        elif delivery := self._feed.fetch():
+            batch = Batch(delivery.frame)
+            self._feed.advance(delivery)
+            return batch
         raise StopIteration
 
     def _begin_epoch(self) -> float:
@@ -205,6 +211,19 @@ class Loader:
     def __repr__(self) -> str:
         place = f"rank={self._place.rank}, world_size={self._place.world_size}"
         return f"Loader({self._feed.info['stream']!r}, {place}, step={self._feed.step})"
+
+
+def _overrides(**given: Any) -> dict[str, Any]:
+    """What was given, as the stream file would have it."""
+    if isinstance(fanouts := given["fanouts"], Mapping):
+        names = edge_type_names([key for key in fanouts if isinstance(key, tuple) and len(key) == 3])
+        given["fanouts"] = {names.get(key, key): hops for key, hops in fanouts.items()}
+    for key, value in given.items():
+        try:
+            encode({key: value})
+        except (TypeError, ValueError) as error:
+            raise BadArgument(f"`{key}` cannot be {value!r}: {error}") from None
+    return {key: value for key, value in given.items() if value is not None}
 
 
 class _Epoch:

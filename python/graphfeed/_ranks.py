@@ -44,8 +44,8 @@ def find_place(rank: int | None, world_size: int | None, local_world_size: int |
 
 
 def whole_number(name: str, value: Any, least: int) -> int:
-    if not hasattr(value, "__index__") or value < least:
-        raise BadArgument(f"`{name}` must be a whole number from {least} up, not {value!r}")
+    if not hasattr(value, "__index__") or not least <= value < 2**63:
+        raise BadArgument(f"`{name}` must be a whole number from {least} up to 2**63 - 1, not {value!r}")
     return operator.index(value)
 
 

@@ -2,10 +2,14 @@
 
 import functools
 import json
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Collection
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+
+EdgeType: TypeAlias = tuple[str, str, str]  # from, name, to
 
 # How numpy views the types that Arrow cannot hold in place. numpy has no bfloat16, so it shows the bits.
 _TAGGED_DTYPES = {"bool": "bool", "bfloat16": "uint16", "datetime64[ns]": "datetime64[ns]"}
@@ -13,6 +17,18 @@ _TAGGED_DTYPES = {"bool": "bool", "bfloat16": "uint16", "datetime64[ns]": "datet
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(_TAGGED_DTYPES.get(name, name))
+
+
+def edge_type_names(edge_types: Collection[EdgeType]) -> dict[EdgeType, str]:
+    """Their names in graph.yaml, which must be unique. PyG's need not be, and it joins them in the same way."""
+    uses = Counter(name for _, name, _ in edge_types)
+    return {triple: triple[1] if uses[triple[1]] == 1 else "__".join(triple) for triple in edge_types}
+
+
+def _edge_type(src: str, name: str, dst: str) -> EdgeType:
+    """Undoes `edge_type_names`."""
+    inner = name.removeprefix(f"{src}__").removesuffix(f"__{dst}")
+    return src, inner if name == f"{src}__{inner}__{dst}" else name, dst
 
 
 class Column(NamedTuple):
@@ -33,7 +49,7 @@ class Schema:
         self.task = str(about["task"])
         self.typed = bool(about["typed"])
         self.node_types = [str(name) for name in about["node_types"]]
-        self.edge_types = [(str(src), str(name), str(dst)) for src, name, dst in about["edge_types"]]
+        self.edge_types = [_edge_type(*map(str, triple)) for triple in about["edge_types"]]
         self.seed_type = int(about["seed_type"]) if self.typed else 0
 
         # Arrow lists field nodes and buffers depth first. A large_list has two buffers (validity, offsets),

@@ -6,7 +6,6 @@ import shutil
 import sys
 import uuid
 import warnings
-from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -17,6 +16,7 @@ import pyarrow as pa
 from graphfeed._adapters import PYG_EDGE_NAMES, PYG_NODE_NAMES
 from graphfeed._errors import BadArgument
 from graphfeed._frame import Array
+from graphfeed._schema import edge_type_names
 
 Table: TypeAlias = dict[str, Array]
 
@@ -105,13 +105,10 @@ def _typed_tables(stores: dict[Any, Any]) -> tuple[dict[str, Table], str]:
         lines.append(_yaml_entry({"type": node_type, "files": file}))
 
     lines.append("edges:")
-    uses = Counter(name for _, name, _ in ends)
-    for index, (key, arrays) in enumerate(edge_arrays.items()):
-        (src_type, name, dst_type), where, file = key, f" of {key}", f"edges-{index}.parquet"
-        if uses[name] > 1:  # An edge type goes by its name alone, so PyG's many `to` need telling apart.
-            name = "_".join(key)
+    for index, (key, name) in enumerate(edge_type_names(ends).items()):
+        (src_type, _, dst_type), where, file = key, f" of {key}", f"edges-{index}.parquet"
         _check_ends(ends[key], counts[src_type], counts[dst_type], where)
-        tables[file] = _table({"src": ends[key][0], "dst": ends[key][1]}, arrays, _EDGE_COLUMNS, where)
+        tables[file] = _table({"src": ends[key][0], "dst": ends[key][1]}, edge_arrays[key], _EDGE_COLUMNS, where)
         lines.append(_yaml_entry({"type": name, "from": src_type, "to": dst_type, "files": file}))
     return tables, "\n".join(lines) + "\n"
 
@@ -123,20 +120,25 @@ def _yaml_entry(entry: dict[str, str]) -> str:
 def _arrays(store: Mapping[str, Any], where: str) -> Table:
     arrays = {}
     for name, value in store.items():
-        if value is None:
-            continue
-        if hasattr(value, "detach"):
-            value = value.detach().cpu().to_dense()
-            torch = sys.modules["torch"]
-            value = value.view(torch.int16).numpy().view(_BFLOAT16) if value.dtype == torch.bfloat16 else value.numpy()
-        values = np.asarray(value)
-        if values.ndim in (1, 2):
-            arrays[name] = values
-        elif name in _NODE_KEYS or name in _EDGE_COLUMNS:
-            raise BadArgument(f"`{name}`{where} must have one or two dimensions, and has shape {values.shape}")
-        else:
-            _warn_left_out(f"`{name}`{where}", f"it has {values.ndim} dimensions")
+        try:
+            if value is not None:
+                arrays[name] = _to_numpy(value, may_be_empty=name == "edge_index")
+        except ValueError as error:
+            if name in (*_NODE_KEYS, *_EDGE_COLUMNS, "edge_index"):
+                raise BadArgument(f"`{name}`{where} cannot be written: {error}") from None
+            _warn_left_out(f"`{name}`{where}", str(error))
     return arrays
+
+
+def _to_numpy(value: Any, may_be_empty: bool) -> Array:
+    if hasattr(value, "detach"):
+        value = value.detach().cpu().to_dense()
+        torch = sys.modules["torch"]
+        value = value.view(torch.int16).numpy().view(_BFLOAT16) if value.dtype == torch.bfloat16 else value.numpy()
+    values = np.asarray(value.toarray() if hasattr(value, "toarray") else value)  # scipy's sparse matrices
+    if values.ndim not in (1, 2) or (values.shape[1:] == (0,) and not may_be_empty):
+        raise ValueError(f"a column has one or two dimensions and some width, and this has shape {values.shape}")
+    return values
 
 
 def _take_ends(arrays: Table, where: str) -> Array:
