@@ -1,0 +1,81 @@
+"""Trains with PyTorch Lightning, whose checkpoints hold the loader's state. A second run resumes the first.
+
+python examples/lightning_training.py FOLDER --max-steps 30
+python examples/lightning_training.py FOLDER --max-steps 60
+
+FOLDER gets a toy graph, the stream file stream.yaml and the checkpoint.
+"""
+
+import argparse
+from pathlib import Path
+
+import lightning
+import torch
+import torch.nn.functional as F
+from lightning.pytorch.callbacks import ModelCheckpoint
+from torch_geometric.data import Data
+from torch_geometric.nn import GraphSAGE
+
+import graphfeed
+from toy_graph import CLASSES, FEATURES, write_toy_graph
+
+STREAM = """\
+sources: [./toy]
+names: [toy]
+global_batch_size: 64
+fanouts: [10, 10]
+"""
+
+
+class Classifier(lightning.LightningModule):
+    def __init__(self, stream_file: Path) -> None:
+        super().__init__()
+        self.stream_file = stream_file
+        self.model = GraphSAGE(FEATURES, hidden_channels=64, num_layers=2, out_channels=CLASSES)
+
+    # Lightning calls these once the ranks are set up, so each loader finds its own.
+    def train_dataloader(self) -> graphfeed.Loader:
+        return graphfeed.Loader.from_file(self.stream_file, steps_per_epoch=20)
+
+    def val_dataloader(self) -> graphfeed.Loader:
+        return graphfeed.Loader.from_file(self.stream_file, split="val", mode="eval")
+
+    def on_before_batch_transfer(self, batch: graphfeed.Batch, dataloader_idx: int) -> Data:
+        return batch.to_pyg().update({"step": batch.step})
+
+    def training_step(self, data: Data) -> torch.Tensor:
+        loss = F.cross_entropy(self.model(data.x, data.edge_index)[: data.batch_size], data.y[: data.batch_size])
+        self.print(f"epoch {self.current_epoch}, step {self.global_step}, batch {data.step}: loss {loss.item():.6f}")
+        return loss
+
+    def validation_step(self, data: Data) -> None:
+        if data.batch_size:  # A rank's share of the last step may be empty.
+            is_right = (self.model(data.x, data.edge_index).argmax(dim=1) == data.y)[: data.batch_size]
+            self.log("val_accuracy", is_right.float().mean(), batch_size=data.batch_size)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.Adam(self.parameters(), lr=0.01)
+
+
+def train(folder: Path, max_steps: int) -> None:
+    stream_file, checkpoint_file = folder / "stream.yaml", folder / "checkpoint.ckpt"
+    if not stream_file.exists():
+        write_toy_graph(folder / "toy")
+        stream_file.write_text(STREAM)
+    lightning.seed_everything(0)
+    trainer = lightning.Trainer(
+        max_steps=max_steps,
+        callbacks=ModelCheckpoint(folder, checkpoint_file.stem, every_n_train_steps=10, enable_version_counter=False),
+        devices=1,
+        logger=False,
+        enable_progress_bar=False,
+    )
+    trainer.fit(Classifier(stream_file), ckpt_path=checkpoint_file if checkpoint_file.exists() else None)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--max-steps", type=int, default=60)
+    args = parser.parse_args()
+    train(args.folder, args.max_steps)

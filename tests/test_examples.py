@@ -1,0 +1,77 @@
+"""The examples, run as a user would run them."""
+
+import json
+import re
+import statistics
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+import support
+
+EXAMPLES = support.ROOT / "examples"
+
+
+def classify(*args, **options):
+    output = support.run_command(sys.executable, EXAMPLES / "node_classification.py", *args, **options).stdout
+    return json.loads(output.rsplit("test accuracy: ", 1)[1])
+
+
+def test_node_classification_learns_from_the_edges():
+    assert classify()["toy"] > 0.85  # A node's own features give about 0.55.
+
+
+def test_a_killed_torchrun_job_resumes_with_the_same_batches_and_losses(tmp_path):
+    command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+    command += ["--nproc-per-node", "2", str(EXAMPLES / "distributed_mix.py"), str(tmp_path)]
+    env = {"GLOO_SOCKET_IFNAME": "lo"}
+
+    before = []
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=support.environment(env)) as job:
+        for line in job.stdout:
+            before.append(line.strip())
+            if line.startswith("step 110:"):
+                break
+        for process in [*psutil.Process(job.pid).children(), job]:
+            process.kill()
+    after = support.run_command(*command, env=env).stdout.splitlines()
+
+    assert [int(re.match(r"step (\d+):", line)[1]) for line in after] == list(range(101, 200))
+    assert after[:10] == before[101:111]
+    assert "'small': 0}" in before[0] and "'small': 0}" not in after[-1]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("stop_at", [20, 30], ids=["between epochs", "in mid-epoch"])
+def test_lightning_resumes_at_the_right_step(tmp_path, capsys, stop_at):
+    import lightning_training
+
+    def steps_of(folder, max_steps):
+        lightning_training.train(tmp_path / folder, max_steps)
+        return re.findall(r"epoch (\d+), step (\d+), batch (\d+): loss (.*)", capsys.readouterr().out)
+
+    unbroken = steps_of("unbroken", 50)
+    assert [tuple(map(int, line[:3])) for line in unbroken] == [(step // 20, step, step) for step in range(50)]
+    assert steps_of("broken", stop_at) + steps_of("broken", 50) == unbroken
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("with_pygs_loader", "classes", "batch_size", "steps", "seeds"),
+    [
+        ({"cora": 80.2}, 7, 140, 100, 5),
+        ({"acmv9": 78.9, "citationv1": 82.3, "dblpv7": 80.0}, 5, 128, 150, 2),
+    ],
+    ids=["cora", "three graphs"],
+)
+def test_accuracy_matches_pygs_loader(shared_data, with_pygs_loader, classes, batch_size, steps, seeds):
+    args = [*(shared_data / name for name in with_pygs_loader), "--classes", classes, "--batch-size", batch_size]
+    runs = [
+        classify(*args, "--epochs", 1, "--steps-per-epoch", steps, "--seed", seed, timeout=1200)
+        for seed in range(seeds)
+    ]
+    percent = {name: 100 * statistics.mean(run[name] for run in runs) for name in with_pygs_loader}
+    print(percent)
+    assert percent == pytest.approx(with_pygs_loader, abs=1.5)
