@@ -4,6 +4,7 @@ The libraries live in different environments, so each function imports its own. 
 graphfeed, and the folder of the graph's arrays for a peer. A peer prepares a graph once, outside any timing.
 """
 
+import os
 from collections.abc import Iterable, Iterator
 from functools import cache, partial
 from pathlib import Path
@@ -42,6 +43,7 @@ def graphfeed_to_pyg(workload: Workload, place: Path, workers: int) -> Sizes:
 
 
 def pyg(workload: Workload, place: Path, workers: int, **more) -> Sizes:
+    import torch
     import torch_geometric
     from torch_geometric.data import Data
     from torch_geometric.loader import LinkNeighborLoader, NeighborLoader
@@ -50,6 +52,9 @@ def pyg(workload: Workload, place: Path, workers: int, **more) -> Sizes:
     assert torch_geometric.typing.WITH_PYG_LIB, "install pyg-lib, which is PyG's fast sampler"
     fanouts, seeds, options = list(workload.fanouts), _tensor(place, "seeds"), _loader_options(workload, workers)
     options |= more
+    # On several threads, pyg-lib 0.4's typed sampler at times loses a tenth of the nodes. Workers still use every core.
+    torch.set_num_threads(1 if workload.task == "link" else len(os.sched_getaffinity(0)))
+
     # A sampler that the loader made itself would move the graph to shared memory, and off its huge pages.
     if workload.task == "link":
         data = _pyg_typed_graph(place)
