@@ -45,6 +45,7 @@ schedule:
 
 /// Makes small graphs, serves them, and shows the mix following a schedule and a live edit
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  graphfeed demo")]
 pub struct Args {}
 
 /// Stops the daemon however the demo ends.

@@ -36,11 +36,18 @@ pub struct Graphs {
 }
 
 impl StoreArgs {
+    fn daemon_file(&self) -> Result<DaemonConfig, Box<dyn Error + Send + Sync>> {
+        let Some(file) = &self.config else { return Ok(DaemonConfig::default()) };
+        Ok(DaemonConfig::parse(&Storage::default().read(file, MAX_FILE_BYTES)?, file)?)
+    }
+
+    /// For reading files without touching the cache.
+    pub fn storage(&self) -> Result<Storage, Box<dyn Error + Send + Sync>> {
+        Ok(Storage::new(self.daemon_file()?.hdfs))
+    }
+
     pub fn graphs(self) -> Result<Graphs, Box<dyn Error + Send + Sync>> {
-        let file = match &self.config {
-            Some(file) => DaemonConfig::parse(&Storage::default().read(file, MAX_FILE_BYTES)?, file)?,
-            None => DaemonConfig::default(),
-        };
+        let file = self.daemon_file()?;
         let cores = || thread::available_parallelism().map_or(1, usize::from);
         let settings = StoreSettings {
             cache_dir: self.cache_dir.or(file.cache_dir).unwrap_or_else(default_cache_dir),
@@ -84,7 +91,9 @@ impl Graphs {
             let graph = match stream.sources[..index].iter().position(|earlier| earlier.location == source.location) {
                 Some(earlier) => graphs[earlier].clone(),
                 None => {
-                    let opened = self.open(&source.location, &options)?;
+                    let opened = self.open(&source.location, &options);
+                    let opened =
+                        opened.map_err(|error| format!("{}: source `{}`: {error}", stream.file, source.name))?;
                     report(&opened)?;
                     opened.graph
                 }

@@ -21,7 +21,14 @@ type Outcome = Result<ExitCode, Box<dyn std::error::Error + Send + Sync>>;
 
 /// Feeds graph neural network trainers with mixed subgraph batches through shared memory.
 #[derive(Parser)]
-#[command(name = "graphfeed", version)]
+#[command(
+    name = "graphfeed",
+    version,
+    after_help = "Examples:
+  graphfeed demo
+  graphfeed validate --data streams/citations.yaml
+  graphfeed serve streams/"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -39,6 +46,10 @@ enum Command {
     Compile(compile::Args),
     Inspect(inspect::Args),
     Completions(completions::Args),
+}
+
+fn warn(warnings: &[String]) {
+    warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
 }
 
 /// Runs the command that the process's arguments name.

@@ -4,10 +4,13 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use super::Outcome;
-use crate::config::{DaemonConfig, MAX_FILE_BYTES, StreamConfig};
-use crate::storage::{Location, Storage};
+use super::graphs::StoreArgs;
+use crate::batch::Recipe;
+use crate::config::{ConfigError, DaemonConfig, GraphConfig, MAX_FILE_BYTES, StreamConfig, yaml};
+use crate::daemon::printable;
+use crate::storage::Location;
 
-/// Checks a stream file, or the daemon's own file, as the daemon would. Exits with 0 or 1.
+/// Checks a stream file, a graph.yaml or the daemon's own file, as the daemon would. Exits with 0 or 1.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   graphfeed validate citations.yaml
@@ -17,24 +20,49 @@ pub struct Args {
     /// A local path or an hdfs:// URL
     #[arg(value_hint = clap::ValueHint::FilePath)]
     file: Location,
+    /// Also opens the graphs, compiling them if need be, and checks the stream against them
+    #[arg(long)]
+    data: bool,
+    #[command(flatten)]
+    store: StoreArgs,
+}
+
+/// The kind of file, or None for a stream file.
+fn check_other_kinds(bytes: &[u8], file: &Location) -> Result<Option<&'static str>, ConfigError> {
+    if yaml::has_mostly(bytes, file, DaemonConfig::KEYS) {
+        DaemonConfig::parse(bytes, file).map(|_| Some("daemon"))
+    } else if yaml::has_mostly(bytes, file, GraphConfig::KEYS) {
+        GraphConfig::parse(bytes, file).map(|_| Some("graph"))
+    } else {
+        Ok(None)
+    }
 }
 
 pub fn run(args: Args) -> Outcome {
     let file = &args.file;
-    let bytes = Storage::default().read(file, MAX_FILE_BYTES)?;
+    let bytes = args.store.storage()?.read(file, MAX_FILE_BYTES)?;
     let mut stdout = std::io::stdout();
-    if DaemonConfig::recognises(&bytes, file) {
-        DaemonConfig::parse(&bytes, file)?;
-        writeln!(stdout, "{file}: a valid daemon file")?;
+    if let Some(kind) = check_other_kinds(&bytes, file)? {
+        if args.data {
+            return Err(format!("{file}: `--data` needs a stream file, and this is a {kind} file").into());
+        }
+        writeln!(stdout, "{file}: a valid {kind} file")?;
         return Ok(ExitCode::SUCCESS);
     }
     let config = StreamConfig::parse(&bytes, file, &Default::default())?;
-    for warning in &config.warnings {
-        eprintln!("warning: {warning}");
+    super::warn(&config.warnings);
+    let mut lines: Vec<_> =
+        config.sources.iter().map(|source| format!("{}: {}", source.name, source.location)).collect();
+    if args.data {
+        let graphs = args.store.graphs()?.open_sources(&config, |_| Ok(()))?;
+        let recipe = Recipe::new(config, graphs)?;
+        super::warn(recipe.warnings());
+        for ((line, source), graph) in lines.iter_mut().zip(&recipe.mixer().sources).zip(recipe.graphs()) {
+            let (seeds, nodes, edges) = (source.seed_count, graph.node_count(), graph.edge_count());
+            *line += &format!(" ({seeds} seeds, {nodes} nodes, {edges} edges)");
+        }
     }
     writeln!(stdout, "{file}: a valid stream file")?;
-    for source in &config.sources {
-        writeln!(stdout, "  {}: {}", source.name, source.location)?;
-    }
+    lines.iter().try_for_each(|line| writeln!(stdout, "  {}", printable(line)))?;
     Ok(ExitCode::SUCCESS)
 }

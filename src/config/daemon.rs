@@ -16,25 +16,7 @@ const MAX_THREADS: usize = 4096;
 const MAX_CONNECTIONS: usize = 1 << 20;
 const MIN_DURATION: Duration = Duration::from_millis(10);
 const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
-
-const KEYS: &[&str] = &[
-    "streams",
-    "socket",
-    "socket_group",
-    "state_dir",
-    "cache_dir",
-    "threads",
-    "shared_memory_limit",
-    "cache_limit",
-    "memory_limit",
-    "log_format",
-    "log_level",
-    "metrics",
-    "max_connections",
-    "report_interval",
-    "poll_interval",
-    "hdfs",
-];
+const ADDRESS: &str = "an IP address and a port, such as 127.0.0.1:9464";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum LogFormat {
@@ -65,6 +47,25 @@ pub struct DaemonConfig {
 }
 
 impl DaemonConfig {
+    pub const KEYS: &[&str] = &[
+        "streams",
+        "socket",
+        "socket_group",
+        "state_dir",
+        "cache_dir",
+        "threads",
+        "shared_memory_limit",
+        "cache_limit",
+        "memory_limit",
+        "log_format",
+        "log_level",
+        "metrics",
+        "max_connections",
+        "report_interval",
+        "poll_interval",
+        "hdfs",
+    ];
+
     /// Relative paths start at the file's folder. A file with no keys gives the defaults.
     pub fn parse(bytes: &[u8], file: &Location) -> Result<Self, ConfigError> {
         let document = yaml::parse(bytes, file)?;
@@ -72,7 +73,7 @@ impl DaemonConfig {
             return Ok(Self::default());
         }
         let folder = file.parent();
-        let fields = Node::root(&document, file).fields(KEYS)?;
+        let fields = Node::root(&document, file).fields(Self::KEYS)?;
         let path = |node: &Node| local_path(node, &folder);
         let formats = [("text", LogFormat::Text), ("json", LogFormat::Json), ("journald", LogFormat::Journald)];
         let levels = [("error", Level::ERROR), ("warn", Level::WARN), ("info", Level::INFO), ("debug", Level::DEBUG)];
@@ -94,12 +95,6 @@ impl DaemonConfig {
             poll_interval: fields.read("poll_interval", duration)?,
             hdfs: fields.read("hdfs", |node| hdfs(node, &folder))?.unwrap_or_default(),
         })
-    }
-
-    /// Whether a file has keys, and more of them belong in a daemon file than not.
-    pub fn recognises(bytes: &[u8], file: &Location) -> bool {
-        let Ok(serde_yaml::Value::Mapping(map)) = yaml::parse(bytes, file) else { return false };
-        2 * KEYS.iter().filter(|key| map.contains_key(**key)).count() > map.len()
     }
 }
 
@@ -134,10 +129,13 @@ fn duration(node: &Node) -> Result<Duration, ConfigError> {
         .ok_or_else(|| node.expected("a time from 10ms to 365 days, such as 30s or 5min"))
 }
 
-/// Names other than localhost are refused, so that reading a file never waits for DNS.
 fn address(node: &Node) -> Result<SocketAddr, ConfigError> {
-    let address = node.value().as_str().and_then(|text| text.replacen("localhost:", "127.0.0.1:", 1).parse().ok());
-    address.ok_or_else(|| node.expected("an IP address and a port, such as 127.0.0.1:9464"))
+    node.value().as_str().and_then(|text| parse_address(text).ok()).ok_or_else(|| node.expected(ADDRESS))
+}
+
+/// Names other than localhost are refused, so that reading a file never waits for DNS.
+pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
+    text.replacen("localhost:", "127.0.0.1:", 1).parse().map_err(|_| format!("expected {ADDRESS}"))
 }
 
 /// Reads a size such as `4GiB`, `500 MB` or `1048576`.

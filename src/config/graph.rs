@@ -88,9 +88,11 @@ impl EdgeConfig {
 }
 
 impl GraphConfig {
+    pub const KEYS: &[&str] = &["numbered", "nodes", "edges"];
+
     pub fn parse(bytes: &[u8], file: &Location) -> Result<Self, ConfigError> {
         let document = yaml::parse(bytes, file)?;
-        let fields = Node::root(&document, file).fields(&["numbered", "nodes", "edges"])?;
+        let fields = Node::root(&document, file).fields(Self::KEYS)?;
         let numbered = fields.read("numbered", Node::boolean)?.unwrap_or(false);
         let mut config = Self { numbered, nodes: Vec::new(), edges: Vec::new() };
 

@@ -13,7 +13,7 @@ pub mod yaml;
 
 pub use batch::{BatchConfig, FeatureDtype, Layout, PerType, SamplerKind, Task};
 pub use changes::Changes;
-pub use daemon::{DaemonConfig, LogFormat, default_cache_dir, parse_bytes};
+pub use daemon::{DaemonConfig, LogFormat, default_cache_dir, parse_address, parse_bytes};
 pub use graph::{ColumnRef, EdgeConfig, GraphConfig, TableConfig};
 pub use sources::{SourceConfig, Time};
 pub use stream::StreamConfig;

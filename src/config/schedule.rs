@@ -86,7 +86,10 @@ fn read_stage(node: &Node, source_count: usize) -> Result<WrittenStage, ConfigEr
 }
 
 pub(super) fn weight(node: &Node) -> Result<f64, ConfigError> {
-    node.number().ok().filter(|weight| *weight >= 0.0).ok_or_else(|| node.expected("a finite weight of 0 or more"))
+    node.number()
+        .ok()
+        .filter(|weight| *weight >= 0.0)
+        .ok_or_else(|| node.expected_unquoted("a finite weight of 0 or more"))
 }
 
 pub(super) fn normalise(node: &Node, weights: &[f64]) -> Result<Weights, ConfigError> {

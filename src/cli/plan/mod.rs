@@ -45,9 +45,7 @@ pub fn run(args: Args) -> Outcome {
             format!("{file}: `mode: eval` has no plan: it ignores the weights and gives every seed once").into()
         );
     }
-    for warning in &config.warnings {
-        eprintln!("warning: {warning}");
-    }
+    super::warn(&config.warnings);
     let schedule_steps = config.schedule.stage_ends().last().map_or(0, |end| *end).max(DEFAULT_STEPS);
     let steps =
         args.steps.or(config.total_steps).unwrap_or(schedule_steps).min(config.total_steps.unwrap_or(MAX_STEPS));

@@ -186,6 +186,7 @@ fn bad_values_and_senseless_combinations_are_refused_by_name() {
                 "global_batch_size: 1e9",
                 "`global_batch_size`: expected a whole number from 1 to 16777216, found 1000000000",
             ),
+            ("negatives: '2'", "`negatives`: expected a whole number from 0 to 10000, found \"2\"; write it without"),
             ("seed: 1.5", "`seed`: expected a whole number"),
             ("fanouts: [5, -2]", "`fanouts[1]`: expected a whole number from -1 to 1000000, found -2"),
             (&format!("fanouts: {:?}", [1; 17]), "`fanouts`: 17 hops are over the limit of 16"),

@@ -43,6 +43,8 @@ fn broken_yaml_is_refused_with_its_cause() {
     assert!(message("a: 1\nb: [1, 2\n").contains("line 2"));
     assert!(message("a: 1\na: 2").contains("the key \"a\" is written twice"));
     assert!(message("a:\n\t- 1").ends_with("indent with spaces, since YAML allows no tabs there"));
+    assert!(message("```yaml\na: 1\n```").ends_with("remove the ``` lines around it"));
+    assert!(message("# \u{a0}\na:\u{a0}1\nb: 2").contains("line 2 has a no-break space"));
     assert!(message("a: !include b.yaml").contains("the tag `!include` has no meaning here"));
     assert!(message("a: {{ b }}").contains("template"));
     assert!(message("a: {<<: 1}").contains("`<<` takes a map"));

@@ -42,14 +42,30 @@ pub fn decode(bytes: &[u8], file: &Location) -> Result<String, ConfigError> {
 pub fn parse(bytes: &[u8], file: &Location) -> Result<Value, ConfigError> {
     let text = decode(bytes, file)?;
     let spent = Spent::default();
-    Loader { text: &text, spent: &spent, depth: 0 }.deserialize(serde_yaml::Deserializer::from_str(&text)).map_err(
-        |error| {
-            let line = error.location().and_then(|at| text.lines().nth(at.line().saturating_sub(1)));
-            let has_tab = line.is_some_and(|line| line.trim_start_matches(' ').starts_with('\t'));
-            let hint = if has_tab { "; indent with spaces, since YAML allows no tabs there" } else { "" };
-            ConfigError::new(file, format!("cannot be read as YAML: {error}{hint}"))
-        },
-    )
+    let document =
+        Loader { text: &text, spent: &spent, depth: 0 }.deserialize(serde_yaml::Deserializer::from_str(&text));
+    document.map_err(|error| ConfigError::new(file, format!("cannot be read as YAML: {error}{}", hint(&text, &error))))
+}
+
+/// Whether more than half of a file's top-level keys are among `keys`.
+pub fn has_mostly(bytes: &[u8], file: &Location, keys: &[&str]) -> bool {
+    let Ok(Value::Mapping(map)) = parse(bytes, file) else { return false };
+    2 * keys.iter().filter(|key| map.contains_key(**key)).count() > map.len()
+}
+
+/// For faults that are invisible in an editor, or that the parser notices only lines later.
+fn hint(text: &str, error: &serde_yaml::Error) -> String {
+    let line = error.location().and_then(|at| text.lines().nth(at.line().saturating_sub(1))).unwrap_or_default();
+    let has_no_break_space = |line: &str| line.split('#').next().is_some_and(|code| code.contains('\u{a0}'));
+    if line.trim_start_matches(' ').starts_with('\t') {
+        "; indent with spaces, since YAML allows no tabs there".into()
+    } else if line.starts_with("```") {
+        "; remove the ``` lines around it".into()
+    } else if let Some(index) = text.lines().position(has_no_break_space) {
+        format!("; line {} has a no-break space (U+00A0), where YAML needs a plain one", index + 1)
+    } else {
+        String::new()
+    }
 }
 
 #[derive(Default)]

@@ -10,5 +10,5 @@
 mod load;
 mod node;
 
-pub use load::{decode, parse};
+pub use load::{decode, has_mostly, parse};
 pub use node::{Fields, Node};

@@ -32,10 +32,6 @@ impl<'a> Node<'a> {
         self.value
     }
 
-    pub fn key(&self) -> &str {
-        &self.key
-    }
-
     /// "FILE: `KEY`: MESSAGE"
     pub fn error(&self, message: impl Display) -> ConfigError {
         match self.key.as_str() {
@@ -47,6 +43,14 @@ impl<'a> Node<'a> {
     /// "FILE: `KEY`: expected WHAT, found VALUE"
     pub fn expected(&self, what: impl Display) -> ConfigError {
         self.error(format!("expected {what}, found {}", describe(self.value)))
+    }
+
+    /// [`Self::expected`] where text will not do, however much it looks like a number or a boolean.
+    pub fn expected_unquoted(&self, what: impl Display) -> ConfigError {
+        let is_quoted = |text: &str| text.parse::<f64>().is_ok_and(f64::is_finite) || text.parse::<bool>().is_ok();
+        let hint =
+            if self.value.as_str().is_some_and(is_quoted) { "; write it without quotes or leading zeros" } else { "" };
+        self.error(format!("expected {what}, found {}{hint}", describe(self.value)))
     }
 
     /// Text that is not empty. A whole number counts as its digits, since years make good names.
@@ -62,7 +66,7 @@ impl<'a> Node<'a> {
     }
 
     pub fn boolean(&self) -> Result<bool, ConfigError> {
-        self.value.as_bool().ok_or_else(|| self.expected("true or false"))
+        self.value.as_bool().ok_or_else(|| self.expected_unquoted("true or false"))
     }
 
     pub fn number(&self) -> Result<f64, ConfigError> {
@@ -77,7 +81,7 @@ impl<'a> Node<'a> {
             .or(self.value.as_f64().filter(is_exact).map(|float| float as i128))
             .and_then(|integer| T::try_from(integer).ok())
             .filter(|integer| range.contains(integer))
-            .ok_or_else(|| self.expected(format!("a whole number from {} to {}", range.start(), range.end())))
+            .ok_or_else(|| self.expected_unquoted(format!("a whole number from {} to {}", range.start(), range.end())))
     }
 
     /// The meaning of one of the given words.
