@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::Outcome;
-use crate::config::{DaemonConfig, LogFormat, parse_bytes};
+use crate::config::{DaemonConfig, LogFormat, parse_address, parse_bytes};
 use crate::daemon::{self, Launch};
 use crate::storage::Location;
 
@@ -50,7 +50,7 @@ pub struct Args {
     #[arg(long, value_name = "FORMAT")]
     log_format: Option<LogFormat>,
     /// Serves Prometheus metrics at this address, such as 127.0.0.1:9464
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     metrics: Option<SocketAddr>,
     /// For the private daemons of the demo and of the Python client
     #[arg(long, hide = true)]

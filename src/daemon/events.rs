@@ -1,6 +1,7 @@
 //! Everything that the daemon logs. Event and field names are stable, and listed in docs/operations.md.
 
 use std::fmt::Display;
+use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
@@ -15,9 +16,16 @@ use crate::config::Changes;
 use crate::graph::Graph;
 use crate::storage::Location;
 
-pub fn daemon_started(socket: &Path, streams: &Location, threads: usize, shared_memory_limit_bytes: u64) {
+pub fn daemon_started(
+    socket: &Path,
+    streams: &Location,
+    threads: usize,
+    shared_memory_limit_bytes: u64,
+    metrics: Option<SocketAddr>,
+) {
     let (version, socket) = (env!("CARGO_PKG_VERSION"), socket.display());
-    info!(event = "daemon_started", version, %socket, %streams, threads, shared_memory_limit_bytes, "ready");
+    let metrics = metrics.map(|address| address.to_string());
+    info!(event = "daemon_started", version, %socket, %streams, threads, shared_memory_limit_bytes, metrics, "ready");
 }
 
 pub fn daemon_stopping(reason: &str) {

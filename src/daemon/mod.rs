@@ -5,6 +5,7 @@ mod events;
 mod graphs;
 mod listener;
 mod logging;
+mod metrics;
 mod operator;
 mod runs;
 mod serve;

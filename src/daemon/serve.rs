@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 use rustix::process::{PidfdFlags, Resource, Rlimit, getppid, getrlimit, pidfd_open, setrlimit};
+use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{JoinHandle, spawn_blocking};
 
@@ -19,7 +20,7 @@ use super::settings::{Launch, Settings};
 use super::state::StateFolder;
 use super::streams::{StreamFiles, Streams};
 use super::workers::Workers;
-use super::{Daemon, events, listener, logging, operator, systemd, upkeep};
+use super::{Daemon, events, listener, logging, metrics, operator, systemd, upkeep};
 use crate::graph::GraphStore;
 use crate::storage::Storage;
 
@@ -63,6 +64,13 @@ async fn run(
     };
     socket.set_nonblocking(true)?;
     let socket_path = socket.local_addr()?.as_pathname().unwrap_or(&fixed.socket).to_owned();
+    let scrapes = match fixed.metrics {
+        Some(address) => Some(TcpListener::bind(address).await.map_err(|error| {
+            format!("cannot serve metrics at {address}: {error}; choose another address with --metrics")
+        })?),
+        None => None,
+    };
+    let metrics_address = scrapes.as_ref().map(TcpListener::local_addr).transpose()?;
 
     let storage = Storage::new(fixed.hdfs);
     let files =
@@ -90,7 +98,10 @@ async fn run(
     daemon.streams.start(&daemon, files, scan_requests);
     tokio::spawn(listener::accept(daemon.clone(), tokio::net::UnixListener::from_std(socket)?));
     tokio::spawn(operator::reload_on(daemon.clone(), hangup));
-    events::daemon_started(&socket_path, &fixed.streams, threads, daemon.budget.usage().limit_bytes);
+    if let Some(scrapes) = scrapes {
+        tokio::spawn(metrics::serve(daemon.clone(), scrapes));
+    }
+    events::daemon_started(&socket_path, &fixed.streams, threads, daemon.budget.usage().limit_bytes, metrics_address);
     upkeep::start(&daemon);
 
     let reason = tokio::select! {

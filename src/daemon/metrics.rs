@@ -1,0 +1,178 @@
+//! Prometheus metrics. Each scrape reads the daemon's status afresh, so batches pay nothing for them.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, prometheus_text};
+use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::status::{self, StreamStatus};
+use super::{Daemon, events};
+
+const MAX_SCRAPES: usize = 32;
+const MAX_REQUEST_BYTES: u64 = 64 << 10;
+const SCRAPE_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub async fn serve(daemon: Arc<Daemon>, listener: TcpListener) {
+    let mut scrapes = JoinSet::new();
+    loop {
+        match listener.accept().await {
+            Ok((socket, _)) => drop(scrapes.spawn(timeout(SCRAPE_TIMEOUT, answer(daemon.clone(), socket)))),
+            Err(error) => {
+                events::accept_failed(&error);
+                sleep(Duration::from_millis(100)).await;
+            }
+        }
+        if scrapes.len() >= MAX_SCRAPES {
+            scrapes.join_next().await;
+        }
+    }
+}
+
+/// One request for each connection. Its headers are passed over and no body is read.
+async fn answer(daemon: Arc<Daemon>, mut socket: TcpStream) -> io::Result<()> {
+    let mut lines = BufReader::new((&mut socket).take(MAX_REQUEST_BYTES)).lines();
+    let request = lines.next_line().await?.unwrap_or_default();
+    while lines.next_line().await?.is_some_and(|header| !header.is_empty()) {}
+
+    let (outcome, body) = match request.split([' ', '?']).take(2).collect::<Vec<_>>()[..] {
+        ["GET", "/metrics"] => {
+            let (mut registry, mut text) = (Registry::with_prefix("graphfeed"), String::new());
+            registry.register_collector(Box::new(measure(&daemon)));
+            prometheus_text::encode(&mut text, &registry).map_err(io::Error::other)?;
+            ("200 OK", text)
+        }
+        _ => ("404 Not Found", "graphfeed answers only GET /metrics\n".to_owned()),
+    };
+    let (kind, length) = (prometheus_text::CONTENT_TYPE, body.len());
+    let head = format!("HTTP/1.1 {outcome}\r\nContent-Type: {kind}\r\nContent-Length: {length}\r\nConnection: close");
+    socket.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await
+}
+
+fn measure(daemon: &Daemon) -> Scrape {
+    let status = status::report(daemon, None);
+    let (memory, hdfs) = (&status.shared_memory, &status.hdfs);
+    let mut scrape = Scrape::default();
+    for (kind, name, help, value) in [
+        (Gauge, "threads", "Threads that make batches", status.threads as u64),
+        (Gauge, "connections", "Open connections to the socket", status.connections as u64),
+        (Gauge, "slots", "Shared-memory slots", memory.slots as u64),
+        (Gauge, "shared_memory_bytes", "Memory in slots or reserved for them", memory.used_bytes),
+        (Gauge, "shared_memory_limit_bytes", "The limit on that memory", memory.limit_bytes),
+        (Gauge, "graphs_opening", "Graphs being compiled or opened", status.compiling.len() as u64),
+        (Counter, "hdfs_reads", "Reads from HDFS", hdfs.reads),
+        (Counter, "hdfs_read_bytes", "Bytes read from HDFS", hdfs.read_bytes),
+        (Counter, "hdfs_errors", "HDFS calls that failed", hdfs.errors),
+        (Counter, "log_lines_dropped", "Log lines lost to a slow reader", daemon.logging.dropped_lines()),
+    ] {
+        scrape.add(kind, name, help, &[], value as f64);
+    }
+    for stream in &status.streams {
+        // A client may ask for any name, and only those of files may become labels.
+        let Some(known) = daemon.streams.get(&stream.name) else { continue };
+        let first_weights = known.state().good.map(|good| good.recipe.config().schedule.weights_at(0));
+        measure_stream(&mut scrape, stream);
+        measure_sources(&mut scrape, stream, &first_weights.unwrap_or_default());
+    }
+    scrape
+}
+
+fn measure_stream(scrape: &mut Scrape, stream: &StreamStatus) {
+    let (label, totals) = (("stream", stream.name.as_str()), &stream.totals);
+    let ranks = || stream.runs.iter().flat_map(|run| &run.ranks);
+    let waiting = ranks().filter(|rank| rank.waiting_for.is_some()).count();
+    for (kind, name, help, value) in [
+        (Counter, "batches", "Batches sent to trainers", totals.batches),
+        (Counter, "batch_bytes", "Bytes in those batches", totals.bytes),
+        (Gauge, "runs", "Live runs", stream.runs.len() as u64),
+        (Gauge, "trainers", "Connected ranks", ranks().count() as u64),
+        (Gauge, "trainers_waiting", "Ranks that are waiting for the daemon now", waiting as u64),
+        (Gauge, "stream_refused", "1 while the stream's file is not in force", stream.last_error.is_some().into()),
+    ] {
+        scrape.add(kind, name, help, &[label], value as f64);
+    }
+    for (outcome, count) in [("applied", stream.reloads_applied), ("refused", stream.reloads_refused)] {
+        scrape.add(Counter, "reloads", "Edits of the stream's file", &[label, ("outcome", outcome)], count as f64);
+    }
+    for (cause, seconds) in totals.wait_seconds.by_cause() {
+        // When a run ends the sum's order changes, and a counter that fell in its last bit would count as reset.
+        let seconds = (seconds * 1e6).round() / 1e6;
+        scrape.add(Counter, "wait_seconds", "Time that trainers waited", &[label, ("cause", cause)], seconds);
+    }
+}
+
+/// Only for sources that the file or a live run has now, so that edits cannot pile labels up.
+fn measure_sources(scrape: &mut Scrape, stream: &StreamStatus, first_weights: &[f64]) {
+    let running = || stream.runs.iter().flat_map(|run| &run.mix);
+    let run_count = stream.runs.iter().filter(|run| !run.mix.is_empty()).count();
+    let names: BTreeSet<_> = stream.sources.iter().chain(running().map(|source| &source.name)).collect();
+    for name in names {
+        let weight = if run_count == 0 {
+            stream.sources.iter().zip(first_weights).find(|(source, _)| *source == name).map_or(0.0, |found| *found.1)
+        } else {
+            let weights = running().filter(|source| source.name == *name).map(|source| source.weight);
+            weights.fold(0.0, |sum, weight| sum + weight) / run_count as f64
+        };
+        let seeds = stream.totals.sources.get(name).map_or(0, |source| source.seeds);
+        let labels = [("stream", stream.name.as_str()), ("source", name)];
+        scrape.add(Counter, "source_seeds", "Seeds sent to trainers", &labels, seeds as f64);
+        scrape.add(Gauge, "source_weight", "Mean weight over live runs, else that of step 0", &labels, weight);
+        let degraded = stream.degraded.contains_key(name).into();
+        scrape.add(Gauge, "source_degraded", "1 while served from the cache unchecked", &labels, degraded);
+    }
+}
+
+#[derive(Debug, Default)]
+struct Scrape(Vec<Family>);
+
+#[derive(Debug)]
+struct Family {
+    kind: MetricType,
+    name: &'static str,
+    help: &'static str,
+    series: Vec<(Vec<(&'static str, String)>, f64)>,
+}
+
+impl Scrape {
+    fn add(
+        &mut self,
+        kind: MetricType,
+        name: &'static str,
+        help: &'static str,
+        labels: &[(&'static str, &str)],
+        value: f64,
+    ) {
+        let series = (labels.iter().map(|&(key, text)| (key, text.to_owned())).collect(), value);
+        match self.0.iter_mut().find(|family| family.name == name) {
+            Some(family) => family.series.push(series),
+            None => self.0.push(Family { kind, name, help, series: vec![series] }),
+        }
+    }
+}
+
+impl Collector for Scrape {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        for family in &self.0 {
+            let mut encoder = encoder.encode_descriptor(family.name, family.help, None, family.kind)?;
+            for (labels, value) in &family.series {
+                let encoder = encoder.encode_family(labels)?;
+                match family.kind {
+                    Counter => ConstCounter::new(*value).encode(encoder)?,
+                    _ => ConstGauge::new(*value).encode(encoder)?,
+                }
+            }
+        }
+        Ok(())
+    }
+}
