@@ -8,6 +8,8 @@ mod client;
 mod config;
 mod daemon;
 mod frame;
+#[cfg(any(test, fuzzing))]
+mod fuzz;
 mod graph;
 mod mix;
 mod sample;

@@ -47,7 +47,9 @@ impl Manifest {
     fn decode(bytes: &[u8]) -> Option<Self> {
         let rest = bytes.strip_prefix(MAGIC)?.strip_prefix(&FORMAT_VERSION.to_le_bytes())?;
         let (checksum, json) = rest.split_first_chunk()?;
-        (u64::from_le_bytes(*checksum) == xxh3_64(json)).then(|| serde_json::from_slice(json).ok())?
+        let manifest: Self =
+            (u64::from_le_bytes(*checksum) == xxh3_64(json)).then(|| serde_json::from_slice(json).ok())??;
+        manifest.files.keys().all(|name| !name.contains('/')).then_some(manifest)
     }
 
     pub fn stamp(&self, folder: &File) -> io::Result<String> {

@@ -1,0 +1,206 @@
+//! Entry points for tests/fuzz, one for each kind of input that the project parses itself.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use serde_json::Map;
+use tempfile::TempDir;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::channel::{Reply, Request, encode_line};
+use crate::config::{DaemonConfig, GraphConfig, StreamConfig};
+use crate::frame::Batch;
+use crate::graph::{GraphOptions, GraphStore, Progress, StoreSettings};
+use crate::mix::{Checkpoint, Mixer};
+use crate::storage::{Location, Storage};
+
+struct Target {
+    name: &'static str,
+    /// Says whether the input was taken. A refusal is as good; a panic, a hang or a huge allocation is a finding.
+    read: fn(&[u8]) -> bool,
+    /// Valid inputs to start from.
+    seeds: fn() -> Vec<Vec<u8>>,
+}
+
+const TARGETS: [Target; 5] = [
+    Target {
+        name: "files",
+        read: read_file,
+        seeds: || [files("config", "graphfeed"), files("config/streams", ""), lines(YAML_FILES)].concat(),
+    },
+    Target { name: "messages", read: read_message, seeds: || lines(MESSAGES) },
+    Target { name: "frames", read: read_frame, seeds: || files("tests/golden", "frame") },
+    Target { name: "checkpoints", read: read_checkpoint, seeds: || files("tests/golden", "checkpoint") },
+    Target { name: "cache", read: read_manifest, seeds: || vec![CachedGraph::new().manifest[HEADER_BYTES..].to_vec()] },
+];
+
+const YAML_FILES: &str = r#"{nodes: [{type: a, files: "*.csv", id: 0, feat: [x, 2]}], edges: [{type: e, from: a, to: b, reverse: r}]}
+{numbered: no, edges: [{header: off, delimiter: '\t', comment: '#', null_values: [NA], undirected: yes, dangling: drop}]}
+{threads: 0x8, cache_limit: 1.5 TB, metrics: 'localhost:9', hdfs: {principal: p, keytab: k, timeout: 1:30}}
+{x-a: &a {schedule_type: const, weights: [1e-3]}, sources: [hdfs://n:1/g], names: [g], schedule: [{<<: *a}], level: batch}
+{sources: [{path: g, time_range: [2024-01-31, ~]}], names: [g], fanouts: {e: [-1]}, concat_sources: [no], mode: eval}"#;
+
+const MESSAGES: &str = r#"{"type":"hello","protocol":1,"stream":"s","run":"r","rank":0,"world_size":1,"local_world_size":1,"overrides":{"seed":1,"split":"val","mode":"eval","fanouts":{"e":[2]},"global_batch_size":9}}
+{"type":"start","state":{"type":"graphfeed.checkpoint"},"step":3,"strict":true}
+{"type":"next","step":3,"released":[1,2]}
+{"type":"ids","source":"a","node_type":null}
+{"type":"switch","version":"00ff","step":3}
+{"type":"table","table":0,"dtype":"float32","shape":[2,3]}
+{"type":"batch_error","step":1,"kind":"limit","message":"m"}"#;
+
+fn lines(text: &str) -> Vec<Vec<u8>> {
+    text.lines().map(Vec::from).collect()
+}
+
+fn files(folder: &str, prefix: &str) -> Vec<Vec<u8>> {
+    let entries = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)).unwrap().map(Result::unwrap);
+    let wanted = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix));
+    wanted.map(|entry| fs::read(entry.path()).unwrap()).collect()
+}
+
+/// Only a name in messages: nothing is opened.
+static FILE: LazyLock<Location> = LazyLock::new(|| Location::parse("/streams/fuzz.yaml").unwrap());
+
+fn read_file(bytes: &[u8]) -> bool {
+    let stream = StreamConfig::parse(bytes, &FILE, &Map::new());
+    if let Ok(stream) = &stream {
+        assert_eq!(stream.changes_to(stream), Default::default());
+        take_steps(&stream.mixer(std::iter::repeat((7, 0))), Checkpoint::new(stream.seed));
+    }
+    stream.is_ok() | GraphConfig::parse(bytes, &FILE).is_ok() | DaemonConfig::parse(bytes, &FILE).is_ok()
+}
+
+fn read_message(bytes: &[u8]) -> bool {
+    let request = Request::decode(bytes);
+    if let Ok(request) = &request {
+        Request::decode(&encode_line(request).unwrap()).unwrap();
+    }
+    if let Ok(Request::Hello(hello)) = &request {
+        return StreamConfig::parse(b"names_weights: {a: 1}", &FILE, &hello.overrides).is_ok();
+    }
+    request.is_ok() | serde_json::from_slice::<Reply>(bytes).is_ok()
+}
+
+fn read_frame(bytes: &[u8]) -> bool {
+    let Ok(batch) = Batch::decode(bytes) else { return false };
+    std::hint::black_box((format!("{batch:?}"), batch.plan(), batch.state(), batch.weights(), batch.num_seeds()));
+    std::hint::black_box((batch.node_source(), batch.edge_index(), batch.hops(), batch.edge_label_index()));
+    std::hint::black_box(batch.nodes("feat").map(|feat| feat.values::<f32>()));
+    true
+}
+
+fn read_checkpoint(bytes: &[u8]) -> bool {
+    static STREAM: LazyLock<StreamConfig> = LazyLock::new(|| {
+        let text = "{sources: [g, g], names: [acm, dblp], global_batch_size: 5, schedule:
+            [{schedule_type: changing, init_weights: [1, 0], end_weights: [1, 3], steps: 9e15}]}";
+        StreamConfig::parse(text.as_bytes(), &FILE, &Map::new()).unwrap()
+    });
+    let Ok(state) = serde_json::from_slice::<Checkpoint>(bytes) else { return false };
+    let stored = serde_json::to_value(&state).unwrap();
+    assert_eq!(Checkpoint::from_json(&stored).unwrap(), state);
+    // With the stored fingerprints, the stored positions and debts are used.
+    let fingerprint = |name: &str| u64::from_str_radix(stored["sources"][name]["fingerprint"].as_str()?, 16).ok();
+    take_steps(&STREAM.mixer(["acm", "dblp"].map(|name| (100, fingerprint(name).unwrap_or(0)))), state);
+    true
+}
+
+fn take_steps(mixer: &Mixer, mut state: Checkpoint) {
+    let mut seeds = Vec::new();
+    for plan in (0..3).map_while(|_| mixer.advance(&mut state)) {
+        assert!(mixer.mode == crate::mix::Mode::Eval || plan.counts.iter().sum::<u64>() == mixer.global_batch_size);
+        mixer.rank_seeds(&plan, 0, mixer.global_batch_size.div_ceil(8) as u32, &mut seeds);
+        assert!(seeds.iter().all(|seed| seed.index < mixer.sources[seed.source as usize].seed_count));
+    }
+}
+
+/// A manifest's magic, version and checksum.
+const HEADER_BYTES: usize = 20;
+
+/// A compiled graph whose tables are gone, so that a damaged entry is refused and not built again.
+struct CachedGraph {
+    store: GraphStore,
+    location: Location,
+    key: String,
+    manifest_file: PathBuf,
+    manifest: Vec<u8>,
+    _folder: TempDir,
+}
+
+impl CachedGraph {
+    fn new() -> Self {
+        let folder = TempDir::new().unwrap();
+        let (tables, cache_dir) = (folder.path().join("graph"), folder.path().join("cache"));
+        fs::create_dir(&tables).unwrap();
+        fs::write(tables.join("nodes.csv"), "id,label,split\n0,1,train\n1,0,val\n").unwrap();
+        fs::write(tables.join("edges.csv"), "src,dst,time\n0,1,5\n1,1,6\n").unwrap();
+        fs::write(tables.join("graph.yaml"), "edges: [{reverse: back}]").unwrap();
+        let entries = cache_dir.join("graphs-v1");
+        let settings = StoreSettings { cache_dir, cache_limit_bytes: None, memory_limit_bytes: None, threads: 1 };
+        let store = GraphStore::new(Storage::default(), settings).unwrap();
+        let location = Location::parse(tables.to_str().unwrap()).unwrap();
+        let key =
+            store.open(&location, &GraphOptions::default(), &Progress::default()).unwrap().graph.cache_key.clone();
+        fs::remove_dir_all(tables).unwrap();
+        let manifest_file = entries.join(&key).join("manifest");
+        Self { manifest: fs::read(&manifest_file).unwrap(), manifest_file, store, location, key, _folder: folder }
+    }
+}
+
+/// Input that looks like JSON gets a header with the right checksum, which a fuzzer would never find.
+fn read_manifest(bytes: &[u8]) -> bool {
+    thread_local!(static GRAPH: CachedGraph = CachedGraph::new());
+    GRAPH.with(|graph| {
+        let header = [&graph.manifest[..HEADER_BYTES - 8], &xxh3_64(bytes).to_le_bytes()].concat();
+        fs::remove_file(&graph.manifest_file).unwrap();
+        fs::write(&graph.manifest_file, [if bytes.starts_with(b"{") { &header[..] } else { &[] }, bytes].concat())
+            .unwrap();
+        graph.store.reopen(&graph.location, &graph.key, &GraphOptions::default()).is_ok()
+    })
+}
+
+#[cfg(fuzzing)]
+#[allow(unsafe_code)]
+mod libfuzzer {
+    use super::*;
+
+    static TARGET: LazyLock<&Target> = LazyLock::new(|| {
+        let name = std::env::var("FUZZ_TARGET").unwrap();
+        TARGETS.iter().find(|target| target.name == name).expect("FUZZ_TARGET names a target")
+    });
+
+    #[unsafe(no_mangle)]
+    extern "C" fn LLVMFuzzerInitialize(_count: *mut i32, _arguments: *mut u8) -> i32 {
+        for (number, seed) in (TARGET.seeds)().iter().enumerate() {
+            fs::write(format!("corpus/seed-{number}"), seed).unwrap();
+        }
+        0
+    }
+
+    #[unsafe(no_mangle)]
+    extern "C" fn LLVMFuzzerTestOneInput(bytes: *const u8, length: usize) -> i32 {
+        // SAFETY: libFuzzer passes `length` bytes, never at null, that stay unchanged during the call.
+        (TARGET.read)(unsafe { std::slice::from_raw_parts(bytes, length) });
+        0
+    }
+}
+
+#[test]
+fn a_manifest_may_name_only_files_in_its_own_folder() {
+    let manifest = String::from_utf8(CachedGraph::new().manifest[HEADER_BYTES..].to_vec()).unwrap();
+    let record = &serde_json::from_str::<serde_json::Value>(&manifest).unwrap()["files"]["edges0.src"];
+    let with_file = |name| manifest.replacen(r#""files":{"#, &format!(r#""files":{{"{name}":{record},"#), 1);
+    assert!(read_manifest(with_file("edges0.src").as_bytes()));
+    assert!(!read_manifest(with_file("./edges0.src").as_bytes()));
+}
+
+#[test]
+fn each_target_takes_its_seeds_and_refuses_noise() {
+    for Target { name, read, seeds } in TARGETS {
+        let seeds = seeds();
+        assert!(!seeds.is_empty() && !read(b"{\xff"), "{name}");
+        for seed in seeds {
+            assert!(read(&seed), "{name}: {}", String::from_utf8_lossy(&seed));
+        }
+    }
+}
