@@ -127,6 +127,8 @@ public final class Cluster {
     serverConf.setInt("dfs.heartbeat.interval", 1);
     serverConf.setInt("dfs.namenode.safemode.extension", 0);
     serverConf.setBoolean("dfs.ha.standby.checkpoints", false);
+    // A block that a test damages stays damaged.
+    serverConf.setInt("dfs.datanode.scan.period.hours", -1);
     // Small pages make small folders take several calls to list.
     serverConf.setInt("dfs.ls.limit", 16);
     UserGroupInformation.setConfiguration(serverConf);
