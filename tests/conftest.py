@@ -1,5 +1,6 @@
 """Fixtures for all tests. The helpers that they build on are in support.py."""
 
+import importlib.util
 import os
 import shutil
 
@@ -62,6 +63,12 @@ def shared_data():
     folder = support.ROOT.parent / "shared" / "data"
     support.require(folder.is_dir(), f"the public graphs in {folder}")
     return folder
+
+
+@pytest.fixture(scope="session")
+def pyg_samplers():
+    """For tests that run PyG's own loaders."""
+    support.require(importlib.util.find_spec("pyg_lib"), "pyg-lib")
 
 
 @pytest.fixture(scope="session")

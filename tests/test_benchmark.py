@@ -19,7 +19,7 @@ def compare(work, *args, **options):
     return done, json.loads((work / "results.json").read_text())["suites"]
 
 
-def test_a_failed_suite_costs_no_other_and_the_report_has_the_rest(tmp_path):
+def test_a_failed_suite_costs_no_other_and_the_report_has_the_rest(pyg_samplers, tmp_path):
     brief = ["--seconds", 0.1, "--dgl-python", "false"]
     done, suites = compare(tmp_path, "labor", "blocks", "small", *brief, check=False)
     assert (done.returncode, done.stderr.splitlines()[-1]) == (1, "the suite blocks failed, with the error above")
@@ -36,7 +36,7 @@ def test_a_failed_suite_costs_no_other_and_the_report_has_the_rest(tmp_path):
 
 
 @pytest.mark.long
-def test_every_suite_runs_with_batches_of_equal_size(tmp_path):
+def test_every_suite_runs_with_batches_of_equal_size(pyg_samplers, tmp_path):
     support.require(dgl_python := os.environ.get("GRAPHFEED_DGL_PYTHON"), "an interpreter with DGL")
     _, suites = compare(tmp_path, "--seconds", 2, "--dgl-python", dgl_python, timeout=900)
     assert len(suites) == 9

@@ -18,7 +18,7 @@ def edges_by_number(data):
     return Counter(zip(data.e_id.tolist(), *data.n_id[data.edge_index].tolist(), strict=True))
 
 
-def test_whole_neighbourhoods_equal_pygs(daemon):
+def test_whole_neighbourhoods_equal_pygs(pyg_samplers, daemon):
     table = {name: torch.from_numpy(daemon.tables["a"][name]) for name in ("feat", "label", "src", "dst")}
     graph = Data(x=table["feat"], y=table["label"], edge_index=torch.stack([table["src"], table["dst"]]))
     with daemon.loader("single", fanouts=[-1, -1], mode="eval") as loader:

@@ -84,7 +84,7 @@ def train_and_test_on_pyg(tables, example, steps, seed):
 
 
 @pytest.mark.long
-def test_auc_matches_pygs_loader(shared_data, example):
+def test_auc_matches_pygs_loader(pyg_samplers, shared_data, example):
     tables, steps, seeds = shared_data / "movielens-small", 300, range(3)
     ours = [example.train_and_test(tables, steps, seed) for seed in seeds]
     theirs = [train_and_test_on_pyg(tables, example, steps, seed) for seed in seeds]

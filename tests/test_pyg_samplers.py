@@ -146,7 +146,7 @@ def contents(data, edge_number):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_batches_equal_pygs(served, case):
+def test_batches_equal_pygs(pyg_samplers, served, case):
     (daemon, graphs), (graph, seed_type, keys) = served, CASES[case]
     with daemon.loader(case, steps_per_epoch=4) as loader:
         for batch in loader:
@@ -158,7 +158,7 @@ def test_batches_equal_pygs(served, case):
 
 
 @pytest.mark.parametrize("case", ["typed-users", "typed-temporal", "typed-link", "typed-link-recent"])
-def test_hetero_data_has_pygs_fields(served, case):
+def test_hetero_data_has_pygs_fields(pyg_samplers, served, case):
     (daemon, graphs), (graph, seed_type, keys) = served, CASES[case]
     with daemon.loader(case) as loader:
         ours = next(loader).to_pyg()
@@ -196,7 +196,7 @@ def test_an_evaluation_has_each_seed_edge_once_with_its_label_and_negatives(serv
 
 
 @pytest.mark.parametrize("replace", [False, True])
-def test_weighted_draws_are_as_likely_as_pygs(tmp_path, serve, replace):
+def test_weighted_draws_are_as_likely_as_pygs(pyg_samplers, tmp_path, serve, replace):
     """Each seed has one edge of each weight, from a sender of that weight's own."""
     weights, seeds = torch.tensor([1.0, 2, 3, 4, 10]), 20_000
     src, dst, weight = torch.arange(5).repeat(seeds), torch.arange(seeds).repeat_interleave(5), weights.repeat(seeds)
