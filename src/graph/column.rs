@@ -7,6 +7,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
 use bytemuck::pod_read_unaligned as read;
+use parking_lot::Mutex;
 
 use super::error::{GraphError, listed, quoted};
 use super::mapped::Mapped;
@@ -39,13 +40,15 @@ pub(super) struct ColumnData {
     map: Arc<Mapped>,
     /// Until then, in milliseconds of [`CLOCK`], the column is taken to be in memory.
     trusted_until_ms: AtomicU64,
+    /// Locked while the column is read whole, so that no other thread breaks its pages up.
+    may_fit: Mutex<bool>,
 }
 
 static CLOCK: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 impl ColumnData {
     pub fn new(file: Arc<File>, map: Arc<Mapped>) -> Arc<Self> {
-        Arc::new(Self { file, map, trusted_until_ms: AtomicU64::new(0) })
+        Arc::new(Self { file, map, trusted_until_ms: AtomicU64::new(0), may_fit: Mutex::new(true) })
     }
 }
 
@@ -71,9 +74,24 @@ impl Column {
         if rows.is_empty() || now_ms < self.data.trusted_until_ms.load(Ordering::Relaxed) {
             return;
         }
-        if !read_rows_ahead(&self.data.map, self.row_bytes(), rows) {
+        let (map, row_bytes) = (&self.data.map, self.row_bytes());
+        if seem_in_memory(map, row_bytes, rows) || self.load_whole(rows) {
             self.data.trusted_until_ms.store(now_ms + TRUST_MS, Ordering::Relaxed);
+        } else {
+            read_rows_ahead(map, row_bytes, rows);
         }
+    }
+
+    /// Pages that are read ahead are small ones, and stay so. So a column of which these rows touch a good share is
+    /// read whole, into huge pages, until it proves not to fit. Returns whether the rows are now in memory.
+    fn load_whole<R: Copy + Into<u64>>(&self, rows: &[R]) -> bool {
+        let (map, row_bytes) = (&self.data.map, self.row_bytes());
+        if 4 * rows.len() * row_bytes.max(rustix::param::page_size()) < map.bytes().len() {
+            return false;
+        }
+        let mut may_fit = self.data.may_fit.lock();
+        *may_fit = *may_fit && map.load(0, map.bytes().len()) && seem_in_memory(map, row_bytes, rows);
+        *may_fit
     }
 
     /// Whether `feature_dtype` applies: to `feat`, and to other lists of floats that are not labels.
@@ -89,21 +107,22 @@ impl Column {
     }
 }
 
-/// Starts reading the rows, unless a sample of them is all in memory. Returns whether it did.
-pub(super) fn read_rows_ahead<R: Copy + Into<u64>>(map: &Mapped, row_bytes: usize, rows: &[R]) -> bool {
+/// Whether a sample of the rows is all in memory.
+pub(super) fn seem_in_memory<R: Copy + Into<u64>>(map: &Mapped, row_bytes: usize, rows: &[R]) -> bool {
     const PROBES: usize = 256;
-    let offsets = rows.iter().map(|&row| row.into() as usize * row_bytes);
-    if offsets.clone().step_by(rows.len().div_ceil(PROBES).max(1)).all(|offset| map.is_in_memory(offset)) {
-        return false;
-    }
-    let mut offsets: Vec<_> = offsets.collect();
+    let mut sample = rows.iter().step_by(rows.len().div_ceil(PROBES).max(1));
+    sample.all(|&row| map.is_in_memory(row.into() as usize * row_bytes))
+}
+
+/// Starts reading all the rows, and waits for none.
+pub(super) fn read_rows_ahead<R: Copy + Into<u64>>(map: &Mapped, row_bytes: usize, rows: &[R]) {
+    let mut offsets: Vec<_> = rows.iter().map(|&row| row.into() as usize * row_bytes).collect();
     offsets.sort_unstable();
     // Rows less than a page apart share a request.
     let page_bytes = rustix::param::page_size();
     for run in offsets.chunk_by(|left, right| right - left <= row_bytes + page_bytes) {
         map.read_ahead(run[0], run[run.len() - 1] + row_bytes - run[0]);
     }
-    true
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

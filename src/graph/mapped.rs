@@ -58,6 +58,13 @@ impl Mapped {
     }
 }
 
+/// Zeroed memory, on huge pages where the kernel has them: a large table of ids is bound by TLB misses.
+pub fn heap_memory(bytes: usize) -> io::Result<MmapMut> {
+    let memory = MmapMut::map_anon(bytes)?;
+    let _ = memory.advise(Advice::HugePage);
+    Ok(memory)
+}
+
 /// Zeroed memory that the kernel may page out to a nameless file in `folder`, so that it does not count as heap.
 pub fn spill_memory(folder: &std::path::Path, bytes: usize) -> io::Result<MmapMut> {
     let file = tempfile::tempfile_in(folder)?;

@@ -1,6 +1,7 @@
 //! Compiled graphs against plain references. The forms that tables come in are tested from Python.
 
 use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
 use super::testing::{TestGraph, features, floats, ints, texts};
 use super::*;
@@ -166,4 +167,32 @@ fn streams_with_other_options_share_the_mappings_that_they_have_in_common() {
     });
     assert_eq!(plain.node_types[0].columns[0].bytes().as_ptr(), timed.node_types[0].columns[0].bytes().as_ptr());
     assert!(plain.edge_types[0].csc.times().is_none() && timed.edge_types[0].csc.times().is_some());
+}
+
+#[test]
+fn a_cold_column_is_read_by_rows_or_whole_by_how_much_of_it_a_batch_touches() {
+    const ROWS: u32 = 4096;
+    let feat = features(1024, std::iter::repeat_n(1.0, 1024 * ROWS as usize));
+    let files = TestGraph::plain(1, &[(0, 0)]).table("nodes", [("id", ints(0..ROWS.into())), ("feat", feat)]);
+    // The temporary folder may be in memory itself.
+    let cache_dir = tempfile::tempdir_in(std::env::current_exe().unwrap().parent().unwrap()).unwrap();
+    let store = files.store(StoreSettings { cache_dir: cache_dir.path().into(), ..files.settings() });
+    let graph = store.open(&files.location(), &GraphOptions::default(), &Progress::default()).unwrap().graph;
+    let column = &graph.node_types[0].columns[0];
+    let map = mapped::Mapped::new(column.file()).unwrap();
+    let rows_in_memory = || (0..ROWS).filter(|&row| map.is_in_memory(row as usize * 4096)).collect::<Vec<_>>();
+    column.file().sync_all().unwrap();
+    rustix::fs::fadvise(column.file(), 0, None, rustix::fs::Advice::DontNeed).unwrap();
+    assert!(rows_in_memory().is_empty());
+
+    column.will_need(&[3000u32, 7, 1000]);
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while ![7, 1000, 3000].iter().all(|row| map.is_in_memory(row * 4096)) {
+        assert!(Instant::now() < deadline, "the rows were not read");
+        std::thread::yield_now();
+    }
+    assert!(rows_in_memory().len() < 100);
+
+    column.will_need(&(0..ROWS / 4).collect::<Vec<_>>());
+    assert_eq!(rows_in_memory().len(), ROWS as usize);
 }

@@ -97,16 +97,21 @@ impl Record for Timed {
     }
 }
 
-/// Without a time an edge is one integer, which sorts without branches.
-impl Record for u128 {
+/// Without a time an edge is one integer, which sorts without branches. It is not a bare `u128`, whose sort rustc
+/// would take from arrow-ord, which is built unoptimised.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
+#[repr(transparent)]
+struct Untimed(u128);
+
+impl Record for Untimed {
     #[inline]
     fn pack(edge: Timed) -> Self {
-        Self::from(edge.receiver) << 96 | Self::from(edge.sender) << 64 | Self::from(edge.number)
+        Self(u128::from(edge.receiver) << 96 | u128::from(edge.sender) << 64 | u128::from(edge.number))
     }
 
     #[inline]
     fn unpack(self) -> Timed {
-        Timed { receiver: (self >> 96) as u32, time: 0, sender: (self >> 64) as u32, number: self as u64 }
+        Timed { receiver: (self.0 >> 96) as u32, time: 0, sender: (self.0 >> 64) as u32, number: self.0 as u64 }
     }
 }
 
@@ -116,12 +121,12 @@ pub fn write(workshop: &Workshop, edges: &Edges, names: &Names) -> Result<(), Gr
     let mut files = Files::create(workshop, names, is_wide, edges.times.is_some())?;
     match edges.times {
         Some(_) => sort::<Timed>(workshop, edges, &mut files)?,
-        None if !edges.is_sorted => sort::<u128>(workshop, edges, &mut files)?,
+        None if !edges.is_sorted => sort::<Untimed>(workshop, edges, &mut files)?,
         None => {
             workshop.progress.begin(format!("indexing {}", edges.title), row_count as u64);
             let collect = |rows: Range<usize>| {
                 workshop.progress.advance(rows.len() as u64);
-                let mut records = Vec::<u128>::with_capacity(rows.len());
+                let mut records = Vec::<Untimed>::with_capacity(rows.len());
                 edges.for_each(rows, |record| records.push(record));
                 Ok(Stretch::new(&records, is_wide, false))
             };

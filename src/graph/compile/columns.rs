@@ -13,7 +13,7 @@ use super::{Input, Workshop};
 use crate::frame::Dtype;
 use crate::graph::GraphError;
 use crate::graph::cache::Writer;
-use crate::graph::column::{NO_SPLIT, Number, read_rows_ahead};
+use crate::graph::column::{NO_SPLIT, Number, read_rows_ahead, seem_in_memory};
 use crate::graph::error::quoted;
 use crate::graph::layout::{ColumnLayout, ColumnsLayout, Names};
 use crate::graph::tables::Rows;
@@ -210,8 +210,11 @@ impl<'a> ColumnWriters<'a> {
             let mut writer = staging.create(&file)?;
             let gather = |range: Range<usize>| {
                 let mut values = Vec::with_capacity(range.len() * row_bytes);
-                read_rows_ahead(&unordered, row_bytes, &order[range.clone()]);
-                for &row in &order[range] {
+                let rows = &order[range];
+                if !seem_in_memory(&unordered, row_bytes, rows) {
+                    read_rows_ahead(&unordered, row_bytes, rows);
+                }
+                for &row in rows {
                     values.extend_from_slice(&unordered.bytes()[row as usize * row_bytes..][..row_bytes]);
                 }
                 progress.advance(values.len() as u64);

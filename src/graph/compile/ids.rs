@@ -1,5 +1,7 @@
 //! Node ids: reading them, putting them in order, and finding an id's number.
 
+use std::array::from_fn;
+use std::hint::black_box;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, LargeStringArray, UInt64Array, new_null_array};
@@ -66,6 +68,14 @@ impl IdBatch {
         }
     }
 
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Signed(ids) => ids.len(),
+            Self::Unsigned(ids) => ids.len(),
+            Self::Text(ids) => ids.len(),
+        }
+    }
+
     #[inline]
     pub fn get(&self, index: usize) -> Option<Id<'_>> {
         match self {
@@ -95,8 +105,8 @@ pub struct IdList<'a> {
 }
 
 impl<'a> IdList<'a> {
-    pub fn new(workshop: &'a Workshop<'a>, kind: IdKind) -> Self {
-        Self { workshop, kind, words: SpillVec::new(workshop), text: SpillVec::new(workshop) }
+    pub fn new(workshop: &'a Workshop<'a>, kind: IdKind) -> Result<Self, GraphError> {
+        Ok(Self { workshop, kind, words: SpillVec::zeroed(workshop, 0)?, text: SpillVec::zeroed(workshop, 0)? })
     }
 
     pub fn keep_off_heap(&mut self) {
@@ -166,7 +176,7 @@ impl<'a> IdList<'a> {
             .install(|| keys.par_sort_unstable_by(|a, b| a[0].cmp(&b[0]).then_with(|| whole(a[1]).cmp(&whole(b[1])))));
 
         let (mut sorted, mut order) =
-            (Self::new(self.workshop, self.kind), SpillVec::zeroed(self.workshop, self.len())?);
+            (Self::new(self.workshop, self.kind)?, SpillVec::zeroed(self.workshop, self.len())?);
         for (&[_, index], place) in keys.iter().zip(order.iter_mut()) {
             sorted.push(self.get(index as usize))?;
             *place = index as u32;
@@ -186,14 +196,36 @@ pub struct IdSet<'a> {
 
 impl<'a> IdSet<'a> {
     pub fn new(ids: IdList<'a>) -> Result<Self, GraphError> {
-        let mut set = Self { slots: SpillVec::new(ids.workshop), ids, seed: fastrand::u64(..) };
+        let mut set = Self { slots: SpillVec::zeroed(ids.workshop, 0)?, ids, seed: fastrand::u64(..) };
         set.rehash()?;
         Ok(set)
     }
 
-    #[inline]
-    pub fn insert(&mut self, id: Id) -> Result<(), GraphError> {
-        let slot = self.slot(id);
+    pub fn insert_all(&mut self, batch: &IdBatch) -> Result<(), GraphError> {
+        let unknown = self.find_all(batch).into_iter().enumerate().filter(|(_, index)| *index == DROPPED);
+        unknown.filter_map(|(row, _)| batch.get(row)).try_for_each(|id| self.insert(id))
+    }
+
+    /// Each id's index in `ids`, or [`DROPPED`].
+    fn find_all(&self, batch: &IdBatch) -> Vec<u32> {
+        const GROUP: usize = 128;
+        let mut indexes = Vec::with_capacity(batch.len());
+        for start in (0..batch.len()).step_by(GROUP) {
+            // A lookup is up to three cache misses in a row. Taking each step for a whole group lets them overlap.
+            let ids: [_; GROUP] = from_fn(|at| (start + at < batch.len()).then(|| batch.get(start + at)).flatten());
+            let homes = ids.map(|id| id.map_or(0, |id| self.home(id)));
+            let held = homes.map(|slot| self.slots[slot]);
+            let held = held.map(|held| held.checked_sub(1).map(|index| self.ids.get(index as usize)));
+            black_box((&held, held.map(|id| if let Some(Id::Text(text)) = id { text.first().copied() } else { None })));
+            let find = |(id, home): (Option<Id>, usize)| id.map_or(0, |id| self.slots[self.slot(id, home)]);
+            indexes.extend(ids.into_iter().zip(homes).map(|pair| find(pair).checked_sub(1).unwrap_or(DROPPED)));
+        }
+        indexes.truncate(batch.len());
+        indexes
+    }
+
+    fn insert(&mut self, id: Id) -> Result<(), GraphError> {
+        let slot = self.slot(id, self.home(id));
         if self.slots[slot] == 0 {
             self.ids.push(id)?;
             self.slots[slot] = self.ids.len() as u32;
@@ -207,27 +239,31 @@ impl<'a> IdSet<'a> {
     fn rehash(&mut self) -> Result<(), GraphError> {
         self.slots = SpillVec::zeroed(self.ids.workshop, (2 * self.ids.len() + 2).next_power_of_two())?;
         for index in 0..self.ids.len() {
-            let slot = self.slot(self.ids.get(index));
+            let id = self.ids.get(index);
+            let slot = self.slot(id, self.home(id));
             self.slots[slot] = index as u32 + 1;
         }
         Ok(())
     }
 
-    /// The slot that holds the id, or else the empty one that would.
+    /// The slot where the search for an id starts.
     #[inline]
-    fn slot(&self, id: Id) -> usize {
-        let slots = &self.slots[..];
-        let mut slot = match id {
+    fn home(&self, id: Id) -> usize {
+        let hash = match id {
             Id::Integer(word) => xxh3_64_with_seed(&word.to_le_bytes(), self.seed),
             Id::Text(text) => xxh3_64_with_seed(text, self.seed),
-        } as usize;
-        loop {
-            slot &= slots.len() - 1;
-            if slots[slot] == 0 || self.ids.get(slots[slot] as usize - 1) == id {
-                return slot;
-            }
-            slot += 1;
+        };
+        hash as usize & (self.slots.len() - 1)
+    }
+
+    /// The slot that holds the id, or else the empty one that would.
+    #[inline]
+    fn slot(&self, id: Id, home: usize) -> usize {
+        let (slots, mut slot) = (&self.slots[..], home);
+        while slots[slot] != 0 && self.ids.get(slots[slot] as usize - 1) != id {
+            slot = (slot + 1) & (slots.len() - 1);
         }
+        slot
     }
 }
 
@@ -268,13 +304,14 @@ impl<'a> Numbering<'a> {
     /// The number of each id in a column, or [`DROPPED`] for one that is null or unknown.
     pub fn numbers(&self, column: &ArrayRef) -> Vec<u32> {
         let ids = IdBatch::new(column, self.kind());
-        let number = |id| match (self, id) {
-            (Self::Consecutive { first, count, .. }, Id::Integer(word)) => {
-                Some(word.wrapping_sub(*first)).filter(|number| number < count).map(|number| number as u32)
-            }
-            (Self::Consecutive { .. }, Id::Text(_)) => None,
-            (Self::Table(set), id) => set.slots[set.slot(id)].checked_sub(1),
+        let (first, count) = match self {
+            Self::Consecutive { first, count, .. } => (*first, *count),
+            Self::Table(set) => return set.find_all(&ids),
         };
-        (0..column.len()).map(|index| ids.get(index).and_then(number).unwrap_or(DROPPED)).collect()
+        let number = |row| match ids.get(row) {
+            Some(Id::Integer(word)) if word.wrapping_sub(first) < count => word.wrapping_sub(first) as u32,
+            _ => DROPPED,
+        };
+        (0..ids.len()).map(number).collect()
     }
 }

@@ -24,7 +24,7 @@ pub fn from_table<'a>(
 ) -> Result<(IdList<'a>, ColumnsLayout), GraphError> {
     let Input { table, plan, title } = input;
     let kind = table.fields[plan.keys[0]].id_kind;
-    let mut ids = IdList::new(workshop, kind);
+    let mut ids = IdList::new(workshop, kind)?;
     if is_numbered {
         ids.keep_off_heap();
     }
@@ -40,11 +40,11 @@ pub fn from_table<'a>(
                 let problem = format!("the id is {value}, but every node needs a 64-bit integer or a string");
                 return Err(GraphError::data(rows.places.at(row), problem));
             }
-            emit((batch, rows.places.len, columns::convert(input, &rows, None)))
+            emit((batch, columns::convert(input, &rows, None)))
         })
     };
-    table.scan(&plan.fields(), convert, |(batch, len, converted)| {
-        for id in (0..len).filter_map(|row| batch.get(row)) {
+    table.scan(&plan.fields(), convert, |(batch, converted)| {
+        for id in (0..batch.len()).filter_map(|row| batch.get(row)) {
             is_ascending = is_ascending && ids.len().checked_sub(1).is_none_or(|last| ids.get(last) < id);
             if is_numbered && !is_ascending {
                 let (place, value) = locate(input, ids.len())?;
@@ -97,16 +97,13 @@ pub fn from_edges<'a>(
     let kinds = tables.iter().flat_map(|(input, fields)| fields.iter().map(|&field| input.table.fields[field].id_kind));
     let kind = kinds.max().unwrap_or(IdKind::Signed);
 
-    let mut distinct = IdSet::new(IdList::new(workshop, kind))?;
+    let mut distinct = IdSet::new(IdList::new(workshop, kind)?)?;
     for (input, fields) in tables.iter().filter(|(_, fields)| !fields.is_empty()) {
         workshop.progress.begin(format!("finding the nodes of {}", input.title), input.table.size_bytes());
-        let convert = |rows: Rows<'_>, emit: Emit<_>| {
-            rows.columns.iter().try_for_each(|column| emit((IdBatch::new(column, kind), column.len())))
-        };
+        let convert =
+            |rows: Rows<'_>, emit: Emit<_>| rows.columns.iter().try_for_each(|column| emit(IdBatch::new(column, kind)));
         // What is not an id is reported, or dropped, when the edges are read.
-        input.table.scan(fields, convert, |(batch, len)| {
-            (0..len).filter_map(|row| batch.get(row)).try_for_each(|id| distinct.insert(id))
-        })?;
+        input.table.scan(fields, convert, |batch| distinct.insert_all(&batch))?;
     }
     workshop.progress.begin("numbering the nodes", 0);
     Ok(distinct.ids.sorted()?.0)

@@ -1,5 +1,6 @@
 //! A growable array that leaves the heap for a mapped file once the compile's share of memory is used up.
 
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -8,29 +9,22 @@ use memmap2::MmapMut;
 
 use super::Workshop;
 use crate::graph::GraphError;
-use crate::graph::mapped::spill_memory;
+use crate::graph::mapped::{heap_memory, spill_memory};
 
 pub struct SpillVec<'a, T> {
     workshop: &'a Workshop<'a>,
     /// Zero past `len`.
-    room: Room<T>,
+    room: MmapMut,
+    /// What it has taken of the workshop's spare bytes.
+    heap_bytes: usize,
     len: usize,
     may_use_heap: bool,
-}
-
-enum Room<T> {
-    Heap(Vec<T>),
-    File(MmapMut),
+    values: PhantomData<T>,
 }
 
 impl<'a, T: Pod> SpillVec<'a, T> {
-    pub fn new(workshop: &'a Workshop<'a>) -> Self {
-        Self { workshop, room: Room::Heap(Vec::new()), len: 0, may_use_heap: true }
-    }
-
     pub fn zeroed(workshop: &'a Workshop<'a>, len: usize) -> Result<Self, GraphError> {
-        let mut values = Self::new(workshop);
-        values.move_to_room_for(len)?;
+        let mut values = Self::with_room_for(workshop, len, true)?;
         values.len = len;
         Ok(values)
     }
@@ -43,37 +37,25 @@ impl<'a, T: Pod> SpillVec<'a, T> {
     #[inline]
     pub fn extend(&mut self, values: &[T]) -> Result<(), GraphError> {
         let range = self.len..self.len + values.len();
-        if range.end > self.room.slice().len() {
-            self.move_to_room_for(range.end.max(2 * self.len).max(64))?;
+        if range.end * size_of::<T>() > self.room.len() {
+            let mut moved = Self::with_room_for(self.workshop, range.end.max(2 * self.len), self.may_use_heap)?;
+            moved.len = self.len;
+            moved.copy_from_slice(self);
+            *self = moved;
         }
         self.len = range.end;
         self[range].copy_from_slice(values);
         Ok(())
     }
 
-    fn move_to_room_for(&mut self, capacity: usize) -> Result<(), GraphError> {
-        let Workshop { staging, spare_bytes, .. } = self.workshop;
-        let bytes = capacity * size_of::<T>();
-        let fits = || spare_bytes.fetch_update(Relaxed, Relaxed, |spare| spare.checked_sub(bytes)).is_ok();
-        let room = if self.may_use_heap && fits() {
-            Room::Heap(vec![T::zeroed(); capacity])
-        } else {
-            Room::File(spill_memory(staging.scratch_folder(), bytes).map_err(|error| staging.error(error))?)
-        };
-        let mut moved = Self { room, ..*self };
-        moved.copy_from_slice(self);
-        *self = moved;
-        Ok(())
-    }
-}
-
-impl<T: Pod> Room<T> {
-    #[inline]
-    fn slice(&self) -> &[T] {
-        match self {
-            Self::Heap(values) => values,
-            Self::File(map) => bytemuck::cast_slice(map),
-        }
+    fn with_room_for(workshop: &'a Workshop<'a>, capacity: usize, may_use_heap: bool) -> Result<Self, GraphError> {
+        let Workshop { staging, spare_bytes, .. } = workshop;
+        let bytes = capacity.max(64) * size_of::<T>();
+        let fits = may_use_heap && spare_bytes.fetch_update(Relaxed, Relaxed, |spare| spare.checked_sub(bytes)).is_ok();
+        let room = fits.then(|| heap_memory(bytes).ok()).flatten();
+        let room = room.map_or_else(|| spill_memory(staging.scratch_folder(), bytes), Ok);
+        let (room, heap_bytes) = (room.map_err(|error| staging.error(error))?, if fits { bytes } else { 0 });
+        Ok(Self { workshop, room, heap_bytes, len: 0, may_use_heap, values: PhantomData })
     }
 }
 
@@ -82,24 +64,19 @@ impl<T: Pod> Deref for SpillVec<'_, T> {
 
     #[inline]
     fn deref(&self) -> &[T] {
-        &self.room.slice()[..self.len]
+        bytemuck::cast_slice(&self.room[..self.len * size_of::<T>()])
     }
 }
 
 impl<T: Pod> DerefMut for SpillVec<'_, T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut [T] {
-        match &mut self.room {
-            Room::Heap(values) => &mut values[..self.len],
-            Room::File(map) => &mut bytemuck::cast_slice_mut(map)[..self.len],
-        }
+        bytemuck::cast_slice_mut(&mut self.room[..self.len * size_of::<T>()])
     }
 }
 
 impl<T> Drop for SpillVec<'_, T> {
     fn drop(&mut self) {
-        if let Room::Heap(values) = &self.room {
-            self.workshop.spare_bytes.fetch_add(size_of_val(&values[..]), Relaxed);
-        }
+        self.workshop.spare_bytes.fetch_add(self.heap_bytes, Relaxed);
     }
 }
