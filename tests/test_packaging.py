@@ -1,0 +1,72 @@
+"""Each way to install graphfeed gives a demo and a private daemon that work outside the checkout."""
+
+import os
+import sys
+import sysconfig
+
+import pytest
+
+import support
+
+BUILD_TIMEOUT_S = 3600
+BUILD_ENV = {
+    # The folder of the release build that the other tests use, so that nothing is compiled twice.
+    "CARGO_TARGET_DIR": support.ROOT / os.environ.get("CARGO_TARGET_DIR", "target"),
+    "PATH": os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]),
+    "PYTHONPATH": None,
+}
+# Nothing may lead back to the checkout.
+USER_ENV = {"GRAPHFEED_BIN": None, "PYTHONPATH": None, "PATH": os.defpath}
+
+FIRST_SCRIPT = """
+import importlib.resources, sys
+import graphfeed
+
+assert graphfeed.__file__.startswith(sys.prefix) and importlib.resources.files(graphfeed).joinpath("py.typed").is_file()
+graphfeed.write_graph({"src": [0, 1], "dst": [1, 2]}, "graph")
+open("stream.yaml", "w").write("{sources: [graph], names: [graph], mode: eval}")
+(batch,) = graphfeed.Loader.from_file("stream.yaml")
+assert sorted(batch.node_ids[batch.edge_index].T.tolist()) == [[0, 1], [1, 2]] and "torch" not in sys.modules
+"""
+
+
+def build(*command, cwd):
+    support.run_command(*command, cwd=cwd, env=BUILD_ENV, timeout=BUILD_TIMEOUT_S)
+
+
+def check_pip_install(requirement, folder):
+    """Installs into a new environment that borrows this one's numpy, pyarrow, pip and maturin."""
+    venv = folder / "venv"
+    support.run_command(sys.executable, "-m", "venv", "--without-pip", venv)
+    python = venv / "bin" / "python"
+    (next(venv.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    flags = ["--no-index", "--no-deps", "--no-build-isolation", "--ignore-installed"]
+    build(python, "-m", "pip", "install", *flags, requirement, cwd=folder)
+    support.run_command(python, "-c", FIRST_SCRIPT, cwd=folder, env=USER_ENV)
+    check_demo(venv / "bin" / "graphfeed", folder)
+
+
+def check_demo(binary, folder):
+    assert "step" in support.run_command(binary, "demo", cwd=folder, env=USER_ENV).stdout
+
+
+def test_the_checkout(tmp_path):
+    check_pip_install(support.ROOT, tmp_path)
+
+
+@pytest.mark.long
+def test_a_wheel(tmp_path):
+    build(sys.executable, "-m", "maturin", "build", "--release", "--out", tmp_path / "dist", cwd=support.ROOT)
+    (wheel,) = (tmp_path / "dist").iterdir()
+    check_pip_install(wheel, tmp_path)
+
+
+@pytest.mark.long
+def test_cargo_install(tmp_path):
+    build("cargo", "install", "--locked", "--path", support.ROOT, "--root", tmp_path, cwd=tmp_path)
+    check_demo(tmp_path / "bin" / "graphfeed", tmp_path)
+
+
+@pytest.mark.long
+def test_a_git_url(tmp_path):
+    check_pip_install(f"git+{support.ROOT.as_uri()}", tmp_path)
