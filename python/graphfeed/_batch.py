@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 from graphfeed import _adapters
 from graphfeed._frame import Array, Columns, decode
@@ -30,7 +30,8 @@ class _Part:
         self._prefix = prefix
 
     def _array(self, name: str) -> Array:
-        return cast(Array, self._columns.get(self._prefix + name))
+        array: Array = self._columns.get(self._prefix + name)
+        return array
 
     def _optional(self, name: str) -> Array | None:
         return self._array(name)

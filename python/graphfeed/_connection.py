@@ -26,7 +26,7 @@ _DESCRIPTOR_SPACE = socket.CMSG_SPACE(253 * 4)  # The most that Linux passes in 
 _RECEIVE_FLAGS = int(socket.MSG_CMSG_CLOEXEC | socket.MSG_DONTWAIT)
 _SEND_FLAGS = int(socket.MSG_NOSIGNAL)
 _CONTROL_TRUNCATED = int(socket.MSG_CTRUNC)
-_decode_json = json.JSONDecoder().decode
+_decode_json = json.JSONDecoder().raw_decode
 
 
 def socket_paths(given: str | os.PathLike[str] | None) -> list[str]:
@@ -125,7 +125,7 @@ class Connection:
                     return None
             line = self._lines.popleft()
             try:
-                message: Message = _decode_json(line.decode())
+                message: Message = _decode_json(line.decode())[0]
                 kind = message["type"]
             except (ValueError, TypeError, KeyError):
                 raise ProtocolError(f"{self.path} is not a graphfeed daemon: it sent {line[:80]!r}") from None

@@ -31,7 +31,7 @@ class Feed:
     def __init__(self, find_sockets: Callable[[], list[str]], hello: Message, timeout_s: float) -> None:
         self.step = 0  # the next to be taken
         self.state = b""  # the checkpoint at `step`, as JSON
-        self.plan: int | None = None  # of the last frame taken
+        self.plan: bytes | None = None  # of the last frame taken
         self.info: Message = {}
         self._find_sockets = find_sockets
         self._hello = hello
@@ -59,7 +59,7 @@ class Feed:
 
     def advance(self, fetched: Delivery) -> None:
         """Counts a frame as taken. Callers do it last, so that an error or an interrupt before it skips no batch."""
-        state, plan = fetched.frame.host("state").tobytes(), fetched.frame.host("plan").item()
+        state, plan = fetched.frame.copy_bytes("state"), fetched.frame.copy_bytes("plan")
         self.step, self.state, self.plan, self.info = self.step + 1, state, plan, fetched.info
 
     def peek(self, step: int) -> Delivery | None:

@@ -22,7 +22,6 @@ VERSION = 1
 _HEADER = struct.Struct("<8sIIQ")
 _MESSAGE_PREFIX = struct.Struct("<iI")  # -1, then the flatbuffer's length
 _PAIR = struct.Struct("<qq")  # a FieldNode (length, null count) or a Buffer (offset, length)
-_U32 = struct.Struct("<I")
 _I32 = struct.Struct("<i")
 _FIVE_U16 = struct.Struct("<5H")
 _RECORD_BATCH = 3  # in the union MessageHeader
@@ -51,15 +50,15 @@ class Columns(Protocol):
 class Frame:
     """A frame in `data`, an array of bytes. Every view that it hands out keeps `data` alive."""
 
-    __slots__ = ("_buffers_at", "_nodes_at", "body_at", "data", "schema")
+    __slots__ = ("_buffers_at", "_nodes_at", "_view", "body_at", "data", "schema")
 
     def __init__(self, data: Array) -> None:
-        view = data.data
+        view = self._view = data.data
         payload_at, end = _read_header(view)
         self.data = data if end == len(view) else data[:end]
         try:
             batch_at = _message_end(view, payload_at)
-            self.schema = read_schema(bytes(view[payload_at:batch_at]))
+            self.schema = read_schema(view[payload_at:batch_at].tobytes())
             self.body_at = _message_end(view, batch_at)
             self._nodes_at, self._buffers_at = _find_vectors(view, batch_at + _MESSAGE_PREFIX.size, self.schema)
         except _MALFORMED as error:
@@ -68,17 +67,21 @@ class Frame:
     def extent(self, name: str) -> tuple[int, tuple[int, ...]]:
         """A column's offset in the frame, and its shape."""
         column = self.schema.columns[name]
-        rows, _ = _PAIR.unpack_from(self.data.data, self._nodes_at + _PAIR.size * column.rows_node)
-        offset, _ = self._buffer(column.values_buffer)
-        return offset, (rows,) if column.width is None else (rows, column.width)
+        rows, _ = _PAIR.unpack_from(self._view, self._nodes_at + _PAIR.size * column.rows_node)
+        offset, _ = _PAIR.unpack_from(self._view, self._buffers_at + _PAIR.size * column.values_buffer)
+        return self.body_at + offset, (rows,) if column.width is None else (rows, column.width)
 
     def _buffer(self, index: int) -> tuple[int, int]:
-        offset, length = _PAIR.unpack_from(self.data.data, self._buffers_at + _PAIR.size * index)
+        offset, length = _PAIR.unpack_from(self._view, self._buffers_at + _PAIR.size * index)
         return self.body_at + offset, length
 
     def host(self, name: str) -> Array:
         offset, shape = self.extent(name)
         return np.ndarray(shape, self.schema.columns[name].dtype, self.data, offset)
+
+    def copy_bytes(self, name: str) -> bytes:
+        offset, length = self._buffer(self.schema.columns[name].values_buffer)
+        return self._view[offset : offset + length].tobytes()
 
     def get(self, name: str) -> Array | None:
         return self.host(name) if name in self.schema.columns else None
@@ -194,29 +197,25 @@ def _message_end(view: memoryview, message_at: int) -> int:
     return message_at + _MESSAGE_PREFIX.size + int(length)
 
 
-def _follow(view: memoryview, at: int) -> int:
-    return at + int(_U32.unpack_from(view, at)[0])
-
-
 def _find_vectors(view: memoryview, flatbuffer_at: int, schema: Schema) -> tuple[int, int]:
     """Where the record batch's field nodes and buffers start.
 
     A flatbuffer table starts with the distance back to its vtable, which is a list of u16: its own size, the table's
-    size, then each field's offset in the table (0, or left off the end, if the field is absent).
+    size, then each field's offset in the table (0, or left off the end, if the field is absent). A field that
+    refers to a table or a vector holds the distance forward to it, and a vector starts with its length.
     """
-    message = _follow(view, flatbuffer_at)
-    _, _, _version, header_type, header = _FIVE_U16.unpack_from(view, message - _I32.unpack_from(view, message)[0])
+    number = _I32.unpack_from
+    message = flatbuffer_at + number(view, flatbuffer_at)[0]
+    _, _, _version, header_type, header = _FIVE_U16.unpack_from(view, message - number(view, message)[0])
     if view[message + header_type] != _RECORD_BATCH:
         raise ValueError("the second message is not a record batch")
-    batch = _follow(view, message + header)
-    vtable = batch - _I32.unpack_from(view, batch)[0]
+    batch = message + header + number(view, message + header)[0]
+    vtable = batch - number(view, batch)[0]
     vtable_bytes, _, _length, nodes, buffers = _FIVE_U16.unpack_from(view, vtable)
     if vtable_bytes > _FIVE_U16.size and any(view[vtable + _FIVE_U16.size : vtable + _FIVE_U16.size + 2]):
         raise ValueError("the record batch is compressed")
-    nodes_at, buffers_at = _follow(view, batch + nodes), _follow(view, batch + buffers)
-    if _U32.unpack_from(view, nodes_at) + _U32.unpack_from(view, buffers_at) != (
-        schema.node_count,
-        schema.buffer_count,
-    ):
+    nodes_at = batch + nodes + number(view, batch + nodes)[0]
+    buffers_at = batch + buffers + number(view, batch + buffers)[0]
+    if number(view, nodes_at)[0] != schema.node_count or number(view, buffers_at)[0] != schema.buffer_count:
         raise ValueError("the record batch does not match the schema")
-    return nodes_at + _U32.size, buffers_at + _U32.size
+    return nodes_at + _I32.size, buffers_at + _I32.size

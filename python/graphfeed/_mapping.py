@@ -20,6 +20,7 @@ _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_
 _libc.mmap.restype = ctypes.c_void_p
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 _MAP_FAILED = ctypes.c_void_p(-1).value
+_BYTE = np.dtype(np.uint8)
 
 
 class Mapping:
@@ -50,7 +51,7 @@ class Mapping:
         numpy shortens a chain of views only as far as the last ndarray in it. So this very array is the base of every
         view that is taken from it, and a weak reference to it tells when they are all gone.
         """
-        return np.frombuffer(self._memory, np.uint8, size_bytes)
+        return np.ndarray((size_bytes,), _BYTE, self._memory)
 
 
 def _unmap(address: int, size_bytes: int, before: list[Callable[[], object]]) -> None:

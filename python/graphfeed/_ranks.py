@@ -82,7 +82,7 @@ class Standing(NamedTuple):
     """What one rank brings to `sync()`."""
 
     step: int
-    plan: int | None
+    plan: bytes | None
     current: str = ""
     ready: str = ""
     failure: str | None = None
