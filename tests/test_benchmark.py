@@ -14,13 +14,13 @@ COMPARE = support.ROOT / "benches" / "compare"
 
 
 def compare(work, *args, **options):
-    common = ["--work", work, "--scale", 0.01, "--pyg-python", sys.executable]
+    common = ["--work", work, "--pyg-python", sys.executable]
     done = support.run_command(sys.executable, COMPARE, *args, *common, **options)
     return done, json.loads((work / "results.json").read_text())["suites"]
 
 
 def test_a_failed_suite_costs_no_other_and_the_report_has_the_rest(pyg_samplers, tmp_path):
-    brief = ["--seconds", 0.1, "--dgl-python", "false"]
+    brief = ["--scale", 0.01, "--seconds", 0.1, "--dgl-python", "false"]
     done, suites = compare(tmp_path, "labor", "blocks", "small", *brief, check=False)
     assert (done.returncode, done.stderr.splitlines()[-1]) == (1, "the suite blocks failed, with the error above")
     assert list(suites) == ["labor", "small"]
@@ -38,5 +38,5 @@ def test_a_failed_suite_costs_no_other_and_the_report_has_the_rest(pyg_samplers,
 @pytest.mark.long
 def test_every_suite_runs_with_batches_of_equal_size(pyg_samplers, tmp_path):
     support.require(dgl_python := os.environ.get("GRAPHFEED_DGL_PYTHON"), "an interpreter with DGL")
-    _, suites = compare(tmp_path, "--seconds", 2, "--dgl-python", dgl_python, timeout=900)
+    _, suites = compare(tmp_path, "--scale", 0.1, "--seconds", 3, "--dgl-python", dgl_python, timeout=900)
     assert len(suites) == 9

@@ -42,7 +42,7 @@ def graphfeed_to_pyg(workload: Workload, place: Path, workers: int) -> Sizes:
             yield data.num_nodes, data.num_edges
 
 
-def pyg(workload: Workload, place: Path, workers: int, **more) -> Sizes:
+def pyg(workload: Workload, place: Path, workers: int, filter_per_worker: bool = True) -> Sizes:
     import torch
     import torch_geometric
     from torch_geometric.data import Data
@@ -50,8 +50,8 @@ def pyg(workload: Workload, place: Path, workers: int, **more) -> Sizes:
     from torch_geometric.sampler import NeighborSampler
 
     assert torch_geometric.typing.WITH_PYG_LIB, "install pyg-lib, which is PyG's fast sampler"
-    fanouts, seeds, options = list(workload.fanouts), _tensor(place, "seeds"), _loader_options(workload, workers)
-    options |= more
+    fanouts, seeds = list(workload.fanouts), _tensor(place, "seeds")
+    options = _loader_options(workload, workers) | {"filter_per_worker": filter_per_worker}
     # On several threads, pyg-lib 0.4's typed sampler at times loses a tenth of the nodes. Workers still use every core.
     torch.set_num_threads(1 if workload.task == "link" else len(os.sched_getaffinity(0)))
 
@@ -153,7 +153,7 @@ LOADERS = {
     "graphfeed": graphfeed_arrays,
     "to_pyg": graphfeed_to_pyg,
     "PyG": pyg,
-    "PyG (unfiltered)": partial(pyg, filter_per_worker=False),
+    "PyG, `filter_per_worker=False`": partial(pyg, filter_per_worker=False),
     "DGL": dgl,
     "GraphBolt": graphbolt,
 }

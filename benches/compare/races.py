@@ -8,7 +8,7 @@ from lab import CORES, Lab
 from processes import Trainer
 from workload import Workload
 
-ENVIRONMENTS = {"graphfeed": None, "PyG": "pyg", "PyG (unfiltered)": "pyg", "DGL": "dgl", "GraphBolt": "dgl"}
+ENVIRONMENTS = {"graphfeed": None, "PyG": "pyg", "DGL": "dgl", "GraphBolt": "dgl"}
 PEER_WORKERS = sorted({0, CORES // 2, CORES} - {1})  # One worker is no faster than none, when nothing trains.
 WARM_UP_SHARE, TRIAL_SHARE = 0.1, 0.4  # of a measurement's length
 FEWEST_SEEDS = 8192  # in a measurement
@@ -78,7 +78,7 @@ class _Track:
         }
         self._trainers: dict[str | None, Trainer] = {
             environment: stack.enter_context(lab.trainer(environment, FASTEST_ALLOCATOR if environment else None))
-            for environment in {ENVIRONMENTS[library] for side in sides for library in side.libraries}
+            for environment in {_environment(library) for side in sides for library in side.libraries}
         }
         # No graph may still be compiling while something is timed.
         for side in ours:
@@ -94,7 +94,7 @@ class _Track:
 
     def measure(self, workload: Workload, setting: Setting, seconds: float, purpose: str) -> Window:
         library, workers = setting
-        trainer = self._trainers[ENVIRONMENTS[library]]
+        trainer = self._trainers[_environment(library)]
         place = self._daemons[workers].socket if library == "graphfeed" else self._lab.graphs.arrays(workload.graph)
         trainer.open(library, workload, place, workers)
         # More batches than any of the loaders prefetches, and than graphfeed has slots to create.
@@ -102,8 +102,13 @@ class _Track:
         batches = FEWEST_SEEDS // workload.batch_size
         window = trainer.call("take", seconds=seconds, batches=batches, in_rounds_of=max(workers, 1))
         trainer.call("close")
-        print(f"{purpose:8} {workload.stream_name:48} {setting!s:22} {_rate(window):9.1f} batches/s", flush=True)
+        print(f"{purpose:8} {workload.stream_name:48} {_rate(window):9.1f} batches/s  {setting}", flush=True)
         return window
+
+
+def _environment(library: str) -> str | None:
+    """An option may follow the library's name, after a comma."""
+    return ENVIRONMENTS[library.partition(",")[0]]
 
 
 def _rate(window: Window, counting: str = "batches") -> float:
@@ -113,7 +118,7 @@ def _rate(window: Window, counting: str = "batches") -> float:
 def _summary(setting: Setting, windows: list[Window]) -> dict[str, Any]:
     batches = sum(window["batches"] for window in windows)
     return {
-        "library": setting.library,
+        "library": setting.library.partition(",")[0],
         "setting": str(setting),
         "batches_per_s": statistics.median(_rate(window) for window in windows),
         "edges_per_s": statistics.median(_rate(window, "edges") for window in windows),

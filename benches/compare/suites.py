@@ -33,7 +33,7 @@ def subgraph(lab: Lab) -> Iterator[Row]:
     yield from run_races(
         lab,
         _against(PYG, "Subgraph, structure only", STRUCTURE, 15),
-        _against((*PYG, "PyG (unfiltered)"), "Subgraph, with features", FEATURES, 7),
+        _against((*PYG, "PyG, `filter_per_worker=False`"), "Subgraph, with features", FEATURES, 7),
     )
 
 
