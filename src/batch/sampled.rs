@@ -152,14 +152,6 @@ impl Sampled<'_> {
         self.layout.frame_bytes()
     }
 
-    pub fn node_count(&self) -> usize {
-        self.arrays.makings.subgraphs.nodes.len()
-    }
-
-    pub fn edge_count(&self) -> usize {
-        self.arrays.makings.subgraphs.senders.len()
-    }
-
     /// Each source's seeds in this batch.
     pub fn counts(&self) -> &[i64] {
         &self.arrays.makings.seeds.counts

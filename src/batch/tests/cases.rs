@@ -175,7 +175,9 @@ fn scratch_shrinks_after_a_freak_batch_but_not_between_regular_large_ones() {
         .map(|edges| recipe(&[&graph], &format!("global_batch_size: 1; fanouts: [{edges}]; replace: true")));
     let mut scratch = Scratch::default();
     let mut capacity_after = |recipe: &Recipe, count| {
-        steps(recipe).take(count).for_each(|step| drop(recipe.sample(&step.request(0, 1), &mut scratch).unwrap()));
+        for step in steps(recipe).take(count) {
+            recipe.sample(&step.request(0, 1), &mut scratch).unwrap();
+        }
         scratch.makings.subgraphs.senders.capacity()
     };
     for _ in 0..2 {

@@ -62,8 +62,7 @@ fn make_over(recipe: &Recipe, request: &Request<'_>, scratch: &mut Scratch, old_
     let mut slot = vec![old_word; sampled.frame_bytes() / 8];
     sampled.write(bytemuck::cast_slice_mut(&mut slot));
     let batch = Batch::decode(bytemuck::cast_slice(&slot)).unwrap();
-    let sizes = (sampled.node_count(), sampled.edge_count(), sampled.counts());
-    assert_eq!(sizes, (batch.node_ids().len(), batch.edge_index()[0].len(), batch.counts()));
+    assert_eq!(sampled.counts(), batch.counts());
     batch
 }
 

@@ -42,10 +42,10 @@ impl Model {
         let mut edge_type = |name, from: usize, to: usize, has_columns: bool, count| {
             let edge = |index: usize| Edge {
                 src: random.i64(0..node_counts[from]),
-                dst: if index % 5 == 0 { 1 } else { random.i64(1..node_counts[to]) },
+                dst: if index.is_multiple_of(5) { 1 } else { random.i64(1..node_counts[to]) },
                 time: random.i64(0..12),
                 weight: [0.0, 0.5, 1.0, 1e6][random.usize(..4)],
-                is_train: !has_columns || index % 4 != 0,
+                is_train: !has_columns || !index.is_multiple_of(4),
             };
             EdgeType { name, from, to, has_columns, edges: (0..count).map(edge).collect() }
         };

@@ -46,9 +46,11 @@ struct Reference<'a> {
     levels: Vec<usize>,
     edges: Vec<Edge>,
     label_index: Vec<usize>,
-    /// A graph's salt, and two nodes as type and id.
-    excluded: BTreeSet<(i64, (usize, i64), (usize, i64))>,
+    /// A graph's salt, and two of its nodes.
+    excluded: BTreeSet<(i64, TypeAndId, TypeAndId)>,
 }
+
+type TypeAndId = (usize, i64);
 
 impl Reference<'_> {
     fn model(&self, node: Node) -> &Model {

@@ -99,7 +99,7 @@ fn a_blocked_reader_stalls_nobody_and_each_lost_line_is_counted() {
     assert!(dropped > 0);
 
     let queue = logging.queue.clone();
-    std::thread::spawn(move || queue.entries.send(None));
+    std::thread::spawn(move || queue.entries.send(None).is_ok());
     let mut text = String::new();
     reader.read_to_string(&mut text).unwrap();
     let (written, reports): (Vec<_>, Vec<_>) =
