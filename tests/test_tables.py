@@ -185,6 +185,7 @@ MATRIX = [[0, 1, 0], [2, 3, 4]]
         ({"feat10": [0, 4], "Feat 2": [1.0, 3.0], "feat1": [0, 2]}, None, "float32"),
         ({"c": [0, 4], "a": [0, 2], "b": [decimal.Decimal("1.0"), 3]}, "[a, 3, c]", "float32"),
         ({"w_x": [0, 2], "w_a": [1, 3], "other": [9, 9], "w_m": [0, 4]}, "'w_*'", "float32"),
+        ({"a": [0, 2], "split": ["train", "val"], "b": [1, 3], "time": [8, 9], "c": [0, 4]}, "'*'", "float32"),
     ],
 )
 def test_features_come_in_many_forms(columns, feat, dtype, tmp_path, read_graph):
@@ -195,6 +196,30 @@ def test_features_come_in_many_forms(columns, feat, dtype, tmp_path, read_graph)
     assert inspect(tmp_path)["node_types"]["node"]["columns"]["feat"] == {"dtype": dtype, "width": 3}
     assert read_graph.batch(tmp_path, feature_dtype="float16")[0].nodes["feat"].dtype == np.float16
     assert read_graph(tmp_path, feature_dtype="float16").nodes == {"feat": MATRIX}
+
+
+def test_a_glob_of_features_leaves_out_the_label(tmp_path, read_graph):
+    nodes = {"id": [0, 1], "a": [1, 2], "y": [7, 8], "b": [3, 4]}
+    write(tmp_path, {"nodes.pq": nodes, "edges.pq": ONE_EDGE, "graph.yaml": "nodes: [{feat: '*', label: y}]"})
+    assert read_graph(tmp_path).nodes == {"feat": [[1, 3], [2, 4]], "label": [7, 8]}
+
+
+@pytest.mark.parametrize(
+    ("kind", "save"),
+    [
+        (pa.timestamp("us"), parquet(use_deprecated_int96_timestamps=True, store_schema=False)),
+        (pa.timestamp("us", "UTC"), parquet(use_deprecated_int96_timestamps=True)),
+        (pa.timestamp("ms"), parquet()),
+        (pa.date32(), parquet()),
+        (pa.date64(), ipc(pa.ipc.new_file)),
+        (pa.date32(), text()),
+    ],
+)
+def test_a_time_beyond_nanoseconds_is_refused_and_not_wrapped(kind, save, tmp_path, read_graph):
+    near, far = (pa.array([datetime.date(year, 1, 2)] * 2).cast(kind) for year in (1970, 9999))
+    write(tmp_path, {"nodes": save({"id": [0, 1], "near": near, "far": far}), "edges.parquet": ONE_EDGE})
+    assert read_graph(tmp_path, node_columns=["near"]).nodes == {"near": [86_400 * 10**9] * 2}
+    assert "`far` is `9999-01-02" in read_graph.error(tmp_path, node_columns=["far"])
 
 
 def test_other_columns_keep_their_values(tmp_path, read_graph):
@@ -254,6 +279,11 @@ def with_nodes(**columns):
         ({"edges.csv.gz": gzip.compress(b"src,dst\n0,1\n")[:-9]}, "edges.csv.gz: cannot be read as text"),
         ({"edges.parquet": ONE_EDGE, "edges.csv": ""}, "`edges.csv`, `edges.parquet` could each be the table"),
         ({"edges.parquet": ONE_EDGE, "nodes.xlsx": b"PK"}, "nodes.xlsx: not a known kind of table"),
+        ({"edges.parquet": ONE_EDGE, "nodes (1).csv": "id\n0\n1"}, "nodes (1).csv: there is no table called `nodes`"),
+        (
+            {"edges.parquet": ONE_EDGE, "users.csv": "id\n0\n1", "graph.yaml": "edges: [{from: user, to: user}]"},
+            "users.csv: there is no table called `user`; if this is it, rename it",
+        ),
         ({"edges/_temporary/0": ONE_EDGE}, "edges: the folder has no parts"),
         ({"edges/0": ONE_EDGE, "edges/_delta_log/0.json": "{}"}, "edges: a Delta or Hudi table"),
         (

@@ -24,6 +24,8 @@ SAME_AS_CLEAN = {
     "comments": ("# a, b\n1\t2\t0.5\n# c\n2\t10\t2\n", f"comment: '#', {BY_POSITION}"),
     "Hive's own text": ("1\x012\x010.5\n2\x0110\x012\n\\N\x011\x01\\N\n", f"dangling: drop, {BY_POSITION}"),
     "null values": (CLEAN + "?,1,?\n1,NA,3\n", "null_values: '?', dangling: drop"),
+    "commas in a TSV's values": ("1\t2\t0.5\ta,b,c,d,e\n2\t10\t2\ta,b,c,d,e\n", BY_POSITION),
+    "a note whose lines hold commas": ('src,dst,weight,note\n1,2,0.5,"a\nb,c,d,e"\n2,10,2,\n', ""),
     "numbers for names": ("0,1,2\n1,2,0.5\n2,10,2\n", BY_POSITION.replace("false", "true")),
 }
 
@@ -50,6 +52,11 @@ def test_a_saved_file_reads_as_a_clean_one(form, tmp_path, read_graph):
         (CLEAN + CLEAN, "", "edges.csv, line 4: it repeats the header"),
         (CLEAN + '3,"4,1\n5,6,1\n', "", "edges.csv, line 4: a quote opens and is never closed"),
         ('src\tdst\tnote\n1\t2\t"a\n3\t4\tb"\n', "", "edges.csv, line 2: a quote opens and takes in the rows below"),
+        ('src,dst,note\n1,2,"a\n3,4,b\n5,6,c"\n', "", "line 2: a quote opens and takes in the rows below"),
+        ("1|2|a,b,c,d\n", "header: false", "has both `,` and `|`; set `delimiter`"),
+        ("from,to\n" + "1,2\n" * 5, "header: false", "line 1: `src` is `from`, but nearly all the others are integers"),
+        ("src,dst\n" + "1,2\n" * 5 + "# a,b\n", "", "line 7: `src` is `# a`, but nearly all the others are integers"),
+        ("src,dst\n" + "1,2\n" * 5 + "1,1.2E11\n", "", "line 7: `dst` is `1.2E11`, but nearly all the others"),
         ('src,dst,note\r\n1,2,"a\r\nb"\r\n\r\n3,,c\r\n', "", "edges.csv, line 5: `dst` is null"),
         ("src,dst\n1,é\n".encode("latin-1"), "", "edges.csv, line 2: it is not UTF-8 text"),
         ("src,dst\n1,2\n1.23457E+11,2\n", "", "edges.csv, line 3: `src` is `1.23457E+11`, which looks like a rounded"),
@@ -73,6 +80,11 @@ def test_a_columns_type_is_settled_over_all_its_parts(tmp_path, read_graph):
     write(tmp_path, {"edges/0.csv": "src,dst,w\n10,9,1\nNA,9,1\n", "edges/1.csv": "src,dst,w\n9,x,0.5\n"})
     edges = [("10", "9"), ("NA", "9"), ("9", "x")]
     assert read_graph(tmp_path, edge_columns=["w"]) == (["10", "9", "NA", "x"], {}, edges, {"w": [1, 1, 0.5]})
+
+
+def test_a_row_of_totals_is_refused_in_a_part_of_its_own(tmp_path):
+    write(tmp_path, {"edges/0.csv": CLEAN, "edges/1.csv": "src,dst,weight\nTotal,12,2.5\n"})
+    assert "edges/1.csv, line 2: `src` is `Total`, which looks like a row of totals" in compile_error(tmp_path)
 
 
 def test_a_table_of_one_column_may_hold_spaces(tmp_path, read_graph):

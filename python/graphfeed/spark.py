@@ -205,5 +205,7 @@ def _draft_folder(spark: SparkSession, folder: str) -> Iterator[str]:
         if (files.exists(path) and not files.rename(path, old)) or not files.rename(draft, path):
             raise OSError(f"could not rename {draft.toString()} to {folder}")
     finally:
+        if files.exists(old) and not files.exists(path):
+            files.rename(old, path)
         files.delete(draft, True)
     files.delete(old, True)

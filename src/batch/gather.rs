@@ -49,7 +49,7 @@ fn copy_rows<R: Copy + Into<u64>>(cpu: Cpu, streams: bool, table: &[u8], row_byt
                 for (row, out) in prefetched(table, row_bytes, rows).zip(out.chunks_exact_mut(row_bytes)) {
                     // A store has to read its line first.
                     prefetch_lines(out, AHEAD_BYTES, row_bytes.min(AHEAD_BYTES));
-                    copy_row(row, out);
+                    out.copy_from_slice(row);
                 }
             }
         },
@@ -65,11 +65,6 @@ fn copy_values<const BYTES: usize, R: Copy + Into<u64>>(table: &[u8], rows: &[R]
         }
         *out = values[row.into() as usize];
     }
-}
-
-#[inline(always)]
-fn copy_row(row: &[u8], out: &mut [u8]) {
-    out.copy_from_slice(row);
 }
 
 /// The rows' bytes. Taking one starts the loading of a later one; the processor itself follows a long row.

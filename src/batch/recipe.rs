@@ -52,6 +52,12 @@ impl Recipe {
                 config.file, config.global_batch_size
             ));
         }
+        let splits: BTreeSet<_> = graphs.iter().flat_map(|graph| graph.edge_splits()).collect();
+        let is_unknown = |name: &&String| !splits.is_empty() && !splits.contains(&*name.to_ascii_lowercase());
+        for name in config.batch.message_splits.iter().filter(is_unknown) {
+            let known = Vec::from_iter(splits.iter().copied());
+            warnings.push(format!("{}: `message_splits` has {name:?}, but the edges have only {known:?}", config.file));
+        }
         let graph_id =
             |graph: &Arc<Graph>| graphs.iter().take_while(|other| other.content_hash != graph.content_hash).count();
         Ok(Self {

@@ -5,7 +5,7 @@ use serde_json::Map;
 use serde_yaml::Value;
 
 use super::yaml::{self, Fields, Node};
-use super::{BatchConfig, ConfigError, SamplerKind, SourceConfig, batch, schedule, sources};
+use super::{BatchConfig, ConfigError, SamplerKind, SourceConfig, Task, batch, schedule, sources};
 use crate::mix::{Level, MAX_STEPS, MixSource, Mixer, Mode, Schedule};
 use crate::storage::Location;
 
@@ -99,6 +99,10 @@ impl StreamConfig {
         let batch = BatchConfig::read(&fields)?;
         let (sources, shorthand_weights) = sources::read(&fields, file, !batch.temporal)?;
         check_merging(&fields, &batch, &sources, &mut warnings)?;
+        if batch.task == Task::Link && !batch.temporal && sources.iter().any(|source| source.time_range.is_some()) {
+            warnings
+                .push("`time_range` only chooses seeds; without `temporal: true`, later edges are sampled too".into());
+        }
         let modes = [("train", Mode::Train), ("eval", Mode::Eval)];
         let mode = fields.read("mode", |node| node.keyword(&modes))?.unwrap_or(Mode::Train);
         let total_steps = fields.read("total_steps", |node| node.integer(1..=MAX_STEPS))?;

@@ -57,6 +57,14 @@ pub struct Graph {
     pub(super) entries: Vec<Arc<Entry>>,
 }
 
+impl Graph {
+    /// The names in the edges' `split` columns, in lower case.
+    pub fn edge_splits(&self) -> impl Iterator<Item = &str> {
+        let splits = self.edge_types.iter().filter_map(|edges| edges.columns.splits.as_ref());
+        splits.flat_map(|splits| &splits.names).map(String::as_str)
+    }
+}
+
 #[derive(Debug)]
 pub struct NodeType {
     pub name: String,

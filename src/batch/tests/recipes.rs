@@ -92,6 +92,15 @@ fn only_a_source_without_weight_may_have_no_seeds() {
 }
 
 #[test]
+fn a_message_split_that_no_edge_has_is_a_warning() {
+    let edges = [("src", ints([0, 1])), ("dst", ints([1, 0])), ("split", texts(["train", "val"]))];
+    let graph = TestGraph::new().table("edges", edges);
+    let with = |splits| recipe(&[&graph], &format!("global_batch_size: 1; message_splits: {splits}"));
+    assert!(with("[train, Val]").warnings().is_empty());
+    assert!(with("[train, vall]").warnings()[0].contains(r#"has "vall", but the edges have only ["train", "val"]"#));
+}
+
+#[test]
 fn a_batch_size_above_all_seeds_is_a_warning() {
     let graph = with_feat(1);
     assert!(recipe(&[&graph], "global_batch_size: 2").warnings().is_empty());

@@ -72,6 +72,13 @@ fn stages_without_steps_share_the_rest_and_earlier_ones_take_the_remainder() {
 }
 
 #[test]
+fn links_chosen_by_time_but_sampled_without_it_are_a_warning() {
+    let stream = "sources: [{path: g, time_range: [0, 9]}]\nnames: [a]\ntask: link\n";
+    assert!(config(&[stream]).warnings[0].contains("without `temporal: true`, later edges are sampled too"));
+    assert!(config(&[stream, "temporal: true"]).warnings.is_empty());
+}
+
+#[test]
 fn veomni_keys_warn_and_temporal_makes_every_source_disjoint() {
     let config = config(&[ONE, "stopping_strategy: never\ntemporal: yes\nconcat_sources: [true]"]);
     assert_eq!(sources(&config), ["a /s/g false"]);

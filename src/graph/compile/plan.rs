@@ -50,9 +50,13 @@ impl Plan {
         }
 
         let mut taken: HashSet<_> = plan.keys.iter().copied().collect();
+        let mut not_features = plan.keys.clone();
+        for role in ["label", "split", "time"] {
+            not_features.extend(finder.role(role, &[])?);
+        }
         let mut names = HashSet::new();
         for role in ["feat", "label", "split", "time", "weight"] {
-            let fields = finder.role(role, &plan.keys)?;
+            let fields = finder.role(role, &not_features)?;
             let Some(&first) = fields.first() else { continue };
             taken.extend(&fields);
             names.insert(role);
@@ -193,9 +197,9 @@ impl<'a> Finder<'a> {
             let name = quoted(&self.table.fields[field].name);
             return Err(GraphError::data(part, format!("it has no column {name}, though other parts do")));
         }
-        let Field { name, kind, first_false_id, .. } = &self.table.fields[field];
+        let Field { name, kind, .. } = &self.table.fields[field];
         let may_lack_header = self.table.is_text() && self.table.config.header.is_none();
-        let problem = match (kind, first_false_id) {
+        let problem = match (kind, self.table.fields[field].false_id()) {
             (Kind::List(..) | Kind::Other(_), _) => {
                 format!("`{role}` holds {}, but ids are integers or strings", kind.describe())
             }
@@ -210,9 +214,10 @@ impl<'a> Finder<'a> {
     }
 
     /// The columns that graph.yaml gives the role, or else the one of its name.
-    fn role(&self, role: &str, keys: &[usize]) -> Result<Vec<usize>, GraphError> {
+    fn role(&self, role: &str, unmatched: &[usize]) -> Result<Vec<usize>, GraphError> {
         if let Some((_, columns)) = self.table.config.roles.iter().find(|(name, _)| *name == role) {
-            let fields: Result<Vec<_>, _> = columns.iter().map(|column| self.resolve(role, column, keys)).collect();
+            let fields: Result<Vec<_>, _> =
+                columns.iter().map(|column| self.resolve(role, column, unmatched)).collect();
             return Ok(fields?.concat());
         }
         match self.named(role)? {
@@ -231,8 +236,8 @@ impl<'a> Finder<'a> {
         numbered.into_iter().map(|(_, index)| index).collect()
     }
 
-    /// At least one field. A pattern, which only `feat` may have, leaves out the keys.
-    fn resolve(&self, role: &str, column: &ColumnRef, keys: &[usize]) -> Result<Vec<usize>, GraphError> {
+    /// At least one field. A pattern, which only `feat` may have, leaves out `unmatched`.
+    fn resolve(&self, role: &str, column: &ColumnRef, unmatched: &[usize]) -> Result<Vec<usize>, GraphError> {
         let fields = &self.table.fields;
         let name = match column {
             ColumnRef::Position(position) if *position < fields.len() => return Ok(vec![*position]),
@@ -243,7 +248,7 @@ impl<'a> Finder<'a> {
         if let (true, "feat", Ok(pattern)) = (found.is_empty(), role, Glob::new(&name)) {
             let pattern = pattern.compile_matcher();
             found.extend(
-                (0..fields.len()).filter(|index| !keys.contains(index) && pattern.is_match(&fields[*index].name)),
+                (0..fields.len()).filter(|index| !unmatched.contains(index) && pattern.is_match(&fields[*index].name)),
             );
         }
         if found.is_empty() { Err(self.missing(role, &quoted(&name))) } else { Ok(found) }

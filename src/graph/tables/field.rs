@@ -39,8 +39,12 @@ pub struct Field {
     pub id_kind: IdKind,
     /// Where the first value that is not a number stands and, if it is known, that value in quotes.
     pub first_text: Option<(String, Option<String>)>,
-    /// Where a spreadsheet first left something among numbers that would be misread as an id, and what it is.
-    pub first_false_id: Option<(String, String)>,
+    /// Of the cells of text files: how many are integers, and how many are neither that nor a null word.
+    integer_count: u64,
+    stray_count: u64,
+    /// The place and text of the first stray, and of the first number such as `1.2E+11`.
+    first_stray: Option<(String, String)>,
+    first_rounded: Option<(String, String)>,
 }
 
 impl Field {
@@ -50,7 +54,10 @@ impl Field {
             kind: Kind::Empty,
             id_kind: IdKind::Signed,
             first_text: None,
-            first_false_id: None,
+            integer_count: 0,
+            stray_count: 0,
+            first_stray: None,
+            first_rounded: None,
         }
     }
 
@@ -75,30 +82,57 @@ impl Field {
         self.kind = self.kind.join(&later.kind);
         self.id_kind = self.id_kind.max(later.id_kind);
         self.first_text = self.first_text.take().or(later.first_text);
-        self.first_false_id = self.first_false_id.take().or(later.first_false_id);
+        self.integer_count += later.integer_count;
+        self.stray_count += later.stray_count;
+        self.first_stray = self.first_stray.take().or(later.first_stray);
+        self.first_rounded = self.first_rounded.take().or(later.first_rounded);
+    }
+
+    /// The place of a cell that would be misread as an id, and the rest of a message about it. One such cell would
+    /// also turn all the other ids into strings.
+    pub fn false_id(&self) -> Option<(&str, String)> {
+        if let Some((place, cell)) = &self.first_rounded
+            && matches!(self.kind, Kind::Scalar(_))
+        {
+            return Some((
+                place,
+                format!("{}, which looks like a rounded id; write ids with all their digits", quoted(cell)),
+            ));
+        }
+        let (place, cell) = self.first_stray.as_ref()?;
+        let (integers, strays) = (self.integer_count, self.stray_count);
+        let doubt = match () {
+            () if strays <= integers && is_any(cell, &TOTAL_WORDS) => "which looks like a row of totals; remove it",
+            () if strays <= 2 && integers >= 5 * strays || integers >= 1000 * strays => {
+                "but nearly all the others are integers; remove the line if it is a header or a note, or if the ids \
+                 are strings, save the table as Parquet"
+            }
+            () => return None,
+        };
+        Some((place, format!("{}, {doubt}", quoted(cell))))
     }
 
     /// Widens the field to hold a cell of a text file that is not null.
     pub fn observe(&mut self, cell: &[u8], place: impl Fn() -> String) {
         let is_plain_integer =
             matches!(cell, [b'1'..=b'9', rest @ ..] if rest.len() < 18 && rest.iter().all(u8::is_ascii_digit));
-        if self.kind == Kind::Text
-            || is_plain_integer && matches!(self.kind, Kind::Scalar(Dtype::Int64 | Dtype::Float64))
-        {
+        if is_plain_integer && matches!(self.kind, Kind::Text | Kind::Scalar(Dtype::Int64 | Dtype::Float64)) {
+            self.integer_count += 1;
             return;
         }
         let cell = String::from_utf8_lossy(cell);
+        if without_zero_fraction(&cell).parse::<i128>().is_ok() {
+            self.integer_count += 1;
+        } else if !is_any(&cell, &NULL_WORDS) && !cell.eq_ignore_ascii_case("nan") {
+            self.stray_count += 1;
+            self.first_stray.get_or_insert_with(|| (place(), cell.to_string()));
+        }
+        if self.kind == Kind::Text {
+            return;
+        }
         let Some((kind, id_kind)) = classify(&cell) else { return };
-        let doubt = match (&self.kind, &kind) {
-            (_, Kind::Scalar(Dtype::Float64)) if cell.rfind('+').is_some_and(|at| at > 0) => {
-                Some("a rounded id; write ids with all their digits")
-            }
-            (Kind::Scalar(_), Kind::Text) if is_any(&cell, &TOTAL_WORDS) => Some("a row of totals; remove it"),
-            _ => None,
-        };
-        if let Some(doubt) = doubt {
-            self.first_false_id
-                .get_or_insert_with(|| (place(), format!("{}, which looks like {doubt}", quoted(&cell))));
+        if kind == Kind::Scalar(Dtype::Float64) && cell.rfind('+').is_some_and(|at| at > 0) {
+            self.first_rounded.get_or_insert_with(|| (place(), cell.to_string()));
         }
         self.kind = self.kind.join(&kind);
         self.id_kind = self.id_kind.max(id_kind);

@@ -65,6 +65,10 @@ impl Listing {
                 parts
             });
         }
+        for (nodes, _) in listing.config.nodes.iter().zip(&listing.nodes).filter(|(_, parts)| parts.is_empty()) {
+            let only_name = (listing.nodes.len() == 1).then_some("nodes");
+            only_name.into_iter().chain([&*nodes.name]).try_for_each(|name| finder.refuse_near(name, &listing))?;
+        }
         Ok(listing)
     }
 }
@@ -147,6 +151,30 @@ impl Finder<'_> {
                 Err(GraphError::data(self.folder, problem))
             }
         }
+    }
+
+    /// Passing over `users.csv` or `nodes (1).csv` would also give a graph that silently lacks its nodes' columns.
+    fn refuse_near(&self, name: &str, listing: &Listing) -> Result<(), GraphError> {
+        let name = plain_name(name);
+        let is_near = |entry: &&Entry| {
+            let file_name = plain_name(entry.location.file_name());
+            let Some(rest) = file_name.strip_prefix(name.trim_end_matches('s')) else { return false };
+            !rest.trim_start_matches('s').trim_start_matches(['_', '-']).starts_with(char::is_alphabetic)
+                && (entry.is_dir || rest.split('.').any(|extension| TABLE_EXTENSIONS.contains(&extension)))
+        };
+        let is_unused = |entry: &&Entry| {
+            let inside = format!("{}/", entry.location);
+            let mut parts = listing.nodes.iter().chain(&listing.edges).flatten();
+            !parts.any(|part| format!("{}/", part.location).starts_with(&inside))
+        };
+        self.entries.iter().filter(is_near).find(is_unused).map_or(Ok(()), |entry| {
+            let problem = format!(
+                "there is no table called {}; if this is it, rename it or name it under `files` in graph.yaml, and if \
+                 not, move it out of the folder",
+                quoted(&name)
+            );
+            Err(GraphError::data(&entry.location, problem))
+        })
     }
 
     fn expand(&self, pattern: &str, parts: &mut Vec<Part>) -> Result<(), GraphError> {

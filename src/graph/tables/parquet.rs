@@ -2,13 +2,15 @@
 
 use std::io::{Chain, Read};
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::basic::Type;
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 
@@ -23,7 +25,8 @@ pub struct Parquet(ArrowReaderMetadata);
 impl Parquet {
     pub fn open(source: &Source) -> Result<Self, GraphError> {
         let reader = Windows::new(source, Vec::new());
-        source.decode(FORMAT, || ArrowReaderMetadata::load(&reader, ArrowReaderOptions::new())).map(Self)
+        let load = || with_int96_in_microseconds(ArrowReaderMetadata::load(&reader, ArrowReaderOptions::new())?);
+        source.decode(FORMAT, load).map(Self)
     }
 
     pub fn schema(&self) -> &SchemaRef {
@@ -60,6 +63,23 @@ impl Parquet {
         }
         Ok(())
     }
+}
+
+/// Spark's and Hive's timestamps. Read as nanoseconds, one such as 9999-12-31 would wrap around with no error.
+fn with_int96_in_microseconds(plain: ArrowReaderMetadata) -> Result<ArrowReaderMetadata, ParquetError> {
+    let stored = plain.parquet_schema().root_schema().get_fields();
+    let mut fields = plain.schema().fields().to_vec();
+    for (field, stored) in fields.iter_mut().zip(stored) {
+        let is_int96 = stored.is_primitive() && stored.get_physical_type() == Type::INT96;
+        if is_int96 && matches!(field.data_type(), DataType::Timestamp(..)) {
+            *field = Arc::new(Field::clone(field).with_data_type(DataType::Timestamp(TimeUnit::Microsecond, None)));
+        }
+    }
+    if fields[..] == plain.schema().fields()[..] {
+        return Ok(plain);
+    }
+    let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
+    ArrowReaderMetadata::try_new(plain.metadata().clone(), options)
 }
 
 /// Reads ahead within each column's chunk. The decoder asks for each page and each page header on its own, and on HDFS

@@ -155,9 +155,9 @@ impl<'a> Text<'a> {
             if is_unclosed {
                 return Err(self.error("a quote opens and is never closed"));
             }
-            // Many TSV files quote nothing, and two stray quotes would make one cell of all the rows between them.
-            let holds_rows = |cell: &[u8]| cell.contains(&b'\t') && cell.contains(&b'\n');
-            if self.delimiter == b'\t' && line_after != line_before + 1 && self.record.iter().any(holds_rows) {
+            if line_after != line_before + 1
+                && self.record.iter().enumerate().any(|(at, cell)| self.holds_rows(at, cell))
+            {
                 return Err(self.error("a quote opens and takes in the rows below it; remove it, or quote its cell"));
             }
             if self.delimiter == b' ' {
@@ -165,6 +165,23 @@ impl<'a> Text<'a> {
             }
             if !self.record.as_slice().trim_ascii().is_empty() {
                 return Ok(true);
+            }
+        }
+    }
+
+    /// In a file that quotes nothing, two stray quotes make one cell of all the rows between them. Few TSV files quote.
+    /// Elsewhere cells of several lines are common, so each further line must have a row's cells, the first a number.
+    fn holds_rows(&self, position: usize, cell: &[u8]) -> bool {
+        let lines: Vec<_> = cell.split(|&byte| byte == b'\n').collect();
+        let starts_row = |line: &[u8], cell_count: usize| {
+            let cells: Vec<_> = line.split(|&byte| byte == self.delimiter).collect();
+            cells.len() == cell_count && str::from_utf8(cells[0]).is_ok_and(|first| first.parse::<i128>().is_ok())
+        };
+        match &lines[1..] {
+            [] => false,
+            _ if self.delimiter == b'\t' => cell.contains(&b'\t'),
+            [whole @ .., last] => {
+                whole.iter().all(|line| starts_row(line, self.record.len())) && starts_row(last, position + 1)
             }
         }
     }
@@ -229,19 +246,32 @@ fn start(source: &Source, compression: Compression, config: &TableConfig) -> io:
         skipped_count += 1;
         lines.get_mut().bytes_since_row = 0;
     }
-    let delimiter = delimiter.unwrap_or_else(|| likeliest_delimiter(&first));
+    let delimiter = delimiter.map_or_else(|| likeliest_delimiter(&first, config.is_headerless()), Ok)?;
     let head = io::repeat(b'\n').take(skipped_count).chain(Cursor::new([&first, lines.buffer()].concat()));
     let rest = lines.into_inner();
     Ok((Newlines { head: Box::new(head), has_ended: false, ..rest }, delimiter))
 }
 
-fn likeliest_delimiter(line: &[u8]) -> u8 {
+/// A wrong guess from a header ends in a missing column. From a row, it would misread the table in silence.
+fn likeliest_delimiter(line: &[u8], is_row: bool) -> io::Result<u8> {
     let outside_quotes: Vec<u8> = line.split(|&byte| byte == b'"').step_by(2).flatten().copied().collect();
     let count = |delimiter: &u8| outside_quotes.iter().filter(|byte| *byte == delimiter).count();
-    // Of equal counts the last wins: a name is likelier to hold a comma than a tab. 1 is Hive's default.
-    let likeliest = [b',', b'|', b';', b'\t', 1].into_iter().max_by_key(count).filter(|delimiter| count(delimiter) > 0);
-    // A table of one column has no delimiter, and its values may hold spaces.
-    likeliest.unwrap_or(if line.trim_ascii().contains(&b' ') { b' ' } else { b',' })
+    // 1 is Hive's default. No value holds it or a tab.
+    let found: Vec<_> = [1, b'\t', b',', b'|', b';'].into_iter().filter(|delimiter| count(delimiter) > 0).collect();
+    match found[..] {
+        [control @ (1 | b'\t'), ..] => Ok(control),
+        [one, other, ..] if is_row => Err(io::Error::other(format!(
+            "its first line has both `{}` and `{}`; set `delimiter` in graph.yaml",
+            char::from(one),
+            char::from(other)
+        ))),
+        // A table of one column has no delimiter, and its values may hold spaces.
+        _ => Ok(found.into_iter().max_by_key(count).unwrap_or(if line.trim_ascii().contains(&b' ') {
+            b' '
+        } else {
+            b','
+        })),
+    }
 }
 
 /// Text whose line ends, be they CRLF or CR, are all LF: the CSV reader counts lines and ends comments by LF alone.
