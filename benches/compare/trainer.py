@@ -22,7 +22,9 @@ READY_AFTER_S = 0.002
 
 class Trainer:
     def open(self, library: str, workload: dict[str, Any], place: str, workers: int) -> None:
-        self._batches = LOADERS[library](Workload(**workload | {"fanouts": tuple(workload["fanouts"])}), Path(place), workers)
+        self._batches = LOADERS[library](
+            Workload(**workload | {"fanouts": tuple(workload["fanouts"])}), Path(place), workers
+        )
         next(self._batches)
 
     def close(self) -> None:
