@@ -8,6 +8,7 @@ FOLDER gets a toy graph, the stream file stream.yaml and the checkpoint.
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import lightning
 import torch
@@ -31,14 +32,25 @@ class Classifier(lightning.LightningModule):
     def __init__(self, stream_file: Path) -> None:
         super().__init__()
         self.stream_file = stream_file
+        self.loader_state: dict[str, Any] | None = None
         self.model = GraphSAGE(FEATURES, hidden_channels=64, num_layers=2, out_channels=CLASSES)
 
     # Lightning calls these once the ranks are set up, so each loader finds its own.
     def train_dataloader(self) -> graphfeed.Loader:
-        return graphfeed.Loader.from_file(self.stream_file, steps_per_epoch=20)
+        loader = graphfeed.Loader.from_file(self.stream_file, steps_per_epoch=20)
+        if self.loader_state:
+            loader.load_state_dict(self.loader_state)
+        return loader
 
     def val_dataloader(self) -> graphfeed.Loader:
         return graphfeed.Loader.from_file(self.stream_file, split="val", mode="eval")
+
+    # Lightning saves a loader's state by itself, but with `max_epochs` it does not load one from the end of an epoch.
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["graphfeed"] = self.trainer.train_dataloader.state_dict()
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.loader_state = checkpoint["graphfeed"]
 
     def on_before_batch_transfer(self, batch: graphfeed.Batch, dataloader_idx: int) -> Data:
         return batch.to_pyg().update({"step": batch.step})
@@ -57,15 +69,17 @@ class Classifier(lightning.LightningModule):
         return torch.optim.Adam(self.parameters(), lr=0.01)
 
 
-def train(folder: Path, max_steps: int) -> None:
+def train(folder: Path, save_every_steps: int | None = 10, **limits: int) -> None:
     stream_file, checkpoint_file = folder / "stream.yaml", folder / "checkpoint.ckpt"
     if not stream_file.exists():
         write_toy_graph(folder / "toy")
         stream_file.write_text(STREAM)
     lightning.seed_everything(0)
     trainer = lightning.Trainer(
-        max_steps=max_steps,
-        callbacks=ModelCheckpoint(folder, checkpoint_file.stem, every_n_train_steps=10, enable_version_counter=False),
+        **limits,
+        callbacks=ModelCheckpoint(
+            folder, checkpoint_file.stem, every_n_train_steps=save_every_steps, enable_version_counter=False
+        ),
         devices=1,
         logger=False,
         enable_progress_bar=False,
@@ -78,4 +92,4 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("--max-steps", type=int, default=60)
     args = parser.parse_args()
-    train(args.folder, args.max_steps)
+    train(args.folder, max_steps=args.max_steps)

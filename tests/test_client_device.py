@@ -121,3 +121,23 @@ def test_resident_tables_follow_edits_and_restarts(serve, tmp_path):
         support.wait_until(lambda: take_checked().sources == ["c", "a"], "the edit")
         own.restart()
         assert all(take_checked().sources == ["c", "a"] for _ in range(30))
+
+
+def test_a_rank_with_no_seeds_has_the_columns_of_its_steps_source(serve, tmp_path):
+    for name, width in {"a": 3, "b": 16}.items():
+        support.write_random_graph(tmp_path / name, features=width)
+    support.write_stream(tmp_path / "mix.yaml", names_weights={"a": 1, "b": 1}, level="batch", global_batch_size=1)
+    own = serve(tmp_path)
+    with (
+        own.loader("mix", rank=0, world_size=2, run="r", resident_features=True) as resident,
+        own.loader("mix", rank=0, world_size=2, run="p") as plain,
+    ):
+        pairs = [(next(resident), next(plain)) for _ in range(20)]
+    assert {expected.nodes["feat"].shape for _, expected in pairs} >= {(0, 3), (0, 16)}
+    for batch, expected in pairs:
+        assert_same(batch, expected)
+
+
+def test_batches_are_fit_for_training_though_one_was_taken_in_inference_mode(daemon):
+    with daemon.loader("mix", device="cpu") as loader, torch.inference_mode():
+        assert not next(loader).nodes["feat"].is_inference()

@@ -92,9 +92,10 @@ def test_a_bad_graph_is_refused_and_nothing_is_left(tmp_path, arrays, words):
 
 def test_what_is_left_out_is_named(tmp_path):
     data = Data(edge_index=RING, num_nodes=5, edge_label_index=RING, name="ring", words=[[1], [1, 2]])
+    data.adj_t = torch.eye(5).to_sparse()
     with pytest.warns(UserWarning) as warned:
         graphfeed.write_graph(data, tmp_path / "g")
-    assert {str(warning.message).split("`")[1] for warning in warned} == {"edge_label_index", "name", "words"}
+    assert {str(warning.message).split("`")[1] for warning in warned} == {"edge_label_index", "name", "words", "adj_t"}
 
 
 def test_only_its_own_folders_are_replaced(tmp_path):

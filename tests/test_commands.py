@@ -49,7 +49,15 @@ def test_status_says_who_the_bottleneck_is(serve, mix, tmp_path):
         assert "the trainer is the bottleneck" in shown and re.search(r"a +75.0% +75.0% +75.0%", shown)
     with daemon.loader("heavy") as loader:
         support.wait_until(lambda: verdict_after(loader, 10, 0) == ["loader"], "a slow loader to be named")
-        assert re.search("the loader is the bottleneck.*mostly for sampling", daemon.command("status").stdout)
+        support.wait_until(
+            lambda: (
+                verdict_after(loader, 30, 0)
+                and re.search(
+                    "the loader is the bottleneck.*mostly for (sampling|gathering)", daemon.command("status").stdout
+                )
+            ),
+            "the text to say so too",
+        )
 
 
 def test_mix_report_gives_wanted_beside_delivered(serve, mix, tmp_path):

@@ -143,6 +143,48 @@ def test_a_killed_trainer_leaves_nothing_behind_and_the_others_go_on(serve, mix,
             os.kill(child, signal.SIGKILL)
 
 
+def test_a_loader_that_is_closed_before_it_has_reconnected_leaves_its_run(serve, mix):
+    mix(BEFORE)
+    daemon = serve(mix.folder)
+    with daemon.loader("mix") as loader:
+        next(loader)
+        daemon.restart()
+        assert len(runs_of(daemon)) == 1
+    support.wait_until(lambda: not runs_of(daemon), "the run to end")
+
+
+def test_an_interrupted_loader_stays_in_its_run(serve, mix):
+    mix(BEFORE)
+    daemon = serve(mix.folder)
+
+    def interrupt_the_seek(thread):
+        support.wait_until(lambda: "the plan to be replayed" in runs_of(daemon)[0]["verdict"], "status to say why")
+        signal.pthread_kill(thread, signal.SIGINT)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with daemon.loader("mix") as loader:
+        next(loader)
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                threading.Thread(target=interrupt_the_seek, args=[threading.get_ident()]).start()
+                loader.seek(10**12)
+        finally:
+            signal.signal(signal.SIGINT, previous)
+        mix.file.unlink()
+        daemon.wait_for_event("trainer_joined", resumed=True)
+        assert next(loader).step == 1
+
+
+def test_every_close_is_logged_as_one(serve, mix):
+    mix(BEFORE)
+    daemon = serve(mix.folder)
+    for _ in range(40):
+        with daemon.loader("mix") as loader:
+            next(loader)
+    support.wait_until(lambda: len(daemon.find_events("trainer_left")) == 40, "them to leave")
+    assert {event["reason"] for event in daemon.find_events("trainer_left")} == {"it closed"}
+
+
 class Chaos:
     """Edits the stream and kills the daemon at random moments, from a thread, while ranks train at random speeds."""
 

@@ -44,17 +44,21 @@ def test_a_killed_torchrun_job_resumes_with_the_same_batches_and_losses(tmp_path
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("stop_at", [20, 30], ids=["between epochs", "in mid-epoch"])
-def test_lightning_resumes_at_the_right_step(tmp_path, capsys, stop_at):
+@pytest.mark.parametrize(
+    ("save_every_steps", "limit", "stop_at", "end"),
+    [(10, "max_steps", 20, 60), (10, "max_steps", 30, 60), (None, "max_epochs", 2, 3)],
+    ids=["between epochs", "in mid-epoch", "from the default checkpoint"],
+)
+def test_lightning_resumes_at_the_right_step(tmp_path, capsys, save_every_steps, limit, stop_at, end):
     import lightning_training
 
-    def steps_of(folder, max_steps):
-        lightning_training.train(tmp_path / folder, max_steps)
+    def steps_of(folder, until):
+        lightning_training.train(tmp_path / folder, save_every_steps, **{limit: until})
         return re.findall(r"epoch (\d+), step (\d+), batch (\d+): loss (.*)", capsys.readouterr().out)
 
-    unbroken = steps_of("unbroken", 50)
-    assert [tuple(map(int, line[:3])) for line in unbroken] == [(step // 20, step, step) for step in range(50)]
-    assert steps_of("broken", stop_at) + steps_of("broken", 50) == unbroken
+    unbroken = steps_of("unbroken", end)
+    assert [tuple(map(int, line[:3])) for line in unbroken] == [(step // 20, step, step) for step in range(60)]
+    assert steps_of("broken", stop_at) + steps_of("broken", end) == unbroken
 
 
 @pytest.mark.long

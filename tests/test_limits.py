@@ -172,3 +172,12 @@ def test_users_text_stays_text_in_status(shared_daemon):
     with daemon.loader("mix", run="a\x1b[2J\nstream forged"):
         shown = daemon.command("status").stdout
     assert "\x1b" not in shown and not re.search("^stream forged", shown, re.MULTILINE)
+
+
+def test_ranks_that_come_early_leave_room_for_the_others(serve, mix):
+    mix(WEIGHTS)
+    daemon, loaders = serve(mix.folder, "--shared-memory-limit", "1100KiB"), []
+    for rank in range(8):
+        loaders.append(daemon.loader("mix", run="job", rank=rank, world_size=8))
+        assert [next(loaders[-1]).step for _ in range(10)] == list(range(10))
+    mixes.close_all(loaders)

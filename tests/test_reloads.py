@@ -235,3 +235,49 @@ def test_a_new_loader_takes_the_file_as_it_is_now(training, mix, small_graphs):
         resumed, new = (stack.enter_context(daemon.loader(name)) for name in ("mix", "new"))
         resumed.load_state_dict(loader.state_dict())
         assert has_weights(next(resumed), AFTER) and has_weights(next(new), {"c": 1})
+
+
+def test_an_edit_waits_while_the_state_folder_cannot_be_written(serve, mix):
+    mix(BEFORE)
+    daemon = serve(mix.folder)
+    with daemon.loader("mix") as loader:
+        next(loader)
+        runs = daemon.state_dir / "runs"
+        runs.rename(runs.with_name("away"))
+        runs.touch()
+        mix(AFTER)
+        assert "an edit is waiting: the state folder cannot be written" in daemon.command("reload").stdout
+        with pytest.warns(UserWarning, match="is held up"):
+            assert all(has_weights(next(loader), BEFORE) for _ in range(30))
+        runs.unlink()
+        runs.with_name("away").rename(runs)
+        assert daemon.wait_for_event("run_switched")["step"] == take_until_weights(loader, AFTER).step
+
+
+def test_ranks_that_were_told_of_the_end_take_more_steps_only_after_going_back(serve, mix):
+    mix(BEFORE, total_steps=5)
+    daemon = serve(mix.folder)
+    loaders = ranks(daemon, "mix", 2, "job")
+    assert [len(list(loader)) for loader in loaders] == [5, 5]
+    mix(BEFORE, total_steps=10)
+    assert "have been told that the stream has ended" in daemon.command("reload").stdout
+    for loader in loaders:
+        loader.seek(5)
+    assert [len(list(loader)) for loader in loaders] == [5, 5]
+    close_all(loaders)
+
+
+def test_a_rank_that_joins_an_edited_run_again_is_warned(serve, mix):
+    mix(BEFORE)
+    daemon = serve(mix.folder)
+    first, second = ranks(daemon, "mix", 2, "job")
+    next(first)
+    mix(AFTER)
+    daemon.wait_for_event("reload_applied")
+    first.close()
+    with (
+        pytest.warns(UserWarning, match="use another `run`"),
+        second,
+        daemon.loader("mix", rank=0, world_size=2, run="job") as again,
+    ):
+        assert has_weights(next(again), BEFORE)

@@ -156,3 +156,15 @@ def test_the_thread_count_changes_no_byte(daemon, serve, unbroken):
     for threads in (1, 7):
         with serve(daemon.streams, "--threads", threads).loader("mix") as loader:
             assert [digest(batch) for batch in loader] == [frame for _, frame, _ in unbroken]
+
+
+def test_a_seek_keeps_the_seed_of_a_loaded_checkpoint(serve, mix):
+    mix({"a": 1, "b": 1})
+    own = serve(mix.folder)
+    with own.loader("mix", seed=5) as first, own.loader("mix") as second:
+        expected = [seeds_of(next(first)) for _ in range(5)]
+        with pytest.warns(UserWarning, match="the checkpoint's `seed`"):
+            second.load_state_dict(first.state_dict())
+        own.restart()
+        second.seek(2)
+        assert seeds_of(next(second)) == expected[2]

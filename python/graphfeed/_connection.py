@@ -77,6 +77,7 @@ class Connection:
         self._descriptors: deque[int] = deque()
         self._lines: deque[bytes] = deque()
         self._partial_line = b""
+        self._warned: dict[Any, Any] = {}
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
         try:
             # The kernel's own timeout, since Python's costs another system call for each send.
@@ -142,7 +143,10 @@ class Connection:
             elif kind == "waiting":
                 self.last_waiting_message_at = time.monotonic()
             elif kind == "warning":
-                warnings.warn(f"graphfeed: {message['message']}", stacklevel=1)
+                # `warn` would keep it from the next loader, as when a notebook's cell is run again.
+                warnings.warn_explicit(
+                    f"graphfeed: {message['message']}", UserWarning, __file__, 0, __name__, self._warned
+                )
             else:
                 return message
 
@@ -174,11 +178,13 @@ class Connection:
     def _silence(self) -> DaemonUnavailable:
         return DaemonUnavailable(f"the daemon at {self.path} was silent for {self._timeout_s:g} s (the `timeout`)")
 
-    def say_goodbye(self) -> None:
-        """Leaves the run, without waiting for the daemon."""
+    def say_goodbye(self) -> bool:
+        """Leaves the run, without waiting for the daemon. False if the daemon was not there to hear it."""
         with contextlib.suppress(OSError):
             self._socket.send(encode({"type": "close"}), _SEND_FLAGS | socket.MSG_DONTWAIT)
             self._socket.shutdown(socket.SHUT_RDWR)  # Wakes any thread that waits for a batch.
+            return True
+        return False
 
     def close(self) -> None:
         """Closes this process's copy of the socket. Slots stay mapped while batches point into them."""

@@ -191,7 +191,8 @@ class DeviceFeed:
 
     def _begin(self, delivery: Delivery) -> _Copy:
         self._copier.prepare(delivery.slot)
-        with self._copier.background():
+        # The batch may be for a later step than the one that the caller takes in inference mode.
+        with self._copier.background(), torch.inference_mode(False):
             frame = DeviceFrame(delivery.frame, self._copier)
             if self._resident:
                 frame.tensors |= self._resident.gather(delivery, frame.tensors)

@@ -1,5 +1,6 @@
 """A rank's frames in step order, from whichever connection to the daemon is alive."""
 
+import contextlib
 import gc
 import json
 import os
@@ -38,6 +39,7 @@ class Feed:
         self._timeout_s = timeout_s
         self._connection: Connection | None = None
         self._joined_path: str | None = None
+        self._is_welcomed = False
         self._is_flowing = False
         self._coming_info: Message = {}
         self._coming_tables: dict[int, Mapping] = {}
@@ -69,7 +71,7 @@ class Feed:
             while connection and step not in self._arrived and (message := connection.receive(wait=False)):
                 self._note(connection, message)
         except BaseException as error:
-            self._disconnect()
+            self._replace_connection()
             if not isinstance(error, (ConnectionError, Error)):  # `fetch` will meet these again, and report them.
                 raise
         answer = self._arrived.get(step)
@@ -86,9 +88,10 @@ class Feed:
         return self._with_connection(lambda connection: self._request(connection, line, answer_type))
 
     def close(self) -> None:
-        self._why_unusable = self._why_unusable or "the loader is closed"
-        if self._connection:
-            self._connection.say_goodbye()
+        was_usable, self._why_unusable = not self._why_unusable, self._why_unusable or "the loader is closed"
+        if was_usable and not (self._connection and self._connection.say_goodbye()):
+            # A daemon that has restarted would wait for this rank for as long as its process lives.
+            self._replace_connection()
         self._disconnect()
 
     def abandon_in_child(self) -> None:
@@ -124,11 +127,12 @@ class Feed:
 
     def _request(self, connection: Connection, line: bytes, answer_type: str) -> Message:
         try:
-            connection.send(line)
+            if line:
+                connection.send(line)
             while (message := connection.receive()) and message["type"] not in (answer_type, "error"):
                 self._note(connection, message)
         except BaseException:
-            self._disconnect()  # The answer may yet come, and would be taken for the next request's.
+            connection.was_waiting = False  # The answer may yet come, and would be taken for the next request's.
             raise
         assert message is not None
         if message["type"] == "error":
@@ -158,9 +162,15 @@ class Feed:
                 raise Error(self._why_unusable)
             connection = self._connection
             try:
+                if connection and not self._is_welcomed:
+                    try:
+                        self._await_welcome(connection)
+                    except _Refused:  # It may have overtaken the connection that it replaces.
+                        connection = None
                 if connection is None:
                     connection = self._connection = self._connect()
-                    self._join(connection)
+                    self._greet(connection)
+                    self._await_welcome(connection)
                 return action(connection)
             except _Refused as refusal:
                 raise error_from(refusal.args[0]) from None
@@ -179,8 +189,8 @@ class Feed:
                 # An interrupt anywhere but in a wait may have lost part of a message.
                 if connection is not None and connection.was_waiting:
                     connection.was_waiting = False
-                else:
-                    self._disconnect()
+                elif not self._why_unusable:
+                    self._replace_connection()
                 raise
 
     def _connect(self) -> Connection:
@@ -193,18 +203,31 @@ class Feed:
                     failures.append(f"{path} ({error.strerror or error})")
         raise ConnectionError("tried " + ", ".join(failures))
 
-    def _join(self, connection: Connection) -> None:
+    def _greet(self, connection: Connection) -> None:
         resume = self._joined_path is not None
+        connection.send(
+            encode({"type": "hello", "protocol": PROTOCOL, **self._hello, "resume": resume, "step": self.step})
+        )
+
+    def _await_welcome(self, connection: Connection) -> None:
         try:
-            hello = {"type": "hello", "protocol": PROTOCOL, **self._hello, "resume": resume, "step": self.step}
-            welcome = self._request(connection, encode(hello), "welcome")
+            welcome = self._request(connection, b"", "welcome")
         except _Refused:
             self._disconnect()
             raise
-        self._coming_info = welcome["info"]
-        if not resume:
+        self._coming_info, self._is_welcomed = welcome["info"], True
+        if not self._joined_path:
             self._move_to(welcome["state"])
             self.info, self._joined_path = welcome["info"], connection.path
+
+    def _replace_connection(self) -> None:
+        """Greets the daemon anew, without waiting for it: a run that has no connection soon ends."""
+        self._disconnect()
+        if self._joined_path:
+            with contextlib.suppress(OSError, Error):
+                connection = Connection(self._joined_path, self._timeout_s)
+                self._greet(connection)
+                self._connection = connection
 
     def _unavailable(self, error: OSError, waited_s: float) -> DaemonUnavailable:
         if self._joined_path:
@@ -217,7 +240,7 @@ class Feed:
         )
 
     def _disconnect(self) -> None:
-        connection, self._connection, self._is_flowing = self._connection, None, False
+        connection, self._connection, self._is_welcomed, self._is_flowing = self._connection, None, False, False
         self._arrived.clear()
         self._coming_tables = {}
         if connection:

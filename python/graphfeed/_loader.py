@@ -97,9 +97,8 @@ class Loader:
     def from_file(cls, path: str | os.PathLike[str], **options: Any) -> "Loader":
         """A loader for a stream file, local or hdfs://, served by a daemon that lives and dies with this process."""
         daemon = _private_daemon.for_this_process()
-        if options.get("local_world_size") is None:
-            # Each process has a daemon of its own, so a rank meets no other there, as if it had a host to itself.
-            options |= {"local_world_size": 1, "run": f"{options.get('run') or 'private'}-{uuid.uuid4().hex[:12]}"}
+        # Each process has a daemon of its own, so a rank meets no other there, as if it had a host to itself.
+        options |= {"local_world_size": 1, "run": f"{options.get('run') or 'private'}-{uuid.uuid4().hex[:12]}"}
         return cls(daemon.add_stream(path), socket=daemon, **options)
 
     @property
@@ -165,7 +164,7 @@ class Loader:
 
     def seek(self, step: int) -> None:
         """Makes `step` the next step, as if all before it had been taken."""
-        self._start(step=_ranks.whole_number("step", step, least=0))
+        self._start(step=_ranks.whole_number("step", step, least=0), seed=self.state_dict()["seed"])
         self._was_placed = True
 
     def _start(self, **place: Any) -> None:

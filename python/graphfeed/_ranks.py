@@ -51,9 +51,11 @@ def whole_number(name: str, value: Any, least: int) -> int:
 
 def _variable(name: str) -> int | None:
     text = os.environ.get(name, "").strip()
-    if text and not text.isdecimal():
+    if text in ("", "-1"):  # Some launchers say "not distributed" with -1.
+        return None
+    if not text.isdecimal():
         raise BadArgument(f"the variable {name} must be a whole number, not {text!r}")
-    return int(text) if text else None
+    return int(text)
 
 
 def _initialised_distributed() -> Any:

@@ -29,7 +29,9 @@ class ResidentTables:
             self._load(delivery)
         frame, schema = delivery.frame, delivery.frame.schema
         # With `level: batch` the sources' columns may differ, so only those in this batch count.
-        present = np.flatnonzero(frame.host("counts")).tolist() or [0]
+        present = np.flatnonzero(frame.host("counts")).tolist()
+        if not present:
+            return {}  # A frame with no seeds has its empty columns itself.
         gathered = {}
         for type_index, node_type in enumerate(schema.node_types):
             prefix = schema.node_prefix(type_index)

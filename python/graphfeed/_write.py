@@ -120,14 +120,22 @@ def _yaml_entry(entry: dict[str, str]) -> str:
 def _arrays(store: Mapping[str, Any], where: str) -> Table:
     arrays = {}
     for name, value in store.items():
+        is_known = name in (*_NODE_KEYS, *_EDGE_COLUMNS, "edge_index")
         try:
+            if not is_known and _is_sparse(value):
+                raise ValueError("it is sparse, as an adjacency matrix is; if it is a column, make it dense")
             if value is not None:
                 arrays[name] = _to_numpy(value, may_be_empty=name == "edge_index")
         except ValueError as error:
-            if name in (*_NODE_KEYS, *_EDGE_COLUMNS, "edge_index"):
+            if is_known:
                 raise BadArgument(f"`{name}`{where} cannot be written: {error}") from None
             _warn_left_out(f"`{name}`{where}", str(error))
     return arrays
+
+
+def _is_sparse(value: Any) -> bool:
+    """Whether it is a sparse matrix of torch, scipy or torch_sparse."""
+    return "sparse" in str(getattr(value, "layout", "")) or hasattr(value, "nnz")
 
 
 def _to_numpy(value: Any, may_be_empty: bool) -> Array:

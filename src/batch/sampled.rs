@@ -75,7 +75,9 @@ impl Recipe {
     pub fn sample<'a>(&'a self, request: &Request<'a>, scratch: &'a mut Scratch) -> Result<Sampled<'a>, BatchError> {
         // With `level: batch` the step's one source decides the format, even on a rank that got none of its seeds.
         let leader = request.plan.counts.iter().position(|&count| count > 0).unwrap_or(0);
-        let format = &self.formats[leader][usize::from(request.resident_features)];
+        // Such a rank could not tell whose resident columns it should have, so it gets the empty ones.
+        let has_seeds = request.plan.has_seeds_for(request.rank, request.world_size);
+        let format = &self.formats[leader][usize::from(request.resident_features && has_seeds)];
         if scratch.wear.is_oversized() {
             *scratch = Scratch::default();
         }

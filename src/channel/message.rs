@@ -37,6 +37,8 @@ pub enum Request {
         step: Option<u64>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         strict: Option<bool>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        seed: Option<u64>,
     },
     Next {
         step: u64,

@@ -39,7 +39,7 @@ fn describe(report: &ReloadReport) -> Vec<String> {
             Some(error) => format!("{}: refused: {error}", stream.name),
             None => format!("{}: in force", stream.name),
         });
-        lines.extend(stream.warnings.iter().map(|warning| format!("{}: for new runs only: {warning}", stream.name)));
+        lines.extend(stream.warnings.iter().map(|warning| format!("{}: {warning}", stream.name)));
     }
     lines
 }

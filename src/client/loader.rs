@@ -63,8 +63,9 @@ impl Loader {
     pub fn next_batch(&mut self) -> Result<Option<Batch>, Error> {
         let batch = self.persevering(|loader, connection| {
             if !loader.flowing {
-                let resume = Request::Start { state: Some(loader.state_dict()?), step: None, strict: Some(true) };
-                loader.start(connection, &resume)?;
+                // At step 0 nothing has been read, so data that changed since the welcome does no harm.
+                let (state, strict) = (Some(loader.state_dict()?), Some(loader.step > 0));
+                loader.start(connection, &Request::Start { state, strict, step: None, seed: None })?;
             }
             connection.next(loader.step, &mut loader.info)
         })?;
@@ -83,12 +84,13 @@ impl Loader {
 
     /// Goes on from a checkpoint. Unless `strict`, a source whose data changed starts afresh instead of failing.
     pub fn load_state_dict(&mut self, state: &Value, strict: bool) -> Result<(), Error> {
-        self.move_to(&Request::Start { state: Some(state.clone()), step: None, strict: Some(strict) })
+        self.move_to(&Request::Start { state: Some(state.clone()), strict: Some(strict), step: None, seed: None })
     }
 
     /// Makes `step` the next batch. `seek(0)` starts an `eval` stream over.
     pub fn seek(&mut self, step: u64) -> Result<(), Error> {
-        self.move_to(&Request::Start { state: None, step: Some(step), strict: None })
+        let seed = self.state_dict()?["seed"].as_u64();
+        self.move_to(&Request::Start { state: None, strict: None, step: Some(step), seed })
     }
 
     /// Types, counts, column shapes and seeds per source, as docs/socket-protocol.md lays them out.
@@ -172,9 +174,15 @@ impl Loader {
 
 impl Drop for Loader {
     fn drop(&mut self) {
-        if let Some(connection) = &mut self.connection {
-            // If this fails the daemon is gone, or will see the socket close.
-            connection.send(&Request::Close).ok();
+        if self.connection.as_mut().is_some_and(|connection| connection.send(&Request::Close).is_ok()) {
+            return;
+        }
+        // A daemon that has restarted would wait for this rank for as long as its process lives.
+        if let Ok(mut connection) =
+            Connection::open(self.options.socket.as_deref(), Duration::ZERO, self.options.timeout)
+        {
+            self.options.hello.step = self.step;
+            connection.send(&Request::Hello(self.options.hello.clone())).ok();
         }
     }
 }

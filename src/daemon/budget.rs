@@ -4,12 +4,16 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+/// Each slot is a mapping, and Linux by default allows a process 65,530. Past that, even an allocation fails.
+pub const MAX_SLOTS: usize = 32_768;
+
 pub struct Budget(Mutex<Usage>);
 
 #[derive(Clone, Copy)]
 pub struct Usage {
     pub limit_bytes: u64,
     pub charged_bytes: u64,
+    pub slots: usize,
     /// Connections that wait for memory. While there are any, the others give up what they prefetch with.
     waiting: usize,
 }
@@ -18,13 +22,14 @@ pub struct Usage {
 pub enum Need {
     /// A trainer cannot go on without it.
     Now,
-    /// For prefetching, which leaves a quarter of the limit to newcomers: an idle trainer gives no slot back.
-    Spare,
+    /// For prefetching. An idle trainer gives no slot back, so this leaves newcomers a quarter of the limit, or if it
+    /// is more, what the run's missing ranks will need.
+    Spare { promised_bytes: u64 },
 }
 
 impl Budget {
     pub fn new(limit_bytes: u64) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(Usage { limit_bytes, charged_bytes: 0, waiting: 0 })))
+        Arc::new(Self(Mutex::new(Usage { limit_bytes, charged_bytes: 0, slots: 0, waiting: 0 })))
     }
 
     pub fn usage(&self) -> Usage {
@@ -50,12 +55,13 @@ impl Budget {
 pub struct Account {
     budget: Arc<Budget>,
     charged_bytes: u64,
+    slots: usize,
     waiting: bool,
 }
 
 impl Account {
     pub fn new(budget: Arc<Budget>) -> Self {
-        Self { budget, charged_bytes: 0, waiting: false }
+        Self { budget, charged_bytes: 0, slots: 0, waiting: false }
     }
 
     pub fn budget(&self) -> &Budget {
@@ -70,8 +76,10 @@ impl Account {
         let mut usage = self.budget.0.lock();
         let ceiling_bytes = match need {
             Need::Now => usage.limit_bytes,
-            Need::Spare if usage.waiting > 0 => 0,
-            Need::Spare => usage.limit_bytes / 4 * 3,
+            Need::Spare { .. } if usage.waiting > 0 => 0,
+            Need::Spare { promised_bytes } => {
+                usage.limit_bytes.saturating_sub(promised_bytes.max(usage.limit_bytes / 4))
+            }
         };
         let total_bytes = usage.charged_bytes - self.charged_bytes + bytes;
         let granted = total_bytes <= ceiling_bytes;
@@ -88,6 +96,15 @@ impl Account {
         }
     }
 
+    pub fn slot_count(&self) -> usize {
+        self.slots
+    }
+
+    pub fn set_slot_count(&mut self, slots: usize) {
+        let mut usage = self.budget.0.lock();
+        usage.slots = usage.slots + slots - std::mem::replace(&mut self.slots, slots);
+    }
+
     pub fn set_waiting(&mut self, waiting: bool) {
         if waiting != self.waiting {
             let mut usage = self.budget.0.lock();
@@ -101,6 +118,7 @@ impl Drop for Account {
     fn drop(&mut self) {
         self.set_waiting(false);
         self.lower_to(0);
+        self.set_slot_count(0);
     }
 }
 
@@ -112,10 +130,11 @@ mod tests {
     fn prefetching_leaves_room_and_yields_to_a_waiting_trainer() {
         let budget = Budget::new(100);
         let (mut first, mut second) = (Account::new(budget.clone()), Account::new(budget.clone()));
-        assert!(!first.raise_to(76, Need::Spare) && first.raise_to(70, Need::Spare));
+        let spare = |promised_bytes| Need::Spare { promised_bytes };
+        assert!(!first.raise_to(76, spare(0)) && !first.raise_to(70, spare(31)) && first.raise_to(70, spare(30)));
         assert!(!second.raise_to(31, Need::Now));
         second.set_waiting(true);
-        assert!(budget.is_short() && !first.raise_to(71, Need::Spare));
+        assert!(budget.is_short() && !first.raise_to(71, spare(0)));
         first.lower_to(60);
         assert!(second.raise_to(40, Need::Now));
         drop((first, second));

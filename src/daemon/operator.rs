@@ -41,7 +41,7 @@ pub(super) async fn reload(daemon: &Arc<Daemon>) -> ReloadReport {
     for stream in daemon.streams.all().into_iter().filter(|stream| !unsettled.contains(&stream.name)) {
         let state = stream.settled().await;
         let runs = daemon.runs.of_stream(&stream.name);
-        let mut warnings: Vec<_> = runs.iter().filter_map(|run| run.state.lock().skipped.clone()).collect();
+        let mut warnings: Vec<_> = runs.iter().filter_map(|run| run.edit_not_taken(&run.state.lock())).collect();
         warnings.sort();
         warnings.dedup();
         if !state.deleted {

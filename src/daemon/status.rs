@@ -192,10 +192,6 @@ fn of_run(run: &Run) -> RunStatus {
         None if absent.is_empty() => (None, "its trainers have vanished".to_owned()),
         None => (None, format!("waiting for ranks {absent:?} to come back after the daemon's restart")),
     };
-    let waiting_edit = state.ready.as_ref().map(|_| match state.timeline.first_unstarted_step() {
-        Err(hold) if !run.shape.spans_hosts() => format!("an edit is waiting: {hold}"),
-        _ => "an edit is waiting for loader.sync()".to_owned(),
-    });
     RunStatus {
         name: run.key.name.clone(),
         uid: run.key.uid,
@@ -203,7 +199,7 @@ fn of_run(run: &Run) -> RunStatus {
         step: ranks.iter().filter_map(|rank| rank.step).max(),
         bottleneck,
         verdict,
-        edit: state.skipped.as_ref().map(|reason| format!("the last edit was skipped: {reason}")).or(waiting_edit),
+        edit: run.edit_not_taken(&state),
         mix: mix(meter),
         totals: meter.totals.clone(),
         ranks,

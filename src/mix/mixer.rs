@@ -66,6 +66,17 @@ pub struct DrawnSeed {
     pub position: u64,
 }
 
+impl StepPlan {
+    pub fn has_seeds_for(&self, rank: u32, world_size: u32) -> bool {
+        self.first_seed_of(rank, world_size) < self.counts.iter().sum()
+    }
+
+    fn first_seed_of(&self, rank: u32, world_size: u32) -> u64 {
+        let (rank, world_size) = (u64::from(rank), u64::from(world_size));
+        (rank + world_size - hash(self.seed, self.step) % world_size) % world_size
+    }
+}
+
 impl Mixer {
     /// The step before which the stream ends: `total_steps`, or the length of an `eval` pass.
     pub fn end_step(&self) -> Option<u64> {
@@ -115,10 +126,8 @@ impl Mixer {
     /// one seed would always go to the same rank.
     pub fn rank_seeds(&self, plan: &StepPlan, rank: u32, world_size: u32, out: &mut Vec<DrawnSeed>) {
         out.clear();
-        let (rank, world_size) = (u64::from(rank), u64::from(world_size));
-        let first_rank = hash(plan.seed, plan.step) % world_size;
         // Counted from the start of the current source's group.
-        let mut offset = (rank + world_size - first_rank) % world_size;
+        let mut offset = plan.first_seed_of(rank, world_size);
         for (number, source) in self.sources.iter().enumerate() {
             let source_key = xxh3_64_with_seed(source.name.as_bytes(), plan.seed);
             while offset < plan.counts[number] {
@@ -129,7 +138,7 @@ impl Mixer {
                     Mode::Eval => index,
                 };
                 out.push(DrawnSeed { source: number as u32, index, position });
-                offset += world_size;
+                offset += u64::from(world_size);
             }
             offset -= plan.counts[number];
         }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::run::{Run, RunState};
 use super::saved::SavedRun;
+use super::timeline::Hold;
 use crate::channel::{ErrorKind, Refusal};
 use crate::daemon::version::Version;
 use crate::daemon::{Daemon, blocking, events};
@@ -117,15 +118,38 @@ impl Run {
 
     fn switch_if_ready(&self, daemon: &Daemon, state: &mut RunState) -> Option<u64> {
         let version = state.ready.clone().filter(|_| !self.shape.spans_hosts())?;
-        let step = state.timeline.first_unstarted_step().ok()?;
-        state.ready = None;
-        let outcome = self.commit(daemon, state, step, version);
-        if let Err(reason) = &outcome {
+        let step = self.landing_step(state).ok()?;
+        let Err(reason) = self.commit(daemon, state, step, version) else {
+            (state.ready, state.skipped) = (None, None);
+            return Some(step);
+        };
+        // The edit stays ready, and the sweep tries it again.
+        if state.skipped.replace(reason.message.clone()).is_none() {
             events::reload_skipped(&self.key, &reason.message);
-            self.warning.send_replace(Some(format!("an edit of stream `{}` was not taken: {reason}", self.key.stream)));
-            state.skipped = Some(reason.message.clone());
+            self.warning.send_replace(Some(format!("an edit of stream `{}` is held up: {reason}", self.key.stream)));
         }
-        outcome.ok().map(|()| step)
+        None
+    }
+
+    fn landing_step(&self, state: &RunState) -> Result<u64, Hold> {
+        let step = state.timeline.first_unstarted_step()?;
+        // An end that a rank was told of counts as started, and no rank would get to a switch behind it.
+        let end_step = state.timeline.newest().and_then(|version| version.recipe.mixer().end_step());
+        if self.shape.world_size > 1 && end_step.is_some_and(|end| end + 1 == step) {
+            Err(Hold::Ended)
+        } else {
+            Ok(step)
+        }
+    }
+
+    /// In words, why the stream's latest edit is not in force in this run.
+    pub fn edit_not_taken(&self, state: &RunState) -> Option<String> {
+        Some(match (&state.ready, &state.skipped, self.landing_step(state)) {
+            (None, skipped, _) => format!("the last edit is for new runs only: {}", skipped.as_ref()?),
+            _ if self.shape.spans_hosts() => "an edit is waiting for loader.sync()".to_owned(),
+            (_, Some(failure), _) => format!("an edit is waiting: {failure}"),
+            (_, None, step) => format!("an edit is waiting: {}", step.err()?),
+        })
     }
 
     /// Makes a switch, but only with its record written: no batch may use what a crash would forget.

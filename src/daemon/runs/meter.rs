@@ -92,6 +92,7 @@ pub struct Meter {
 #[derive(Clone)]
 pub struct RankMeter {
     pub pid: i32,
+    pub is_welcomed: bool,
     /// The step that the trainer asked for last.
     pub step: Option<u64>,
     pub slots: usize,
@@ -128,12 +129,13 @@ impl Meter {
         let now = Instant::now();
         let recent = Recent { at: now, seconds: 0.0, batches: 0.0, waits: Waits::default() };
         let waiting = Some(("its graphs to open or compile", now));
-        self.ranks.insert(rank, RankMeter { pid, step: None, slots: 0, slot_bytes: 0, waiting, recent });
+        self.ranks
+            .insert(rank, RankMeter { pid, is_welcomed: false, step: None, slots: 0, slot_bytes: 0, waiting, recent });
     }
 
     pub fn welcome(&mut self, rank: u32, waited: Duration) {
         self.totals.wait_seconds.compiling += waited.as_secs_f64();
-        self.update(rank, |rank| (rank.waiting, rank.recent.at) = (None, Instant::now()));
+        self.update(rank, |rank| (rank.is_welcomed, rank.waiting, rank.recent.at) = (true, None, Instant::now()));
     }
 
     pub fn update(&mut self, rank: u32, change: impl FnOnce(&mut RankMeter)) {

@@ -142,7 +142,7 @@ impl Runs {
         }
     }
 
-    /// Gives up on ranks whose processes are gone, and ends the runs that nobody has come back to.
+    /// Gives up on ranks whose processes are gone, ends the runs that nobody has come back to, and retries switches.
     pub fn sweep(&self, daemon: &Arc<Daemon>) {
         let (runs, _) = self.snapshot();
         for run in runs {
@@ -153,8 +153,15 @@ impl Runs {
                     self.leave(daemon, &run, rank, false);
                 }
             }
-            if run.state.lock().deserted_at.is_some_and(|at| at.elapsed() > LINGER) {
+            let state = run.state.lock();
+            let is_over = state.deserted_at.is_some_and(|at| at.elapsed() > LINGER);
+            let has_failed_edit = state.ready.is_some() && state.skipped.is_some();
+            drop(state);
+            if is_over {
                 self.0.lock().end(daemon, &run);
+            } else if has_failed_edit {
+                let daemon = daemon.clone();
+                tokio::spawn(async move { run.catch_up(&daemon).await });
             }
         }
     }

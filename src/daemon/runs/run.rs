@@ -110,6 +110,13 @@ impl Run {
         } else if connected.len() >= own.local_world_size as usize {
             format!("rank {rank} is one more than `local_world_size`, {}", own.local_world_size)
         } else {
+            if resumed_at.is_none() && state.timeline.has_seen(rank) && state.timeline.versions().count() > 1 {
+                self.warning.send_replace(Some(format!(
+                    "rank {rank} has joined run `{}` again while other ranks were still in it, so it gets the run's \
+                     edits at the steps where they happened; to start from the file as it is now, use another `run`",
+                    self.key.name
+                )));
+            }
             state.timeline.join(rank, pid, resumed_at);
             state.deserted_at = None;
             return Ok(());
@@ -156,7 +163,7 @@ impl Run {
     async fn first_version(&self, daemon: &Daemon) -> Result<Arc<Version>, Refusal> {
         let (current, file_error) = daemon.streams.current(&self.key.stream).await?;
         if let Some(error) = file_error {
-            self.warning.send_replace(Some(format!("using the last good version of the stream file, because {error}")));
+            self.warning.send_replace(Some(format!("using the last good version of the stream file until it is edited or `graphfeed reload` is run, because {error}")));
         }
         let config = self.parse(&current.text).await?;
         let graphs = daemon.graphs.for_sources(&config, &[]).await.map_err(|error| error.refusal)?;

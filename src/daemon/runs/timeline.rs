@@ -45,6 +45,8 @@ pub enum Hold {
     Absent(u32),
     #[error("a rank is {MAX_SWITCHES} edits behind the others")]
     Lagging,
+    #[error("the ranks have been told that the stream has ended; open new loaders from a checkpoint")]
+    Ended,
 }
 
 impl<V> Timeline<V> {

@@ -14,7 +14,7 @@ use super::link::Link;
 use super::slots::{Lease, Slots};
 use super::tables::{self, Tables};
 use crate::channel::{ErrorKind, Refusal, Reply, Slot};
-use crate::daemon::budget::{Account, Need};
+use crate::daemon::budget::{Account, MAX_SLOTS, Need};
 use crate::daemon::events;
 use crate::daemon::runs::meter::Waits;
 use crate::daemon::runs::{MAX_PREFETCH_STEPS, Work};
@@ -142,6 +142,7 @@ impl Feed {
     /// Starts all the steps that the window and the slots allow.
     pub async fn fill(&mut self, link: &mut Link) -> io::Result<()> {
         let window_steps = self.window_steps();
+        let spare = Need::Spare { promised_bytes: self.missing_ranks().saturating_mul(self.slots.reserved_bytes()) };
         while let Some(cursor) = &mut self.cursor {
             let step = self.redo.front().map_or(cursor.step(), |work| work.plan.step);
             let is_awaited = self.demand.is_some() && step == self.sent_below;
@@ -150,8 +151,7 @@ impl Feed {
             }
             let is_past_end = self.redo.is_empty() && is_past_end(&self.order, step);
             // Being told of the end takes no slot.
-            let lease =
-                if is_past_end { None } else { self.slots.take(if is_awaited { Need::Now } else { Need::Spare }) };
+            let lease = if is_past_end { None } else { self.slots.take(if is_awaited { Need::Now } else { spare }) };
             if lease.is_none() && !is_past_end {
                 if is_awaited {
                     self.bear_shortage(link).await?;
@@ -225,6 +225,13 @@ impl Feed {
         (threads + 2).min(MAX_PREFETCH_STEPS - 1)
     }
 
+    /// The run's ranks on this host that have not reserved their slots.
+    fn missing_ranks(&self) -> u64 {
+        let run = &self.order.run;
+        let welcomed = run.state.lock().meter.ranks.values().filter(|rank| rank.is_welcomed).count();
+        u64::from(run.shape.local_world_size).saturating_sub(welcomed as u64)
+    }
+
     fn submit(&mut self, work: Arc<Work>, mut lease: Lease, is_awaited: bool) {
         if is_awaited && let Some(demand) = &mut self.demand {
             demand.short_for += demand.short_since.take().map_or(Duration::ZERO, |since| since.elapsed());
@@ -253,7 +260,13 @@ impl Feed {
         }
         let (kept, slot_bytes) = (self.slots.lent_count(), ByteSize(self.slots.slot_bytes() as u64));
         let need = format!("this trainer keeps {kept} batches and needs another slot of {slot_bytes}");
-        self.fail(link, no_room(&self.order, need, "drop batches and their arrays, or copy what you keep,")).await
+        let remedy = "drop batches and their arrays, or copy what you keep";
+        let refusal = match self.slots.are_too_many() {
+            true => ErrorKind::Limit
+                .because(format!("{need}, but the daemon is at its limit of {MAX_SLOTS} slots; {remedy}")),
+            false => no_room(&self.order, need, &format!("{remedy},")),
+        };
+        self.fail(link, refusal).await
     }
 
     async fn fail(&mut self, link: &mut Link, refusal: Refusal) -> io::Result<()> {

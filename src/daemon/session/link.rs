@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interest};
 use tokio::net::UnixStream;
-use tokio::time::sleep;
+use tokio::time::timeout;
 
 use crate::channel::{ErrorKind, MAX_REQUEST_BYTES, Refusal, Reply, Request, encode_line, send_with_descriptor};
 use crate::daemon::Daemon;
@@ -76,14 +76,55 @@ impl Link {
         what: &str,
         slow: impl Future<Output = T>,
     ) -> io::Result<T> {
+        let reason = || {
+            let busy = daemon.graphs.activity().into_iter().map(|(graph, progress)| format!("; {graph}: {progress}"));
+            format!("waiting for {what}{}", busy.collect::<String>())
+        };
+        self.while_telling(reason, slow).await
+    }
+
+    async fn while_telling<T>(&mut self, reason: impl Fn() -> String, slow: impl Future<Output = T>) -> io::Result<T> {
         let mut slow = pin!(slow);
         loop {
-            tokio::select! {
-                value = &mut slow => return Ok(value),
-                () = sleep(HEARTBEAT) => {}
+            if let Ok(value) = timeout(HEARTBEAT, &mut slow).await {
+                return Ok(value);
             }
-            let busy = daemon.graphs.activity().into_iter().map(|(graph, progress)| format!("; {graph}: {progress}"));
-            self.send(&Reply::Waiting { reason: format!("waiting for {what}{}", busy.collect::<String>()) }).await?;
+            // `slow` may hold a run's lock, so it must go on while a stopped client blocks the send.
+            let waiting = Reply::Waiting { reason: reason() };
+            let mut sending = pin!(self.send(&waiting));
+            tokio::select! {
+                sent = &mut sending => sent?,
+                value = &mut slow => return sending.await.map(|()| value),
+            }
+        }
+    }
+
+    /// Whether a client that has gone said goodbye first. A send can fail before that is read.
+    pub async fn has_unread_goodbye(&mut self) -> bool {
+        while let Ok(Ok(request)) = timeout(HEARTBEAT, self.receive()).await {
+            if matches!(request, Request::Close) {
+                return true;
+            }
+        }
+        false
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn slow_work_ends_though_the_client_does_not_read() {
+        let (ours, _deaf) = UnixStream::pair().unwrap();
+        let (mut link, (done, ended)) = (Link::new(ours), tokio::sync::oneshot::channel());
+        let slow = async {
+            tokio::time::sleep(2 * HEARTBEAT).await;
+            done.send(())
+        };
+        tokio::select! {
+            _ = link.while_telling(|| "x".repeat(8 << 20), slow) => panic!("the socket took it all"),
+            ended = timeout(100 * HEARTBEAT, ended) => ended.unwrap().unwrap(),
         }
     }
 }

@@ -13,7 +13,11 @@ use crate::mix::{Checkpoint, CheckpointError};
 const REPLAY_CHUNK: u64 = 200_000;
 
 pub fn at_step_zero(version: &Version) -> Checkpoint {
-    let mut state = Checkpoint::new(version.recipe.config().seed);
+    first_state(version, version.recipe.config().seed)
+}
+
+fn first_state(version: &Version, seed: u64) -> Checkpoint {
+    let mut state = Checkpoint::new(seed);
     // Only a strict check can fail.
     version.recipe.mixer().adopt(&mut state, false).ok();
     state
@@ -34,8 +38,8 @@ pub fn load(order: &Order, welcomed: &Arc<Version>, checkpoint: &Value, strict: 
 }
 
 /// Replays the plan's arithmetic from step 0, through the run's edits. The rank must already be placed at `step`.
-pub async fn replay(order: &Order, step: u64) -> Result<Checkpoint, Refusal> {
-    let mut state = at_step_zero(&*order.run.version_at(0)?);
+pub async fn replay(order: &Order, step: u64, seed: u64) -> Result<Checkpoint, Refusal> {
+    let mut state = first_state(&*order.run.version_at(0)?, seed);
     while state.step() < step {
         let from = state.step();
         let version = order.run.version_at(from)?;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::os::fd::OwnedFd;
 
 use crate::channel::Slot;
-use crate::daemon::budget::{Account, Need};
+use crate::daemon::budget::{Account, MAX_SLOTS, Need};
 
 /// The batch in use and the next: a loop asks for one before it lets go of the other.
 const RESERVED_SLOTS: usize = 2;
@@ -23,8 +23,6 @@ pub struct Slots {
     /// The size of new slots. It only grows.
     slot_bytes: usize,
     next_id: u64,
-    /// All leases that are out: free, with a worker, or lent.
-    count: usize,
     held_bytes: u64,
     free: Vec<Lease>,
     lent: HashMap<u64, Lease>,
@@ -35,15 +33,16 @@ pub struct Slots {
 impl Slots {
     pub fn new(account: Account) -> Self {
         let (free, lent, retired) = Default::default();
-        Self { account, slot_bytes: 0, next_id: 0, count: 0, held_bytes: 0, free, lent, retired }
+        Self { account, slot_bytes: 0, next_id: 0, held_bytes: 0, free, lent, retired }
     }
 
     pub fn slot_bytes(&self) -> usize {
         self.slot_bytes
     }
 
+    /// All leases that are out: free, with a worker, or lent.
     pub fn count(&self) -> usize {
-        self.count
+        self.account.slot_count()
     }
 
     pub fn held_bytes(&self) -> u64 {
@@ -76,8 +75,9 @@ impl Slots {
     pub fn take(&mut self, need: Need) -> Option<Lease> {
         let lease = self.free.pop().or_else(|| {
             let held_bytes = self.held_bytes + self.slot_bytes as u64;
-            self.account.raise_to(held_bytes, need).then(|| {
-                (self.held_bytes, self.count, self.next_id) = (held_bytes, self.count + 1, self.next_id + 1);
+            (!self.are_too_many() && self.account.raise_to(held_bytes, need)).then(|| {
+                (self.held_bytes, self.next_id) = (held_bytes, self.next_id + 1);
+                self.account.set_slot_count(self.count() + 1);
                 Lease { id: self.next_id, bytes: self.slot_bytes, slot: None, announced: false }
             })
         });
@@ -85,6 +85,11 @@ impl Slots {
             self.account.set_waiting(lease.is_none());
         }
         lease
+    }
+
+    /// Whether it is the number of slots, and not their size, that keeps this connection from having another.
+    pub fn are_too_many(&self) -> bool {
+        self.count() >= RESERVED_SLOTS && self.account.budget().usage().slots >= MAX_SLOTS
     }
 
     pub fn stop_waiting(&mut self) {
@@ -105,7 +110,7 @@ impl Slots {
     }
 
     pub fn give_back(&mut self, lease: Lease) {
-        let is_spare = self.count > RESERVED_SLOTS;
+        let is_spare = self.count() > RESERVED_SLOTS;
         if lease.slot.is_none() || lease.bytes < self.slot_bytes || is_spare && self.account.budget().is_short() {
             self.retire(lease);
         } else {
@@ -122,11 +127,28 @@ impl Slots {
 
     fn retire(&mut self, lease: Lease) {
         self.retired.extend(lease.announced.then_some(lease.id));
-        (self.held_bytes, self.count) = (self.held_bytes - lease.bytes as u64, self.count - 1);
+        self.held_bytes -= lease.bytes as u64;
+        self.account.set_slot_count(self.count() - 1);
         self.account.lower_to(self.held_bytes.max(self.reserved_bytes()));
     }
 
-    fn reserved_bytes(&self) -> u64 {
+    pub fn reserved_bytes(&self) -> u64 {
         (RESERVED_SLOTS * self.slot_bytes) as u64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::daemon::budget::Budget;
+
+    #[test]
+    fn the_number_of_slots_is_limited_but_each_connection_has_its_two() {
+        let budget = Budget::new(u64::MAX);
+        let [mut keeper, mut other] = [(); 2].map(|()| Slots::new(Account::new(budget.clone())));
+        let take_all = |slots: &mut Slots| std::iter::from_fn(|| slots.take(Need::Now)).take(2 * MAX_SLOTS).count();
+        assert_eq!([take_all(&mut keeper), take_all(&mut other)], [MAX_SLOTS, RESERVED_SLOTS]);
+        drop(keeper);
+        assert_eq!(take_all(&mut other), MAX_SLOTS - RESERVED_SLOTS);
     }
 }

@@ -18,6 +18,8 @@ use crate::daemon::{Daemon, events};
 use crate::graph::NodeType;
 use crate::mix::{Checkpoint, MAX_STEPS};
 
+const REPLAY: &str = "the plan to be replayed";
+
 struct Trainer<'a> {
     link: &'a mut Link,
     order: Order,
@@ -47,7 +49,10 @@ pub(super) async fn serve(daemon: &Arc<Daemon>, link: &mut Link, hello: &Hello, 
     link.send(&Reply::Welcome { protocol: PROTOCOL_VERSION, info, state }).await?;
     events::trainer_joined(&run.key, hello, peer.pid);
 
-    let outcome = Trainer { link, order, feed, welcomed }.converse().await;
+    let mut outcome = Trainer { link, order, feed, welcomed }.converse().await;
+    if matches!(outcome, Err(Fault::Gone)) && link.has_unread_goodbye().await {
+        outcome = Ok(());
+    }
     membership.closed = outcome.is_ok();
     let reason = match &outcome {
         Ok(()) => "it closed",
@@ -94,7 +99,9 @@ impl Trainer<'_> {
         let Order { daemon, run, .. } = &self.order;
         let answer = match request {
             Request::Next { step, released } => return Ok(self.feed.ask(step, &released)?),
-            Request::Start { state, step, strict } => self.start(state, step, strict.unwrap_or(true)).await?,
+            Request::Start { state, strict, step, seed } => {
+                self.start(state, strict.unwrap_or(true), step, seed).await?
+            }
             Request::Offer => run.offer(daemon).await.map(|(current, ready)| Reply::Offered { current, ready }),
             Request::Switch { version, step } => run.switch(daemon, version, step).await.map(|()| Reply::Switched),
             Request::Ids { source, node_type } => {
@@ -113,11 +120,13 @@ impl Trainer<'_> {
     async fn start(
         &mut self,
         state: Option<Value>,
-        step: Option<u64>,
         strict: bool,
+        step: Option<u64>,
+        seed: Option<u64>,
     ) -> Result<Result<Reply, Refusal>, Fault> {
         self.feed.stop();
         let (order, welcomed) = (&self.order, &self.welcomed);
+        let (is_loading, own_seed) = (state.is_some(), welcomed.recipe.config().seed);
         let finding = async {
             let loaded = state.map(|state| place::load(order, welcomed, &state, strict)).transpose()?;
             let step = loaded.as_ref().map(Checkpoint::step).or(step).unwrap_or(0);
@@ -131,16 +140,21 @@ impl Trainer<'_> {
             order.run.place(&order.daemon, order.rank, step).await;
             match loaded {
                 Some(state) => Ok(state),
-                None => place::replay(order, step).await,
+                None => {
+                    let waiting = Some((REPLAY, Instant::now()));
+                    order.run.state.lock().meter.update(order.rank, |rank| (rank.step, rank.waiting) = (None, waiting));
+                    place::replay(order, step, seed.unwrap_or(own_seed)).await
+                }
             }
         };
-        let state = match self.link.with_heartbeat(&order.daemon, "the plan to be replayed", finding).await? {
+        let state = match self.link.with_heartbeat(&order.daemon, REPLAY, finding).await? {
             Ok(state) => state,
             Err(refusal) => return Ok(Err(refusal)),
         };
-        let (stored, own) = (state.seed(), self.welcomed.recipe.config().seed);
-        if stored != own {
-            let message = format!("going on with the checkpoint's `seed`, {stored}, in place of this loader's, {own}");
+        let stored = state.seed();
+        if is_loading && stored != own_seed {
+            let message =
+                format!("going on with the checkpoint's `seed`, {stored}, in place of this loader's, {own_seed}");
             self.link.send(&Reply::Warning { message }).await?;
         }
         let started = Reply::Started { state: json!(state) };

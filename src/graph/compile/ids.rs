@@ -92,7 +92,11 @@ fn parse_integer<T: std::str::FromStr>(text: Option<&str>) -> Option<T> {
 
 /// A value for a message, in quotes; None if it is null.
 pub fn shown(array: &ArrayRef, index: usize) -> Option<String> {
-    let value = array.slice(index, 1);
+    let mut value = array.slice(index, 1);
+    // Arrow cannot print a time in a named zone without a table of zones.
+    if let DataType::Timestamp(unit, Some(_)) = value.data_type() {
+        value = cast(&value, &DataType::Timestamp(*unit, None)).ok()?;
+    }
     (value.logical_null_count() == 0).then(|| quoted(&array_value_to_string(&value, 0).unwrap_or_default()))
 }
 
