@@ -25,7 +25,7 @@ def example(monkeypatch):
 
 
 def test_the_example_learns(shared_data):
-    command = [sys.executable, EXAMPLES / "link_prediction.py", shared_data / "movielens-small", "--steps", 20]
+    command = [sys.executable, EXAMPLES / "link_prediction.py", shared_data / "movielens-small", "--steps", 60]
     assert float(support.run_command(*command).stdout.rsplit("test AUC: ", 1)[1]) > 0.65
 
 
