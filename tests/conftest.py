@@ -65,10 +65,16 @@ def shared_data():
     return folder
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def pyg_samplers():
-    """For tests that run PyG's own loaders."""
+    """For tests that run PyG's own loaders. On several threads, pyg-lib 0.4 loses nodes of typed graphs."""
     support.require(importlib.util.find_spec("pyg_lib"), "pyg-lib")
+    import torch
+
+    thread_count = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(thread_count)
 
 
 @pytest.fixture(scope="session")

@@ -129,7 +129,8 @@ impl Seeds {
         for (positive, seed) in (share.first..).zip(share.seeds) {
             let edge = seeds.edge(seed.index);
             let (src, dst) = (from.start + edge.src, to.start + edge.dst);
-            let mut draws = share.key(Purpose::Negative).with(seed.position).draws();
+            // Keyed by the edge too, or a test split would get the very negatives that training has taught the model.
+            let mut draws = share.key(Purpose::Negative).with(seed.position).with(edge.number).draws();
             for column in (positive..columns).step_by(positives) {
                 self.label_index[column] = src;
                 self.label_index[columns + column] =

@@ -190,3 +190,16 @@ fn negatives_are_uniform_unfiltered_and_independent() {
     let pairs = (0..TRIALS).map(|seed| [1, 2].map(|round| node(destinations[round * TRIALS + seed])));
     assert_shares(pairs, (0..36).map(|pair| ([pair / 6, pair % 6], 1.0 / 36.0)));
 }
+
+#[test]
+fn two_splits_have_independent_negatives() {
+    let split = texts(["train", "test"]);
+    let graph = TestGraph::new().table("edges", [("src", ints([0, 1])), ("dst", ints([1, 2])), ("split", split)]);
+    let [train, test] = ["train", "test"].map(|split| {
+        let batch =
+            first_batch(&[&graph], &format!("task: link; split: {split}; global_batch_size: {TRIALS}; fanouts: []"));
+        let negatives = &batch.edge_label_index().unwrap()[1][TRIALS..];
+        Vec::from_iter(negatives.iter().map(|&position| batch.node_ids()[position as usize]))
+    });
+    assert_shares(train.into_iter().zip(test), (0..9).map(|pair| ((pair / 3, pair % 3), 1.0 / 9.0)));
+}
