@@ -43,6 +43,7 @@ for disagree in (lambda: next(loader), lambda: loader.load_state_dict(loader.sta
     except graphfeed.RunError as error:
         log.append(str(error))
 print(json.dumps(log))
+dist.destroy_process_group()  # Otherwise gloo's threads at times abort the exiting interpreter.
 """
 
 
