@@ -20,7 +20,7 @@ import pytest
 import graphfeed
 
 ROOT = Path(__file__).resolve().parent.parent
-BINARY = Path(os.environ.get("GRAPHFEED_BIN") or ROOT / "target" / "release" / "graphfeed").absolute()
+BINARY = Path(os.environ.get("GRAPHFEED_BIN") or ROOT / "target" / "debug" / "graphfeed").absolute()
 DEADLINE_S = 120  # Only a failing test waits this long.
 
 

@@ -10,7 +10,7 @@ import support
 
 BUILD_TIMEOUT_S = 3600
 BUILD_ENV = {
-    # The folder of the release build that the other tests use, so that nothing is compiled twice.
+    # The folder of the build that the other tests use, so that nothing is compiled twice.
     "CARGO_TARGET_DIR": support.ROOT / os.environ.get("CARGO_TARGET_DIR", "target"),
     "PATH": os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]),
     "PYTHONPATH": None,
@@ -30,18 +30,18 @@ assert sorted(batch.node_ids[batch.edge_index].T.tolist()) == [[0, 1], [1, 2]] a
 """
 
 
-def build(*command, cwd):
-    support.run_command(*command, cwd=cwd, env=BUILD_ENV, timeout=BUILD_TIMEOUT_S)
+def build(*command, cwd, **env):
+    support.run_command(*command, cwd=cwd, env=BUILD_ENV | env, timeout=BUILD_TIMEOUT_S)
 
 
-def check_pip_install(requirement, folder):
+def check_pip_install(requirement, folder, **env):
     """Installs into a new environment that borrows this one's numpy, pyarrow, pip and maturin."""
     venv = folder / "venv"
     support.run_command(sys.executable, "-m", "venv", "--without-pip", venv)
     python = venv / "bin" / "python"
     (next(venv.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     flags = ["--no-index", "--no-deps", "--no-build-isolation", "--ignore-installed"]
-    build(python, "-m", "pip", "install", *flags, requirement, cwd=folder)
+    build(python, "-m", "pip", "install", *flags, requirement, cwd=folder, **env)
     support.run_command(python, "-c", FIRST_SCRIPT, cwd=folder, env=USER_ENV)
     check_demo(venv / "bin" / "graphfeed", folder)
 
@@ -51,7 +51,8 @@ def check_demo(binary, folder):
 
 
 def test_the_checkout(tmp_path):
-    check_pip_install(support.ROOT, tmp_path)
+    # The long tests below make release builds.
+    check_pip_install(support.ROOT, tmp_path, MATURIN_PEP517_ARGS="--profile dev")
 
 
 @pytest.mark.long
