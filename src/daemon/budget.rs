@@ -5,6 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 /// Each slot is a mapping, and Linux by default allows a process 65,530. Past that, even an allocation fails.
+/// A slot of 8 MiB or more takes up to three, but too many of those would need over 170 GiB.
 pub const MAX_SLOTS: usize = 32_768;
 
 pub struct Budget(Mutex<Usage>);
