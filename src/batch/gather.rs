@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::graph::Column;
-use crate::sample::cpu::{Cpu, LINE_BYTES, prefetch, stream};
+use crate::sample::cpu::{Cpu, LINE_BYTES, PAGES_AT_ONCE, prefetch, stream};
 
 /// How much of the table is being prefetched at any time, and how far ahead the frame is.
 const AHEAD_BYTES: usize = 3072;
@@ -79,6 +79,11 @@ fn prefetched<'a, R: Copy + Into<u64>>(
     rows.iter().enumerate().map(
         #[inline(always)]
         move |(index, &row)| {
+            if index % PAGES_AT_ONCE == 0 {
+                for &later in rows.iter().skip(index + ahead + PAGES_AT_ONCE).take(PAGES_AT_ONCE) {
+                    prefetch(table, later.into() as usize * row_bytes);
+                }
+            }
             if let Some(&later) = rows.get(index + ahead) {
                 let start = later.into() as usize * row_bytes;
                 prefetch_lines(table, start, prefetched_bytes);

@@ -5,6 +5,8 @@
 use std::arch::x86_64 as arch;
 
 pub const LINE_BYTES: usize = 64;
+/// A prefetch holds the processor up until its page has been looked up. Those of so many in a row overlap.
+pub const PAGES_AT_ONCE: usize = 16;
 
 /// How this processor is best used. The default finds out.
 #[derive(Clone, Copy, Debug)]
@@ -58,14 +60,15 @@ impl Cpu {
     }
 }
 
-/// Starts loading `values[index]` into the cache. The index may be out of bounds.
+/// Starts loading `values[index]` into the second-level cache, which can wait for about twice as many lines at a time
+/// as the first. The index may be out of bounds.
 #[inline(always)]
 pub fn prefetch<T>(values: &[T], index: usize) {
     let address = values.as_ptr().wrapping_add(index);
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch is a hint that faults on no address, and every x86-64 processor has SSE.
     unsafe {
-        arch::_mm_prefetch::<{ arch::_MM_HINT_T0 }>(address.cast());
+        arch::_mm_prefetch::<{ arch::_MM_HINT_T1 }>(address.cast());
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;

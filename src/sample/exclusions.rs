@@ -33,6 +33,10 @@ impl Exclusions {
         }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.pairs.is_empty()
+    }
+
     /// False if none of the receiver's edges is excluded. True proves nothing.
     #[inline(always)]
     pub(super) fn may_concern(&self, graph_id: u32, receiver: u32) -> bool {

@@ -6,7 +6,8 @@ use super::cpu::{Cpu, LINE_BYTES, prefetch};
 use super::exclusions::Exclusions;
 use super::number::{Job, MAX_INDEX, Numberer};
 use super::pick::{Column, Picker};
-use super::subgraphs::{Hop, Subgraphs};
+use super::plain;
+use super::subgraphs::{Hop, Part, Subgraphs};
 use super::topology::{Relation, Topology, prefetch_index};
 use crate::config::{Layout, SamplerKind};
 
@@ -72,6 +73,21 @@ struct Setting<'a> {
     exclusions: &'a Exclusions,
 }
 
+impl<'a> Setting<'a> {
+    /// The relation and the fanout, if [`plain`] can sample this part.
+    #[inline(always)]
+    fn plain(self, part: Part, hop: usize) -> Option<(&'a Relation<'a>, usize)> {
+        let Rules { kind, replace, keeps_edge_numbers, keeps_edge_types, .. } = self.rules;
+        let sees_all = part.time.is_none() && self.exclusions.is_empty();
+        if kind != SamplerKind::Uniform || replace || keeps_edge_numbers || keeps_edge_types || !sees_all {
+            return None;
+        }
+        let relation = self.topologies[part.topology as usize].only_relation()?;
+        let fanout = usize::try_from(relation.fanouts[hop]).ok()?;
+        (fanout <= plain::MAX_FANOUT).then_some((relation, fanout))
+    }
+}
+
 impl Sampler {
     /// Adds the hops to subgraphs that so far have only seeds.
     pub fn expand(
@@ -118,8 +134,17 @@ impl Sampler {
         for (level, part_index) in levels.clone().flat_map(|level| (0..part_count).map(move |part| (level, part))) {
             let part = out.parts[part_index];
             let (topology, key) = (&topologies[part.topology as usize], part.key.with(hop as u64));
+            let run = out.run(level, part_index);
+            if run.len() >= plain::MIN_COLUMNS
+                && let Some((relation, fanout)) = setting.plain(part, hop)
+                && out.senders.len() + self.picker.picks.all().len() + fanout * run.len() <= max_edges
+            {
+                self.load_picks(setting, out);
+                plain::pick(relation, fanout, key, run, out);
+                continue;
+            }
             let searches = rules.kind != SamplerKind::Uniform || part.time.is_some();
-            for position in out.run(level, part_index) {
+            for position in run {
                 look_ahead(topology, &out.nodes[position..], searches.then_some(rules.kind));
                 let node = out.nodes[position];
                 for index in topology.incoming(node) {

@@ -9,6 +9,7 @@ mod labor;
 mod number;
 mod pick;
 mod picks;
+mod plain;
 mod random;
 mod subgraphs;
 mod topology;

@@ -145,20 +145,18 @@ impl ByBitmap {
         self.new.list(&mut job.nodes[first_new..]);
 
         // Whether a sender is new is a coin toss, so the known ones are set aside without a branch.
-        const CHUNK: usize = 256;
         let new_rank = self.new.ranks();
-        let mut set_aside = [0u8; CHUNK];
         for edges in job.edges {
-            for senders in job.senders[edges.clone()].chunks_mut(CHUNK) {
-                let mut count = 0;
+            for senders in job.senders[edges.clone()].chunks_mut(64) {
+                let mut set_aside = 0u64;
                 for (index, sender) in senders.iter_mut().enumerate() {
                     let (is_new, rank) = new_rank(*sender);
                     *sender = select_unpredictable(is_new, first_new as u32 + rank, *sender);
-                    set_aside[count % CHUNK] = index as u8;
-                    count += usize::from(!is_new);
+                    set_aside |= u64::from(!is_new) << index;
                 }
-                for &index in &set_aside[..count] {
-                    let sender = &mut senders[usize::from(index)];
+                while set_aside != 0 {
+                    let sender = &mut senders[set_aside.trailing_zeros() as usize];
+                    set_aside &= set_aside - 1;
                     *sender = known_positions[known_rank(*sender).1 as usize];
                 }
             }

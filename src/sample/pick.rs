@@ -37,7 +37,7 @@ impl Picker {
     #[inline(always)]
     pub fn pick(&mut self, kind: SamplerKind, replace: bool, column: Column<'_>, allowed: impl Fn(usize) -> bool) {
         let Column { relation, node, edges, fanout, key } = column;
-        let draws = || key.with(u64::from(relation.name_key) ^ u64::from(relation.receiver(node))).draws();
+        let draws = || relation.draws(key, node);
         let picks = &mut self.picks;
         picks.start_column();
         let count = fanout.filter(|&fanout| replace || fanout < edges.len());

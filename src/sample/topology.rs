@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use super::cpu::prefetch;
-use super::random::Key;
+use super::random::{Draws, Key};
 use crate::graph::{Graph, Indexes};
 
 /// One edge type.
@@ -13,7 +13,7 @@ pub struct Relation<'a> {
     pub edge_type: u32,
     /// One for each hop; negative means all.
     pub fanouts: &'a [i32],
-    pub name_key: Key,
+    name_key: Key,
     pub sender_type_key: Key,
     /// The flat number of the senders' node 0.
     pub first_sender: u32,
@@ -28,8 +28,14 @@ pub struct Relation<'a> {
 impl Relation<'_> {
     /// A receiver's number within its type.
     #[inline(always)]
-    pub fn receiver(&self, flat: u32) -> u32 {
+    fn receiver(&self, flat: u32) -> u32 {
         flat.wrapping_sub(self.first_receiver)
+    }
+
+    /// The random numbers of a receiver's column, given the key of the part and the hop.
+    #[inline(always)]
+    pub fn draws(&self, key: Key, flat: u32) -> Draws {
+        key.with(u64::from(self.name_key) ^ u64::from(self.receiver(flat))).draws()
     }
 
     /// Where a receiver's edges are in the arrays.
@@ -99,6 +105,11 @@ impl<'a> Topology<'a> {
 
     pub(super) fn node_count(&self) -> usize {
         self.node_types.last().map_or(0, |(nodes, _)| nodes.end as usize)
+    }
+
+    /// In a graph of one node type and one edge type.
+    pub(super) fn only_relation(&self) -> Option<&Relation<'a>> {
+        self.relations.first().filter(|_| self.relations.len() == 1 && self.node_types.len() == 1)
     }
 
     /// A number past the last node counts as the last type's.

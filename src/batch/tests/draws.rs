@@ -203,3 +203,24 @@ fn two_splits_have_independent_negatives() {
     });
     assert_shares(train.into_iter().zip(test), (0..9).map(|pair| ((pair / 3, pair % 3), 1.0 / 9.0)));
 }
+
+/// Edge ids take a stream off the tight loop of `sample/plain.rs`.
+#[test]
+fn asking_for_edge_ids_changes_no_draw() {
+    let mut random = fastrand::Rng::with_seed(0);
+    // Degrees from none to hundreds, with parallel edges.
+    let edges: Vec<_> = (0..12_000).map(|_| (random.i64(0..600), (random.f64().powi(3) * 590.0) as i64)).collect();
+    let graph = TestGraph::plain(600, &edges);
+    for fanouts in ["[15, 10, 5]", "[1, 0, 3]", "[32, 33]", "[2, -1]"] {
+        for layout in ["subgraph", "blocks"] {
+            // The second source has too few seeds for the tight loop, so a hop takes both loops in turn.
+            let keys = format!(
+                "names_weights: {{a: 40, b: 2, c: 20}}; global_batch_size: 62; fanouts: {fanouts}; layout: {layout}"
+            );
+            let [with, without] = [true, false].map(|ids| recipe(&[&graph; 3], &format!("{keys}; edge_ids: {ids}")));
+            for (with, without) in batches(&with).zip(batches(&without)).take(5) {
+                assert!(with.node_ids() == without.node_ids() && with.edge_index() == without.edge_index(), "{keys}");
+            }
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! The commonest hop in one tight loop: uniform, without replacement, over one edge type, with nothing hidden.
+//!
+//! It picks the very edges that the general loop would, with nothing left to decide for each column.
+
+use std::ops::Range;
+
+use super::cpu::{PAGES_AT_ONCE as GROUP, prefetch};
+use super::random::Key;
+use super::subgraphs::Subgraphs;
+use super::topology::Relation;
+
+/// Past this, searching a column's picks for a repeat gets slow.
+pub const MAX_FANOUT: usize = 32;
+/// A shorter run would spend its time waiting for its last senders, where the general loop goes on to the next run.
+pub const MIN_COLUMNS: usize = 8;
+/// A sender is read so many picks after it was prefetched.
+const LAG: usize = 64;
+
+/// Adds a column for each node of `run`. The relation must be its graph's only one, between nodes of its only type.
+#[inline(always)]
+pub fn pick(relation: &Relation<'_>, fanout: usize, key: Key, run: Range<usize>, out: &mut Subgraphs) {
+    let (first_edge, first_end) = (out.senders.len(), out.indptr.len());
+    out.senders.resize(first_edge + fanout * run.len(), 0);
+    out.indptr.resize(first_end + run.len(), 0);
+    let mut senders = LaggingCopy { out: &mut out.senders[first_edge..], coming: [&0; LAG], count: 0 };
+    let (nodes, picks) = (&out.nodes[run], &mut [0; MAX_FANOUT][..fanout]);
+    let group = |start: usize| &nodes[start.min(nodes.len())..(start + GROUP).min(nodes.len())];
+    prefetch_offsets(relation, group(0));
+    prefetch_offsets(relation, group(GROUP));
+    prefetch_pages(relation, group(0));
+    for (index, (&node, end)) in nodes.iter().zip(&mut out.indptr[first_end..]).enumerate() {
+        if index % GROUP == 0 {
+            prefetch_offsets(relation, group(index + 2 * GROUP));
+            prefetch_pages(relation, group(index + GROUP));
+        }
+        let candidates = &relation.senders[relation.edges_to(node)];
+        if candidates.len() <= fanout {
+            candidates.iter().for_each(|sender| senders.push(sender));
+        } else {
+            // Floyd's method. A bit for each pick, modulo 64, spares most searches.
+            let (mut draws, mut filter) = (relation.draws(key, node), 0u64);
+            for count in 0..fanout {
+                let last = candidates.len() - fanout + count;
+                let mut pick = draws.below(last + 1);
+                if filter & 1 << (pick % 64) != 0 && picks[..count].contains(&pick) {
+                    pick = last;
+                }
+                filter |= 1 << (pick % 64);
+                picks[count] = pick;
+                senders.push(&candidates[pick]);
+            }
+        }
+        *end = (first_edge + senders.count) as u32;
+    }
+    let count = senders.finish();
+    out.senders.truncate(first_edge + count);
+}
+
+#[inline(always)]
+fn prefetch_offsets(relation: &Relation<'_>, nodes: &[u32]) {
+    nodes.iter().for_each(|&node| relation.prefetch_edges_to(node));
+}
+
+/// Has the pages of these columns looked up together, where the picks would have them looked up one by one.
+#[inline(always)]
+fn prefetch_pages(relation: &Relation<'_>, nodes: &[u32]) {
+    for &node in nodes {
+        let edges = relation.edges_to(node);
+        prefetch(relation.senders, edges.start + edges.len() / 2);
+    }
+}
+
+/// Copies scattered values into `out`, each once it has had time to arrive from memory.
+struct LaggingCopy<'a> {
+    out: &'a mut [u32],
+    coming: [&'a u32; LAG],
+    count: usize,
+}
+
+impl<'a> LaggingCopy<'a> {
+    #[inline(always)]
+    fn push(&mut self, value: &'a u32) {
+        prefetch(std::slice::from_ref(value), 0);
+        let earlier = std::mem::replace(&mut self.coming[self.count % LAG], value);
+        if let Some(out) = self.out.get_mut(self.count.wrapping_sub(LAG)) {
+            *out = *earlier;
+        }
+        self.count += 1;
+    }
+
+    /// Copies the rest, and returns how many there are in all.
+    #[inline(always)]
+    fn finish(self) -> usize {
+        for index in self.count.saturating_sub(LAG)..self.count {
+            self.out[index] = *self.coming[index % LAG];
+        }
+        self.count
+    }
+}
