@@ -8,6 +8,7 @@ use crate::sample::cpu::{Cpu, LINE_BYTES, PAGES_AT_ONCE, prefetch, stream};
 /// How much of the table is being prefetched at any time, and how far ahead the frame is.
 const AHEAD_BYTES: usize = 3072;
 const MOST_ROWS_AHEAD: usize = 32;
+const VALUES_AHEAD: usize = 192;
 /// A smaller array is better left in the cache, where the trainer will find it.
 const STREAMED_FROM_BYTES: usize = 4 << 20;
 
@@ -60,7 +61,7 @@ fn copy_rows<R: Copy + Into<u64>>(cpu: Cpu, streams: bool, table: &[u8], row_byt
 fn copy_values<const BYTES: usize, R: Copy + Into<u64>>(table: &[u8], rows: &[R], out: &mut [u8]) {
     let values = table.as_chunks::<BYTES>().0;
     for (index, (&row, out)) in rows.iter().zip(out.as_chunks_mut().0).enumerate() {
-        if let Some(&later) = rows.get(index + MOST_ROWS_AHEAD) {
+        if let Some(&later) = rows.get(index + VALUES_AHEAD) {
             prefetch(values, later.into() as usize);
         }
         *out = values[row.into() as usize];
@@ -80,9 +81,7 @@ fn prefetched<'a, R: Copy + Into<u64>>(
         #[inline(always)]
         move |(index, &row)| {
             if index % PAGES_AT_ONCE == 0 {
-                for &later in rows.iter().skip(index + ahead + PAGES_AT_ONCE).take(PAGES_AT_ONCE) {
-                    prefetch(table, later.into() as usize * row_bytes);
-                }
+                prefetch_pages(table, row_bytes, rows.get(index + ahead + PAGES_AT_ONCE..).unwrap_or_default());
             }
             if let Some(&later) = rows.get(index + ahead) {
                 let start = later.into() as usize * row_bytes;
@@ -92,6 +91,12 @@ fn prefetched<'a, R: Copy + Into<u64>>(
             &table[row.into() as usize * row_bytes..][..row_bytes]
         },
     )
+}
+
+/// Inlined, it would keep the loop over rows from being inlined.
+#[inline(never)]
+fn prefetch_pages<R: Copy + Into<u64>>(table: &[u8], row_bytes: usize, rows: &[R]) {
+    rows.iter().take(PAGES_AT_ONCE).for_each(|&row| prefetch(table, row.into() as usize * row_bytes));
 }
 
 #[inline(always)]

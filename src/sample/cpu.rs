@@ -118,10 +118,12 @@ impl Drop for Fence {
 #[inline(always)]
 unsafe fn copy_without_fence(from: &[u8], to: &mut [u8]) {
     #[cfg(target_arch = "x86_64")]
-    if let Ok(vectors) = bytemuck::try_cast_slice_mut::<u8, arch::__m128i>(to) {
-        for (to, from) in vectors.iter_mut().zip(from.as_chunks::<16>().0) {
-            // SAFETY: `to` is an aligned, exclusive reference, the caller fences, and every x86-64 processor has SSE2.
-            unsafe { arch::_mm_stream_si128(to, bytemuck::cast(*from)) };
+    if let Ok(lines) = bytemuck::try_cast_slice_mut::<u8, [arch::__m128i; 4]>(to) {
+        for (to, from) in lines.iter_mut().zip(from.as_chunks::<LINE_BYTES>().0) {
+            for (to, from) in to.iter_mut().zip(bytemuck::cast::<_, [arch::__m128i; 4]>(*from)) {
+                // SAFETY: `to` is an aligned, exclusive reference, the caller fences, and all x86-64 has SSE2.
+                unsafe { arch::_mm_stream_si128(to, from) };
+            }
         }
         return;
     }
