@@ -95,16 +95,25 @@ impl RankedSet {
         }
     }
 
+    /// Appends the members, in ascending order, and makes ranks valid.
     #[inline(always)]
-    fn list(&self, out: &mut [u32]) {
-        let mut next = 0;
-        for (index, mut word) in self.words.iter().copied().enumerate() {
+    fn list(&mut self, out: &mut Vec<u32>) {
+        // A branch for each member would be mispredicted. What a round writes past a word's last is written over.
+        const ROUND: usize = 6;
+        let (start, count) = (out.len(), self.count());
+        out.resize(start + count + ROUND, 0);
+        let listed = &mut out[start..];
+        for (index, (&word, &before)) in self.words.iter().zip(&self.members_before).enumerate() {
+            let (mut word, mut next) = (word, before as usize);
             while word != 0 {
-                out[next] = index as u32 * 64 + word.trailing_zeros();
-                next += 1;
-                word &= word - 1;
+                for member in &mut listed[next..][..ROUND] {
+                    *member = (index as u32 * 64).wrapping_add(word.trailing_zeros());
+                    word &= word.wrapping_sub(1);
+                }
+                next += ROUND;
             }
         }
+        out.truncate(start + count);
     }
 }
 
@@ -141,8 +150,7 @@ impl ByBitmap {
             *new &= !known;
         }
         let first_new = job.nodes.len();
-        job.nodes.resize(first_new + self.new.count(), 0);
-        self.new.list(&mut job.nodes[first_new..]);
+        self.new.list(job.nodes);
 
         // Whether a sender is new is a coin toss, so the known ones are set aside without a branch.
         let new_rank = self.new.ranks();
