@@ -3,6 +3,7 @@
 mod budget;
 mod events;
 mod graphs;
+mod heap;
 mod listener;
 mod logging;
 mod metrics;

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, poll};
@@ -24,6 +24,9 @@ use super::{Daemon, events, listener, logging, metrics, operator, systemd, upkee
 use crate::graph::GraphStore;
 use crate::storage::Storage;
 
+/// An edit starts a blocking thread for each run. They take work in turns, so a longer lifetime would keep them all.
+const SPARE_THREAD_LIFETIME: Duration = Duration::from_secs(1);
+
 type Failure = Box<dyn Error + Send + Sync>;
 
 /// Runs the daemon until it is told to stop.
@@ -35,7 +38,8 @@ pub fn serve(launch: Launch) -> Result<(), Failure> {
     let descriptors = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors }).ok();
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().thread_keep_alive(SPARE_THREAD_LIFETIME).enable_all().build()?;
     let outcome = runtime.block_on(run(launch, settings, logging.handle(), activated));
     // A compile in progress is not waited for: it publishes by rename or not at all.
     runtime.shutdown_background();

@@ -9,13 +9,15 @@ use tokio::time::sleep;
 use super::runs::meter::Totals;
 use super::status::{self, RunStatus};
 use super::workers::Share;
-use super::{Daemon, events, systemd};
+use super::{Daemon, blocking, events, heap, systemd};
 
 const TICK: Duration = Duration::from_secs(1);
+const TRIM_INTERVAL: Duration = Duration::from_secs(10);
 
 pub fn start(daemon: &Arc<Daemon>) {
     systemd::ready(&summary(daemon));
     tokio::spawn(tick(daemon.clone()));
+    tokio::spawn(trim_heap());
     if let Some(interval) = systemd::watchdog_interval() {
         tokio::spawn(feed_watchdog(daemon.clone(), interval));
     }
@@ -37,6 +39,13 @@ async fn tick(daemon: Arc<Daemon>) {
             reported = report_mixes(&daemon, &reported, reported_at.elapsed());
             reported_at = Instant::now();
         }
+    }
+}
+
+async fn trim_heap() {
+    loop {
+        sleep(TRIM_INTERVAL).await;
+        blocking(heap::release_free_pages).await.ok();
     }
 }
 
