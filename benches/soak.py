@@ -1,7 +1,7 @@
 """A soak: trainers come and go while the stream is edited, and every batch is checked.
 
-Prints the daemon's memory and descriptors over time, how evenly runs were served, and how long edits took.
-Needs numpy, pyarrow and pytest, and a release build or GRAPHFEED_BIN.
+Prints the daemon's memory and descriptors over time, how evenly runs were served, and how long edits took. Fails
+if the first two grow or the shares are uneven. Needs numpy, pyarrow and pytest, and a release build or GRAPHFEED_BIN.
 """
 
 import argparse
@@ -30,6 +30,7 @@ NODES = {"a": 30_000, "b": 50_000, "c": 70_000, "d": 90_000}
 DEGREE, STRIDE = 16, 997  # Node n's in-neighbours are n + STRIDE, n + 2 STRIDE and so on.
 BATCH_SEEDS, FANOUTS = 512, [10, 5]
 EDIT_INTERVAL_S, WINDOW_S, LIFETIME_S = 3, 10, (15, 60)
+GROWTH_TOLERANCE, SHARE_TOLERANCE = 0.05, 0.25
 
 
 def write_graphs(root: Path) -> None:
@@ -67,7 +68,7 @@ def train(socket: Path, seed: int, results: multiprocessing.SimpleQueue) -> None
             windows[int(time.monotonic() // WINDOW_S)] += 1
             if time.monotonic() > ends_at:
                 break
-        results.put((step + 1, list(windows.items())[1:-1]))
+        results.put((step + 1, dict(list(windows.items())[1:-1])))
         if seed % 4 == 0:
             os.kill(os.getpid(), signal.SIGKILL)
 
@@ -91,7 +92,7 @@ def soak(folder: Path, minutes: float, trainer_count: int) -> None:
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["graphfeed", "support"])
     results, trainers, started_count = context.SimpleQueue(), [], 0
-    samples, edit_seconds, batches, by_window = [], [], 0, collections.defaultdict(list)
+    samples, edit_seconds, batches, lives = [], [], 0, []
     with support.Daemon(stream) as daemon:
         daemon.wait_for_event("stream_loaded")
         ends_at = time.monotonic() + minutes * 60
@@ -113,8 +114,7 @@ def soak(folder: Path, minutes: float, trainer_count: int) -> None:
             while not results.empty():
                 taken, windows = results.get()
                 batches += taken
-                for window, count in windows:
-                    by_window[window].append(count)
+                lives.append(windows)
         support.wait_until(lambda: not daemon.status()["streams"][0]["runs"], "the runs to end")
         idle = usage(daemon)
         errors = [event for event in daemon.events if event["level"].lower() == "error"]
@@ -122,14 +122,31 @@ def soak(folder: Path, minutes: float, trainer_count: int) -> None:
 
     print(f"{started_count} trainers took {batches} batches, all of them right, through {len(edit_seconds)} edits")
     print(f"save to reload_applied: median {statistics.median(edit_seconds):.2f} s, most {max(edit_seconds):.2f} s")
-    shares = [count / statistics.mean(counts) for counts in by_window.values() for count in counts]
-    low, high = np.percentile(shares, [1, 99])
-    print(
-        f"a run's batches in {WINDOW_S} s over the mean of all runs: {low:.2f} to {high:.2f} (1st to 99th percentile)"
-    )
-    rows = {f"fifth {index + 1}": np.median(part, axis=0) for index, part in enumerate(np.array_split(samples, 5))}
-    for name, (heap_mib, slots_mib, descriptors) in (rows | {"afterwards": idle}).items():
+    faults = judge_shares(lives) + judge_usage(samples, idle)
+    if faults:
+        sys.exit("failed: " + "; ".join(faults))
+
+
+def judge_shares(lives: list[dict[int, int]]) -> list[str]:
+    """Each life has a run's batches by window. A run is compared with all that shared those windows."""
+    means = {window: np.mean([life[window] for life in lives if window in life]) for window in set().union(*lives)}
+    by_window = [count / means[window] for life in lives for window, count in life.items()]
+    by_run = [sum(life.values()) / sum(means[window] for window in life) for life in lives if life]
+    for name, shares in (f"in {WINDOW_S} s", by_window), ("over its life", by_run):
+        low, high = np.percentile(shares, [1, 99])
+        print(f"a run's batches {name}, over the mean: {low:.2f} to {high:.2f} (1st to 99th percentile)")
+    return [] if 1 - SHARE_TOLERANCE <= low <= high <= 1 + SHARE_TOLERANCE else ["runs were served unevenly"]
+
+
+def judge_usage(samples: list[tuple[float, float, int]], idle: tuple[float, float, int]) -> list[str]:
+    """The first fifth is for warming up."""
+    fifths = [np.median(part, axis=0) for part in np.array_split(samples, 5)]
+    rows = {f"fifth {index + 1}": row for index, row in enumerate(fifths)} | {"afterwards": idle}
+    for name, (heap_mib, slots_mib, descriptors) in rows.items():
         print(f"{name:>10}: heap {heap_mib:.1f} MiB, slots {slots_mib:.1f} MiB, {descriptors:.0f} descriptors")
+    growths = zip(["heap", "slots", "descriptors"], fifths[-1] / fifths[1] - 1, strict=True)
+    faults = [f"{name} grew by {growth:.0%}" for name, growth in growths if growth > GROWTH_TOLERANCE]
+    return faults + ["slots outlived their runs"] * (idle[1] > 0)
 
 
 if __name__ == "__main__":

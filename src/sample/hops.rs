@@ -1,4 +1,6 @@
 //! The hop loop, which every layout, strategy and kind of graph goes through.
+//!
+//! It hands the commonest runs of columns to [`plain`], which picks the same edges faster.
 
 use std::ops::Range;
 
