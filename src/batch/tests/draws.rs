@@ -209,7 +209,7 @@ fn two_splits_have_independent_negatives() {
 fn asking_for_edge_ids_changes_no_draw() {
     let mut random = fastrand::Rng::with_seed(0);
     // Degrees from none to hundreds, with parallel edges.
-    let edges: Vec<_> = (0..12_000).map(|_| (random.i64(0..600), (random.f64().powi(3) * 590.0) as i64)).collect();
+    let edges: Vec<_> = (0..12_000).map(|_| (random.u32(..600), (random.f64().powi(3) * 590.0) as u32)).collect();
     let graph = TestGraph::plain(600, &edges);
     for fanouts in ["[15, 10, 5]", "[1, 0, 3]", "[32, 33]", "[2, -1]"] {
         for layout in ["subgraph", "blocks"] {
