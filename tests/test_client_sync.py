@@ -42,8 +42,9 @@ for disagree in (lambda: next(loader), lambda: loader.load_state_dict(loader.sta
         loader.sync()
     except graphfeed.RunError as error:
         log.append(str(error))
-print(json.dumps(log))
-dist.destroy_process_group()  # Otherwise gloo's threads at times abort the exiting interpreter.
+print(json.dumps(log), flush=True)
+# Just after a collective, a thread of gloo's still needs the GIL: a plain exit may abort, and destroying the group hang.
+os._exit(0)
 """
 
 
