@@ -43,7 +43,7 @@ for disagree in (lambda: next(loader), lambda: loader.load_state_dict(loader.sta
     except graphfeed.RunError as error:
         log.append(str(error))
 print(json.dumps(log), flush=True)
-# Just after a collective, a thread of gloo's still needs the GIL: a plain exit may abort, and destroying the group hang.
+# After a collective a gloo thread still needs the GIL: a plain exit may abort, and destroying the group may hang.
 os._exit(0)
 """
 
