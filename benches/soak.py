@@ -135,7 +135,8 @@ def judge_shares(lives: list[dict[int, int]]) -> list[str]:
     for name, shares in (f"in {WINDOW_S} s", by_window), ("over its life", by_run):
         low, high = np.percentile(shares, [1, 99])
         print(f"a run's batches {name}, over the mean: {low:.2f} to {high:.2f} (1st to 99th percentile)")
-    return [] if 1 - SHARE_TOLERANCE <= low <= high <= 1 + SHARE_TOLERANCE else ["runs were served unevenly"]
+    is_even = np.all(abs(np.percentile(by_run, [1, 99]) - 1) <= SHARE_TOLERANCE)
+    return [] if is_even else ["runs were served unevenly"]
 
 
 def judge_usage(samples: list[tuple[float, float, int]], idle: tuple[float, float, int]) -> list[str]:
@@ -146,7 +147,10 @@ def judge_usage(samples: list[tuple[float, float, int]], idle: tuple[float, floa
         print(f"{name:>10}: heap {heap_mib:.1f} MiB, slots {slots_mib:.1f} MiB, {descriptors:.0f} descriptors")
     growths = zip(["heap", "slots", "descriptors"], fifths[-1] / fifths[1] - 1, strict=True)
     faults = [f"{name} grew by {growth:.0%}" for name, growth in growths if growth > GROWTH_TOLERANCE]
-    return faults + ["slots outlived their runs"] * (idle[1] > 0)
+    _, idle_slots_mib, _ = idle
+    if idle_slots_mib > 0:
+        faults.append("slots outlived their runs")
+    return faults
 
 
 if __name__ == "__main__":
