@@ -198,6 +198,17 @@ def test_features_come_in_many_forms(columns, feat, dtype, tmp_path, read_graph)
     assert read_graph(tmp_path, feature_dtype="float16").nodes == {"feat": MATRIX}
 
 
+def test_one_numbered_feature_is_a_matrix_as_several_are(tmp_path, read_graph):
+    write(tmp_path, {"nodes.csv": "id,feat_0\n0,3\n1,4\n", "edges.pq": ONE_EDGE})
+    assert read_graph(tmp_path).nodes == {"feat": [[3], [4]]}
+    assert inspect(tmp_path)["node_types"]["node"]["columns"]["feat"] == {"dtype": "float32", "width": 1}
+
+
+def test_joined_features_keep_an_infinity_that_the_table_has(tmp_path, read_graph):
+    write(tmp_path, {"nodes.csv": "id,feat_0,feat_1\n0,inf,1\n1,2,-inf\n", "edges.pq": ONE_EDGE})
+    assert read_graph(tmp_path).nodes == {"feat": [[math.inf, 1], [2, -math.inf]]}
+
+
 def test_a_glob_of_features_leaves_out_the_label(tmp_path, read_graph):
     nodes = {"id": [0, 1], "a": [1, 2], "y": [7, 8], "b": [3, 4]}
     write(tmp_path, {"nodes.pq": nodes, "edges.pq": ONE_EDGE, "graph.yaml": "nodes: [{feat: '*', label: y}]"})
@@ -262,6 +273,10 @@ def with_nodes(**columns):
         (with_nodes(feat=[[1, 2], [1, 2], None, [1, 2]]), "nodes/b.parquet, row 0: `feat` is null"),
         (with_nodes(feat=[[1, 2], [1, None], [1, 2], [1, 2]]), "nodes/a.parquet, row 1: `feat` at position 1 is null"),
         (with_nodes(feat_0=[1, 2, 3, None], feat_1=[1, 2, None, 4]), "nodes/b.parquet, row 0: `feat_1` is null"),
+        (
+            with_nodes(feat_0=[1, 2, 3, 4], feat_1=[math.inf, 2, 3, -1e39]),
+            "nodes/b.parquet, row 1: `feat_1` is `-1e39`, which is too large for float32; scale the column",
+        ),
         (with_nodes(feat=list("abcd")), "nodes/a.parquet, row 0: `feat` holds text"),
         (with_nodes(feat=pa.array([(0, 2, [2], [1])] * 4, SPARK_VECTOR)), "row 0: `feat` is not a well-formed Spark"),
         (with_nodes(ID=[0, 1, 2, 3]), "the columns at positions 0 and 1 are both called `id`"),

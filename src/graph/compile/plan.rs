@@ -105,13 +105,17 @@ impl Plan {
     }
 
     fn add(&mut self, table: &Table, name: &str, alias: Option<String>, fields: Vec<usize>) -> Result<(), GraphError> {
+        // A lone `feat_0` gives a matrix too, as it would beside a `feat_1`.
+        let is_numbered = |Field { name: column, kind, .. }: &Field| {
+            name == "feat" && feature_number(column).is_some() && matches!(kind, Kind::Scalar(_))
+        };
         let form = match fields[..] {
             _ if self.outputs.len() == MAX_KEPT_COLUMNS => Err(format!(
                 "{}: {} is past the limit of {MAX_KEPT_COLUMNS} separate columns; join features with `feat` in graph.yaml",
                 table.first_file(),
                 quoted(name)
             )),
-            [field] => form_of(table, field)?,
+            [field] if !is_numbered(&table.fields[field]) => form_of(table, field)?,
             _ => match fields.iter().find(|&&field| !matches!(table.fields[field].kind, Kind::Scalar(_) | Kind::Empty))
             {
                 Some(&field) => Err(not_numbers(table, field)),
@@ -127,6 +131,10 @@ impl Plan {
         }
         Ok(())
     }
+}
+
+fn feature_number(column: &str) -> Option<u32> {
+    column.strip_prefix("feat")?.trim_start_matches(['_', ' ', '.', '-']).parse().ok()
 }
 
 /// A column of nothing but nulls has any type: if it has rows, the first is reported.
@@ -228,10 +236,9 @@ impl<'a> Finder<'a> {
 
     /// `feat_0`, `feat_1` and so on, in the order of their numbers.
     fn numbered_features(&self) -> Vec<usize> {
-        let number =
-            |name: &str| name.strip_prefix("feat")?.trim_start_matches(['_', ' ', '.', '-']).parse::<u32>().ok();
         let fields = self.table.fields.iter().enumerate();
-        let mut numbered: Vec<_> = fields.filter_map(|(index, field)| Some((number(&field.name)?, index))).collect();
+        let mut numbered: Vec<_> =
+            fields.filter_map(|(index, field)| Some((feature_number(&field.name)?, index))).collect();
         numbered.sort_unstable();
         numbered.into_iter().map(|(_, index)| index).collect()
     }

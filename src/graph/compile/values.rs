@@ -1,9 +1,9 @@
 //! Arrow arrays to the bytes of a column.
 
-use arrow::array::{Array, ArrayRef, AsArray, LargeListArray, StructArray};
+use arrow::array::{Array, ArrayRef, AsArray, Float32Array, LargeListArray, StructArray};
 use arrow::buffer::Buffer;
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Float32Type, Float64Type, Int32Type, TimeUnit};
+use arrow::datatypes::{DataType, Float64Type, Int32Type, TimeUnit};
 
 use super::ids::shown;
 use crate::frame::Dtype;
@@ -143,15 +143,26 @@ fn joined(arrays: &[ArrayRef], dtypes: &[Dtype]) -> Result<Buffer, Fault> {
     let mut faults = Vec::new();
     for (column, (array, &dtype)) in arrays.iter().zip(dtypes).enumerate() {
         // Text such as `true` becomes a number only by way of its own type.
-        match scalars(array, dtype).and_then(|values| scalars(&values, Dtype::Float32)) {
+        match scalars(array, dtype).and_then(|values| singles(&values)) {
             Ok(values) => {
                 let places = rows[column..].iter_mut().step_by(arrays.len());
-                places.zip(values.as_primitive::<Float32Type>().values()).for_each(|(place, value)| *place = *value);
+                places.zip(values.values()).for_each(|(place, value)| *place = *value);
             }
             Err(fault) => faults.push(Fault { column, ..fault }),
         }
     }
     faults.into_iter().min_by_key(|fault| fault.row).map_or(Ok(rows.into()), Err)
+}
+
+/// Arrow's cast would turn a float64 that is too large into infinity.
+fn singles(array: &ArrayRef) -> Result<Float32Array, Fault> {
+    let singles: Float32Array = scalars(array, Dtype::Float32)?.as_primitive().clone();
+    let Some(doubles) = array.as_primitive_opt::<Float64Type>() else { return Ok(singles) };
+    let mut pairs = doubles.values().iter().zip(singles.values());
+    let Some(row) = pairs.position(|(double, single)| double.is_finite() && single.is_infinite()) else {
+        return Ok(singles);
+    };
+    Err(Fault::new(row, format!("is `{:e}`, which is too large for float32; scale the column", doubles.value(row))))
 }
 
 /// Spark ML's `VectorUDT`: `values`, and if it is sparse also `size` and `indices`.
