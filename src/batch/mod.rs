@@ -3,10 +3,12 @@
 //! A [`Recipe`] is made once. For each batch it places the seeds, samples the hops, sorts the result into lists and
 //! lays out the frame. Then [`sampled::Sampled::write`] produces each array straight into the slot.
 
+mod checks;
 mod error;
 mod format;
 mod gather;
 mod lists;
+mod negatives;
 mod recipe;
 mod sampled;
 mod seeds;

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::BatchError;
 use super::format::Format;
 use super::source::Source;
+use super::{BatchError, checks};
 use crate::config::{PerType, StreamConfig};
 use crate::graph::{Column, Graph, NodeType};
 use crate::mix::{Level, Mixer, Mode};
@@ -32,31 +32,18 @@ impl Recipe {
         let refuse = |problem| BatchError::Stream { file: config.file.clone(), problem };
         check_type_names(&config, &graphs).map_err(refuse)?;
         let mut sources = Vec::with_capacity(graphs.len());
-        for (index, (source, graph)) in config.sources.iter().zip(&graphs).enumerate() {
-            let name = &source.name;
-            let source = Source::new(source, &config.batch, graph.clone())
-                .map_err(|problem| refuse(format!("source `{name}`: {problem}")))?;
-            if source.seeds.is_empty() && config.mode == Mode::Train && config.schedule.gives_weight_to(index) {
-                return Err(refuse(format!("source `{name}` has weight but no seeds: {}", source.seeds.why_empty())));
-            }
-            sources.push(source);
+        for (source, graph) in config.sources.iter().zip(&graphs) {
+            let in_source = |problem| refuse(format!("source `{}`: {problem}", source.name));
+            sources.push(Source::new(source, &config.batch, graph.clone()).map_err(in_source)?);
         }
+        checks::check(&config, &sources).map_err(refuse)?;
         let seed_count: u64 = sources.iter().map(|source| source.seeds.len()).sum();
-        if seed_count == 0 {
-            return Err(refuse(format!("no source has any seeds: {}", sources[0].seeds.why_empty())));
-        }
         let mut warnings = Vec::new();
         if config.mode == Mode::Train && config.global_batch_size > seed_count {
             warnings.push(format!(
                 "{}: `global_batch_size` is {}, but the stream has only {seed_count} seeds, so each batch repeats some",
                 config.file, config.global_batch_size
             ));
-        }
-        let splits: BTreeSet<_> = graphs.iter().flat_map(|graph| graph.edge_splits()).collect();
-        let is_unknown = |name: &&String| !splits.is_empty() && !splits.contains(&*name.to_ascii_lowercase());
-        for name in config.batch.message_splits.iter().filter(is_unknown) {
-            let known = Vec::from_iter(splits.iter().copied());
-            warnings.push(format!("{}: `message_splits` has {name:?}, but the edges have only {known:?}", config.file));
         }
         let graph_id =
             |graph: &Arc<Graph>| graphs.iter().take_while(|other| other.content_hash != graph.content_hash).count();

@@ -1,9 +1,10 @@
 //! Turns a rank's share of a step into the parts that the sampler expands.
 
 use super::lists::Runs;
+use super::negatives::Negatives;
 use super::recipe::Recipe;
 use super::source::Source;
-use crate::config::Task;
+use crate::config::{Exclude, Task};
 use crate::mix::{DrawnSeed, StepPlan};
 use crate::sample::{Exclusions, Key, Part, Subgraphs, Topology};
 
@@ -87,14 +88,14 @@ impl Seeds {
         for seeds in drawn.chunk_by(|left, right| left.source == right.source) {
             let index = seeds[0].source as usize;
             let (source, graph_id) = (&recipe.sources[index], recipe.graph_ids[index]);
-            let topology = Topology::new(&source.graph, graph_id, &source.fanouts);
+            let topology = Topology::new(&source.graph, graph_id, &source.fanouts, &source.is_excludable);
             let key = source.name_key.with(plan.seed).with(plan.step);
             let share =
                 Share { source, topology: &topology, topology_index: topologies.len() as u32, key, seeds, first };
             match batch.task {
                 Task::Node => self.place_nodes(&share, out),
                 Task::Link => {
-                    self.draw_ends(&share, drawn.len(), batch.exclude.then_some(graph_id));
+                    self.draw_ends(&share, drawn.len(), batch.exclude, graph_id);
                     self.place_ends(&share, drawn.len(), out);
                 }
             }
@@ -121,23 +122,23 @@ impl Seeds {
     }
 
     /// Fills the share's columns of the label index with flat node numbers.
-    fn draw_ends(&mut self, share: &Share<'_>, positives: usize, excluding_in: Option<u32>) {
+    fn draw_ends(&mut self, share: &Share<'_>, positives: usize, exclude: Exclude, graph_id: u32) {
         let seeds = &share.source.seeds;
         let edge_type = &share.source.graph.edge_types[seeds.type_index];
         let [from, to] = [edge_type.from, edge_type.to].map(|node_type| share.topology.nodes_of(node_type));
-        let columns = self.label_index.len() / 2;
+        let (receivers, columns) = (&share.source.graph.node_types[edge_type.to], self.label_index.len() / 2);
         for (positive, seed) in (share.first..).zip(share.seeds) {
             let edge = seeds.edge(seed.index);
             let (src, dst) = (from.start + edge.src, to.start + edge.dst);
             // Keyed by the edge too, or a test split would get the very negatives that training has taught the model.
-            let mut draws = share.key(Purpose::Negative).with(seed.position).with(edge.number).draws();
+            let key = share.key(Purpose::Negative).with(seed.position).with(edge.number);
+            let mut negatives = Negatives::new(receivers, edge.dst, share.time(seed), key);
             for column in (positive..columns).step_by(positives) {
                 self.label_index[column] = src;
-                self.label_index[columns + column] =
-                    if column == positive { dst } else { to.start + draws.below(to.len()) as u32 };
+                self.label_index[columns + column] = if column == positive { dst } else { to.start + negatives.draw() };
             }
             self.edge_numbers.push(edge.number);
-            if let Some(graph_id) = excluding_in {
+            if share.source.excludes(exclude, edge.number) {
                 self.exclusions.add(graph_id, [src, dst]);
             }
         }

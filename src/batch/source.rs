@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::config::{BatchConfig, PerType, SourceConfig, Task};
+use crate::config::{BatchConfig, Exclude, PerType, SourceConfig, Task};
 use crate::graph::{Column, Columns, Graph, Seeds, TimeKind};
 use crate::sample::Key;
 
@@ -23,6 +23,8 @@ pub struct Source {
     pub is_merged: bool,
     /// For each edge type, one for each hop.
     pub fanouts: Vec<Vec<i32>>,
+    /// For each edge type, whether an excluded seed edge is hidden in it.
+    pub is_excludable: Vec<bool>,
     pub node_columns: Gathered,
     pub edge_columns: Gathered,
     pub label: Option<Column>,
@@ -55,6 +57,10 @@ impl Source {
             name_key: Key::of_name(&config.name),
             is_merged: config.merged,
             fanouts: fanouts.collect::<Result<_, _>>()?,
+            is_excludable: match (batch.task, batch.exclude) {
+                (Task::Link, Exclude::WhereVisible) => graph.types_of_relation(seeds.type_index),
+                _ => vec![true; graph.edge_types.len()],
+            },
             node_columns: match &batch.node_columns {
                 Some(wanted) => choose("node_columns", wanted, &node_types)?,
                 None => where_present("node_columns", &DEFAULT_NODE_COLUMNS, &node_types)?,
@@ -65,6 +71,26 @@ impl Source {
             seeds,
             graph,
         })
+    }
+
+    /// Whether the edges between the ends of this seed edge are kept out of its batch.
+    pub fn excludes(&self, exclude: Exclude, edge_number: u64) -> bool {
+        match exclude {
+            Exclude::Nothing => false,
+            // An edge is never older than itself, so a temporal stream cannot see it.
+            Exclude::WhereVisible => {
+                self.time_kind.is_none() && self.graph.edge_types[self.seeds.type_index].carries_messages(edge_number)
+            }
+            Exclude::All => true,
+        }
+    }
+
+    /// The columns of the seeds' type.
+    pub fn seed_columns(&self, task: Task) -> &Columns {
+        match task {
+            Task::Node => &self.graph.node_types[self.seeds.type_index].columns,
+            Task::Link => &self.graph.edge_types[self.seeds.type_index].columns,
+        }
     }
 
     pub fn is_typed(&self) -> bool {
@@ -122,13 +148,15 @@ impl Source {
             }
         }
         self.label.as_ref().map(|label| note(4, "the `label_column`", shape(label)));
-        self.time_kind.map(|kind| note(4, "the times", kind.dtype().to_string()));
+        self.time_kind.map(|kind| note(4, "the times", kind.to_string()));
         facts
     }
 }
 
 fn shape(column: &Column) -> String {
-    column.width.map_or_else(|| column.dtype.to_string(), |width| format!("{}[{width}]", column.dtype))
+    let width = column.width.map_or(String::new(), |width| format!("[{width}]"));
+    let unit = column.duration_unit.map_or(String::new(), |unit| format!(" of {unit}"));
+    format!("{}{width}{unit}", column.dtype)
 }
 
 fn find(key: &str, columns: &Columns, name: &str) -> Result<Column, Problem> {

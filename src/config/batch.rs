@@ -36,6 +36,19 @@ keywords!(SamplerKind { Uniform = "uniform", Weighted = "weighted", Labor = "lab
 keywords!(Task { Node = "node", Link = "link" });
 keywords!(FeatureDtype { Float32 = "float32", Float16 = "float16", Bfloat16 = "bfloat16" });
 
+/// Which edges between the two ends of a seed edge are kept out of its batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Exclude {
+    #[serde(rename = "false")]
+    Nothing,
+    /// Those of its own relation, and only if the seed edge itself could be sampled.
+    #[serde(rename = "true")]
+    WhereVisible,
+    /// Those of every type and time.
+    #[serde(rename = "all")]
+    All,
+}
+
 /// One value for all node or edge types, or a value for each named type.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
@@ -86,10 +99,16 @@ pub struct BatchConfig {
     pub sampler: SamplerKind,
     pub replace: bool,
     pub temporal: bool,
+    /// Whether a node exists only from its `time` on. Never without `temporal`.
+    #[serde(rename = "temporal.nodes")]
+    pub temporal_nodes: bool,
+    /// It changes no batch, so an edit may add `temporal: false` while trainers run.
+    #[serde(skip)]
+    pub is_temporal_written: bool,
     pub task: Task,
     pub label_column: Option<String>,
     pub negatives: u32,
-    pub exclude: bool,
+    pub exclude: Exclude,
     /// Sorted.
     pub message_splits: Vec<String>,
 }
@@ -106,10 +125,12 @@ impl Default for BatchConfig {
             sampler: SamplerKind::Uniform,
             replace: false,
             temporal: false,
+            temporal_nodes: false,
+            is_temporal_written: false,
             task: Task::Node,
             label_column: None,
             negatives: 1,
-            exclude: true,
+            exclude: Exclude::WhereVisible,
             message_splits: vec!["train".into()],
         }
     }
@@ -123,6 +144,8 @@ impl BatchConfig {
     pub(super) fn read(fields: &Fields) -> Result<Self, ConfigError> {
         let default = Self::default();
         let columns = |node: &Node| PerType::read(node, distinct_names);
+        let written_temporal = fields.read("temporal", temporal)?;
+        let (temporal, temporal_nodes) = written_temporal.unwrap_or((default.temporal, default.temporal_nodes));
         let mut config = Self {
             fanouts: fields.read("fanouts", fanouts)?.unwrap_or(default.fanouts),
             layout: fields.read("layout", |node| node.keyword(Layout::KEYWORDS))?.unwrap_or(default.layout),
@@ -132,11 +155,13 @@ impl BatchConfig {
             feature_dtype: fields.read("feature_dtype", |node| node.keyword(FeatureDtype::KEYWORDS))?,
             sampler: fields.read("sampler", |node| node.keyword(SamplerKind::KEYWORDS))?.unwrap_or(default.sampler),
             replace: fields.read("replace", Node::boolean)?.unwrap_or(default.replace),
-            temporal: fields.read("temporal", Node::boolean)?.unwrap_or(default.temporal),
+            temporal,
+            temporal_nodes,
+            is_temporal_written: written_temporal.is_some(),
             task: fields.read("task", |node| node.keyword(Task::KEYWORDS))?.unwrap_or(default.task),
             label_column: fields.read("label_column", Node::text)?,
             negatives: fields.read("negatives", |node| node.integer(0..=MAX_NEGATIVES))?.unwrap_or(default.negatives),
-            exclude: fields.read("exclude", Node::boolean)?.unwrap_or(default.exclude),
+            exclude: fields.read("exclude", exclude)?.unwrap_or(default.exclude),
             message_splits: fields.read("message_splits", message_splits)?.unwrap_or(default.message_splits),
         };
         config.message_splits.sort();
@@ -161,12 +186,36 @@ impl BatchConfig {
             ));
         }
         let link_key = ["label_column", "negatives", "exclude"].into_iter().find_map(|key| fields.get(key));
-        match link_key {
-            Some(node) if self.task == Task::Node => Err(node.error(
+        if let Some(node) = link_key.filter(|_| self.task == Task::Node) {
+            return Err(node.error(
                 "applies to `task: link` only, and this stream has `task: node`; set the task, or remove the key",
-            )),
-            _ => Ok(()),
+            ));
         }
+        if let (Some(node), None) = (fields.get("label_column"), fields.get("negatives")) {
+            return Err(node.error(
+                "needs `negatives` beside it, since a negative has the label 0, which may be one of the column's own; \
+                 write `negatives: 0` for none, or how many to add for each seed edge",
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// Whether the stream is temporal, and whether the times of nodes count.
+fn temporal(node: &Node) -> Result<(bool, bool), ConfigError> {
+    if node.value().is_mapping() {
+        return Ok((true, node.fields(&["nodes"])?.read("nodes", Node::boolean)?.unwrap_or(true)));
+    }
+    let is_on = node.boolean().map_err(|_| node.expected_unquoted("true, false or a map such as {nodes: false}"))?;
+    Ok((is_on, is_on))
+}
+
+fn exclude(node: &Node) -> Result<Exclude, ConfigError> {
+    match node.value().as_bool() {
+        Some(true) => Ok(Exclude::WhereVisible),
+        Some(false) => Ok(Exclude::Nothing),
+        None if node.value() == "all" => Ok(Exclude::All),
+        None => Err(node.expected_unquoted("true, false or `all`")),
     }
 }
 

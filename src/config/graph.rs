@@ -11,7 +11,9 @@ const MAX_POSITION: usize = 1 << 20;
 const TABLE_KEYS: [&str; 6] = ["type", "files", "header", "delimiter", "comment", "null_values"];
 const NODE_ROLES: [&str; 5] = ["id", "feat", "label", "split", "time"];
 const EDGE_ROLES: [&str; 7] = ["src", "dst", "feat", "label", "split", "time", "weight"];
-const EDGE_KEYS: [&str; 5] = ["from", "to", "reverse", "undirected", "dangling"];
+/// The roles for which `false` says that no column plays them.
+const DENIABLE_ROLES: [&str; 2] = ["split", "time"];
+const EDGE_KEYS: [&str; 6] = ["from", "to", "reverse", "undirected", "directed", "dangling"];
 const PLAIN_NODE_TYPE: &str = "node";
 const PLAIN_EDGE_TYPE: &str = "edge";
 
@@ -37,6 +39,8 @@ pub struct EdgeConfig {
     pub to: usize,
     pub reverse: Option<String>,
     pub undirected: bool,
+    /// The user's word that a row the other way, in this table or another, is a different fact.
+    pub directed: bool,
     pub drops_dangling: bool,
     pub table: TableConfig,
 }
@@ -52,6 +56,8 @@ pub struct TableConfig {
     pub null_values: Vec<String>,
     /// Such as `src`, with the column that plays that role. Only `feat` may have several.
     pub roles: Vec<(&'static str, Vec<ColumnRef>)>,
+    /// The roles that were set to `false`.
+    pub denied_roles: Vec<&'static str>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -83,7 +89,7 @@ impl TableConfig {
 impl EdgeConfig {
     fn plain() -> Self {
         let (name, table) = (PLAIN_EDGE_TYPE.to_owned(), TableConfig::default());
-        Self { name, from: 0, to: 0, reverse: None, undirected: false, drops_dangling: false, table }
+        Self { name, from: 0, to: 0, reverse: None, undirected: false, directed: false, drops_dangling: false, table }
     }
 }
 
@@ -141,12 +147,19 @@ impl GraphConfig {
             to: self.end_type(fields, "to", listed_count)?,
             reverse: fields.read("reverse", read_name)?,
             undirected: fields.read("undirected", Node::boolean)?.unwrap_or(false),
+            directed: fields.read("directed", Node::boolean)?.unwrap_or(false),
             drops_dangling: fields.read("dangling", |node| node.keyword(&[("error", false), ("drop", true)]))?
                 == Some(true),
             table: read_table(fields, &EDGE_ROLES)?,
         };
         if edges.undirected && edges.from != edges.to {
             return Err(fields.error("`undirected` needs one node type at both ends; between two types, use `reverse`"));
+        }
+        if edges.undirected && edges.directed {
+            return Err(fields.error("`undirected` and `directed` cannot both be true; remove one"));
+        }
+        if let (Some(node), false) = (fields.get("directed"), edges.directed || edges.undirected) {
+            return Err(node.error("`false` adds no edge; if each row is a link both ways, write `undirected: true`"));
         }
         if edges.undirected && edges.reverse.is_some() {
             return Err(fields.error("`undirected` edges already go both ways; remove it or `reverse`"));
@@ -214,8 +227,14 @@ fn read_table(fields: &Fields, roles: &[&'static str]) -> Result<TableConfig, Co
         comment: fields.read("comment", character)?,
         null_values: fields.read("null_values", |node| one_or_more(node, null_value))?.unwrap_or_default(),
         roles: Vec::new(),
+        denied_roles: Vec::new(),
     };
     for &role in roles {
+        if DENIABLE_ROLES.contains(&role) && fields.get(role).is_some_and(|node| node.value().as_bool() == Some(false))
+        {
+            table.denied_roles.push(role);
+            continue;
+        }
         let read = |node: &Node| if role == "feat" { one_or_more(node, column) } else { Ok(vec![column(node)?]) };
         table.roles.extend(fields.read(role, read)?.map(|columns| (role, columns)));
     }
@@ -292,6 +311,9 @@ edges:
             ("edges: [{type: a}, {files: b}]", "`edges[1]`: `type` is missing"),
             ("edges: [{type: a, reverse: a}]", "expected unique names, found \"a\" twice"),
             ("edges: [{from: a, to: b, undirected: true}]", "use `reverse`"),
+            ("edges: [{directed: true, undirected: true}]", "cannot both be true"),
+            ("edges: [{directed: false}]", "write `undirected: true`"),
+            ("edges: [{label: false}]", "`edges[0].label`: expected a column's name"),
             ("edges: [{from: a}]", "`to` is missing"),
             ("nodes: [{type: user}]\nedges: [{from: users, to: user}]", "did you mean \"user\"?"),
             ("nodes: [{type: a}, {type: b}]", "`edges` is missing"),

@@ -11,7 +11,7 @@ mod stream;
 mod tests;
 pub mod yaml;
 
-pub use batch::{BatchConfig, FeatureDtype, Layout, PerType, SamplerKind, Task};
+pub use batch::{BatchConfig, Exclude, FeatureDtype, Layout, PerType, SamplerKind, Task};
 pub use changes::Changes;
 pub use daemon::{DaemonConfig, LogFormat, default_cache_dir, parse_address, parse_bytes};
 pub use graph::{ColumnRef, EdgeConfig, GraphConfig, TableConfig};

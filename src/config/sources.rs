@@ -55,28 +55,30 @@ pub(super) fn read(
     };
 
     let (names, weights) = read_names_weights(names_weights)?;
-    let is_listed = fields.get("sources").or(fields.get("names")).is_some();
-    let mut listed = if is_listed { listed_sources(fields, &defaults)? } else { Vec::new() };
-    // `concat_sources` runs beside `sources` if it is as long, and else beside `names_weights`.
-    let flag_count = fields.get("concat_sources").and_then(|flags| flags.value().as_sequence()).map(Vec::len);
-    let flags_follow_listed = is_listed && (flag_count == Some(listed.len()) || flag_count != Some(names.len()));
-    if flags_follow_listed {
-        read_concat_sources(fields, &mut listed)?;
+    if fields.get("sources").or(fields.get("names")).is_none() {
+        let in_data_root = |name: String| {
+            let location = defaults.location.join(&name).map_err(|error| names_weights.error(error))?;
+            Ok(SourceConfig { name, location, ..defaults.clone() })
+        };
+        let mut sources = names.into_iter().map(in_data_root).collect::<Result<Vec<_>, _>>()?;
+        read_concat_sources(fields, &mut sources)?;
+        return Ok((sources, Some(weights)));
     }
+
+    let mut listed = listed_sources(fields, &defaults)?;
+    read_concat_sources(fields, &mut listed)?;
     let mut sources = Vec::new();
     for name in names {
-        sources.push(match listed.iter().find(|source| source.name == name) {
-            Some(source) => source.clone(),
-            None => {
-                let location = defaults.location.join(&name).map_err(|error| names_weights.error(error))?;
-                SourceConfig { name, location, ..defaults.clone() }
-            }
-        });
+        let index = listed.iter().position(|source| source.name == name).ok_or_else(|| {
+            names_weights.error(format!("{name:?} is not in `names`; mend it, or add it to `sources` and `names`"))
+        })?;
+        sources.push(listed.remove(index));
     }
-    if !flags_follow_listed {
-        read_concat_sources(fields, &mut sources)?;
+    match listed.first() {
+        Some(SourceConfig { name, .. }) => Err(names_weights
+            .error(format!("it leaves out {name:?}, which is in `names`; to draw nothing from it, give it weight 0"))),
+        None => Ok((sources, Some(weights))),
     }
-    Ok((sources, Some(weights)))
 }
 
 fn listed_sources(fields: &Fields, defaults: &SourceConfig) -> Result<Vec<SourceConfig>, ConfigError> {

@@ -5,7 +5,7 @@ use serde_json::Map;
 use serde_yaml::Value;
 
 use super::yaml::{self, Fields, Node};
-use super::{BatchConfig, ConfigError, SamplerKind, SourceConfig, Task, batch, schedule, sources};
+use super::{BatchConfig, ConfigError, SamplerKind, SourceConfig, batch, schedule, sources};
 use crate::mix::{Level, MAX_STEPS, MixSource, Mixer, Mode, Schedule};
 use crate::storage::Location;
 
@@ -24,9 +24,10 @@ const KEYS: &[&str] = &[
     "split",
     "mode",
     "seed",
+    "stopping_strategy",
 ];
 /// Keys of VeOmni's multisource format that mean nothing here.
-const IGNORED_KEYS: &[&str] = &["source_names", "stopping_strategy", "upstream_sharded"];
+const IGNORED_KEYS: &[&str] = &["source_names", "upstream_sharded"];
 const OVERRIDE_KEYS: &[&str] = &["split", "mode", "seed", "fanouts", "global_batch_size"];
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -66,12 +67,32 @@ impl StreamConfig {
                 overridden.push(key.as_str());
             }
         }
-        Self::read(&document, file).map_err(|mut error| {
+        let config = Self::read(&document, file).map_err(|mut error| {
             if !overridden.is_empty() {
                 error.message += &format!(" (the loader overrides `{}`)", overridden.join("`, `"));
             }
             error
-        })
+        })?;
+        if overridden.contains(&"split") {
+            config.check_one_split()?;
+        }
+        Ok(config)
+    }
+
+    /// A loader that asks for a split must get no seed of another.
+    fn check_one_split(&self) -> Result<(), ConfigError> {
+        let asked = self.split.as_deref().unwrap_or_default();
+        for source in &self.sources {
+            if let Some(own) = source.split.as_ref().filter(|own| !own.eq_ignore_ascii_case(asked)) {
+                let message = format!(
+                    "the loader asks for the split {asked:?}, but source `{}` has its own `split`, {own:?}; use \
+                     another stream file, whose sources name no `split` or that one",
+                    source.name
+                );
+                return Err(ConfigError::new(&self.file, message));
+            }
+        }
+        Ok(())
     }
 
     /// The stream's arithmetic, given each source's number of seeds and its fingerprint.
@@ -99,10 +120,7 @@ impl StreamConfig {
         let batch = BatchConfig::read(&fields)?;
         let (sources, shorthand_weights) = sources::read(&fields, file, !batch.temporal)?;
         check_merging(&fields, &batch, &sources, &mut warnings)?;
-        if batch.task == Task::Link && !batch.temporal && sources.iter().any(|source| source.time_range.is_some()) {
-            warnings
-                .push("`time_range` only chooses seeds; without `temporal: true`, later edges are sampled too".into());
-        }
+        fields.read("stopping_strategy", check_stopping_strategy)?;
         let modes = [("train", Mode::Train), ("eval", Mode::Eval)];
         let mode = fields.read("mode", |node| node.keyword(&modes))?.unwrap_or(Mode::Train);
         let total_steps = fields.read("total_steps", |node| node.integer(1..=MAX_STEPS))?;
@@ -145,6 +163,18 @@ fn level(node: &Node) -> Result<Level, ConfigError> {
         return Err(node.error("`token` cannot be used, since graphs have no tokens; use `sample` or `batch`"));
     }
     node.keyword(&[("sample", Level::Sample), ("batch", Level::Batch)])
+}
+
+/// Of VeOmni's three strategies, only one never ends a stream.
+fn check_stopping_strategy(node: &Node) -> Result<(), ConfigError> {
+    let ends_early = node.keyword(&[("first_exhausted", true), ("all_exhausted", true), ("never_exhausted", false)])?;
+    if ends_early {
+        return Err(node.error(
+            "a stream cannot end when its sources run out, since each starts another pass; write `never_exhausted` \
+             or remove the key, and end the stream with `total_steps`",
+        ));
+    }
+    Ok(())
 }
 
 fn check_merging(

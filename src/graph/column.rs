@@ -6,15 +6,18 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
-use bytemuck::pod_read_unaligned as read;
 use parking_lot::Mutex;
 
 use super::error::{GraphError, listed, quoted};
 use super::mapped::Mapped;
+use super::number::Number;
+use super::time::{DurationUnit, TimeKind};
 use crate::frame::Dtype;
 
 /// The code in a `split` column of a row that is in no split.
 pub(super) const NO_SPLIT: u8 = 0;
+/// The split of the rows that no mask has.
+pub(super) const UNMASKED_SPLIT: &str = "none";
 
 /// The form in which column names are kept and compared.
 pub(super) fn plain_name(name: &str) -> String {
@@ -29,6 +32,8 @@ pub struct Column {
     pub dtype: Dtype,
     /// None for a column of single values.
     pub width: Option<usize>,
+    /// If it holds durations.
+    pub duration_unit: Option<DurationUnit>,
     /// Its name in the table, if that is another.
     pub(super) alias: Option<String>,
     pub(super) data: Arc<ColumnData>,
@@ -105,6 +110,12 @@ impl Column {
         let size = self.dtype.size_bytes();
         Number::read(self.dtype, &self.bytes()[row * size..][..size])
     }
+
+    /// The value at a row of a `time` column, as a key of the graph's kind.
+    #[inline]
+    pub(super) fn time_key(&self, row: usize, kind: TimeKind) -> i64 {
+        kind.key(self.number(row), self.duration_unit)
+    }
 }
 
 /// Whether a sample of the rows is all in memory.
@@ -125,43 +136,6 @@ pub(super) fn read_rows_ahead<R: Copy + Into<u64>>(map: &Mapped, row_bytes: usiz
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Number {
-    Int(i64),
-    Float(f64),
-}
-
-impl Number {
-    /// `bytes` is one value of `dtype`.
-    #[inline]
-    pub fn read(dtype: Dtype, bytes: &[u8]) -> Self {
-        match dtype {
-            Dtype::Bool | Dtype::Uint8 => Self::Int(bytes[0].into()),
-            Dtype::Int8 => Self::Int(read::<i8>(bytes).into()),
-            Dtype::Int16 => Self::Int(read::<i16>(bytes).into()),
-            Dtype::Uint16 => Self::Int(read::<u16>(bytes).into()),
-            Dtype::Int32 => Self::Int(read::<i32>(bytes).into()),
-            Dtype::Uint32 => Self::Int(read::<u32>(bytes).into()),
-            Dtype::Int64 | Dtype::TimestampNs => Self::Int(read(bytes)),
-            Dtype::Uint64 => {
-                i64::try_from(read::<u64>(bytes)).map_or(Self::Float(read::<u64>(bytes) as f64), Self::Int)
-            }
-            Dtype::Float16 => Self::Float(half::f16::from_bits(read(bytes)).into()),
-            Dtype::Bfloat16 => Self::Float(half::bf16::from_bits(read(bytes)).into()),
-            Dtype::Float32 => Self::Float(read::<f32>(bytes).into()),
-            Dtype::Float64 => Self::Float(read(bytes)),
-        }
-    }
-
-    #[inline]
-    pub fn as_f64(self) -> f64 {
-        match self {
-            Self::Int(value) => value as f64,
-            Self::Float(value) => value,
-        }
-    }
-}
-
 /// The `split` column: a code for each row, which is [`NO_SPLIT`] or one more than an index into `names`.
 #[derive(Clone, Debug)]
 pub(super) struct Splits {
@@ -174,6 +148,18 @@ pub(super) struct Splits {
 impl Splits {
     pub fn code(&self, name: &str) -> Option<u8> {
         self.names.iter().position(|known| known.eq_ignore_ascii_case(name)).map(|index| index as u8 + 1)
+    }
+
+    /// For each code, whether it is that of one of these splits.
+    pub fn select(&self, names: &[String]) -> [bool; 256] {
+        let mut is_selected = [false; 256];
+        names.iter().filter_map(|name| self.code(name)).for_each(|code| is_selected[usize::from(code)] = true);
+        is_selected
+    }
+
+    /// The rows of the selected splits.
+    pub fn count(&self, is_selected: &[bool; 256]) -> u64 {
+        self.counts.iter().zip(&is_selected[1..]).filter(|(_, is_selected)| **is_selected).map(|(count, _)| count).sum()
     }
 }
 
@@ -188,6 +174,10 @@ pub struct Columns {
     /// Likewise for `weight`, `time` and `split`, where they cannot play that role.
     pub(super) unfit: Vec<(String, String)>,
     pub(super) splits: Option<Splits>,
+    /// The roles that `graph.yaml` sets to `false`.
+    pub(super) denied_roles: Vec<String>,
+    /// Where nothing says whether the table has a `time`: the columns that look like one.
+    pub(super) date_columns: Vec<String>,
 }
 
 impl Columns {
@@ -211,9 +201,19 @@ impl Columns {
     /// The `weight` or `time` column, if there is one.
     pub(super) fn role(&self, role: &str) -> Result<Option<&Column>, GraphError> {
         match reason(&self.unfit, role) {
+            _ if self.denies(role) => Ok(None),
             Some(error) => Err(error),
             None => self.has(role).then(|| self.find(role)).transpose(),
         }
+    }
+
+    pub(super) fn denies(&self, role: &str) -> bool {
+        self.denied_roles.iter().any(|denied| denied == role)
+    }
+
+    /// None if the rows have no split.
+    pub fn split_names(&self) -> Option<&[String]> {
+        self.splits.as_ref().map(|splits| &splits.names[..])
     }
 
     pub(super) fn splits(&self) -> Result<Option<&Splits>, GraphError> {

@@ -52,7 +52,7 @@ pub(super) fn quoted(text: &str) -> String {
 }
 
 /// The first few of some names, for a message.
-pub(super) fn listed<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
+pub fn listed<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
     const MAX_NAMES: usize = 16;
     let mut names = names.into_iter();
     let shown: Vec<_> = names.by_ref().take(MAX_NAMES).map(|name| quoted(name.as_ref())).collect();

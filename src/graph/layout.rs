@@ -1,9 +1,14 @@
-//! What the manifest of a compiled graph says, and the names of its files. Changing either needs a new format version.
+//! What the manifest of a compiled graph says, and the names of its files.
 
 use serde::{Deserialize, Serialize};
 
 use super::cache::Entry;
+use super::time::DurationUnit;
 use crate::frame::Dtype;
+
+/// Part of each entry's name. Raise it with any change here, or to what a compile makes of the same tables: older
+/// entries are then never found, and leave by eviction.
+pub const LAYOUT_VERSION: u64 = 2;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Layout {
@@ -28,12 +33,31 @@ pub struct EdgeLayout {
     pub to: usize,
     pub reverse: Option<String>,
     pub undirected: bool,
+    pub directed: bool,
     pub row_count: u64,
     pub dropped_count: u64,
     /// Whether the rows are in order of `dst`, then `src`.
     pub is_sorted: bool,
     pub columns: ColumnsLayout,
+    /// The other tables whose edges this one has backwards.
+    pub mirrors: Vec<Mirror>,
+    /// A link whose rows are in two splits.
+    pub split_link: Option<SplitLink>,
+    /// One whose rows do not differ in `time`.
+    pub split_event: Option<SplitLink>,
 }
+
+/// Says that a table has another's edges backwards: all of them, or those of some splits.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Mirror {
+    /// Into [`Layout::edges`].
+    pub original: usize,
+    /// The original's splits that have edges here which are not marked as theirs. None stands for rows in no split.
+    pub unmarked_splits: Vec<Option<String>>,
+}
+
+/// Two edges between the same nodes, each with its number and its split.
+pub type SplitLink = [(u64, String); 2];
 
 /// As [`Columns`](super::Columns).
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -43,6 +67,18 @@ pub struct ColumnsLayout {
     pub unfit: Vec<(String, String)>,
     /// Names and row counts, in the order of their codes.
     pub splits: Option<Vec<(String, u64)>>,
+    pub denied_roles: Vec<String>,
+    pub date_columns: Vec<String>,
+}
+
+impl ColumnsLayout {
+    pub fn denies(&self, role: &str) -> bool {
+        self.denied_roles.iter().any(|denied| denied == role)
+    }
+
+    pub fn times(&self) -> Option<&ColumnLayout> {
+        self.usable.iter().find(|column| column.name == "time" && column.width.is_none() && !self.denies("time"))
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -51,6 +87,7 @@ pub struct ColumnLayout {
     pub alias: Option<String>,
     pub dtype: Dtype,
     pub width: Option<usize>,
+    pub duration_unit: Option<DurationUnit>,
     pub file: String,
 }
 
@@ -72,7 +109,7 @@ impl Names {
         if is_reverse { Self(self.file("reverse")) } else { self }
     }
 
-    /// `src`, `dst` and `split`; `offsets`, `senders`, `numbers`, `times` and `weights`.
+    /// `src`, `dst` and `split`; `offsets`, `senders`, `numbers`, `times` and `weights`; `by_time`.
     pub fn file(&self, kind: &str) -> String {
         format!("{}.{kind}", self.0)
     }

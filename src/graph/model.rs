@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::cache::Entry;
 use super::column::Columns;
 use super::mapped::Mapped;
+use super::nodes_by_time::NodesByTime;
 use super::seeds::SeedMemo;
 use super::time::TimeKind;
-use crate::config::{BatchConfig, FeatureDtype, SamplerKind};
+use crate::config::{BatchConfig, FeatureDtype, SamplerKind, Task};
 use crate::storage::Location;
 
 /// In place of a node number at both ends of a row that `dangling: drop` left out.
@@ -22,7 +23,13 @@ pub struct GraphOptions {
     pub feature_dtype: Option<FeatureDtype>,
     /// Where edges have a `split` column, only these carry messages. Empty means all.
     pub message_splits: Vec<String>,
+    /// Sorts each node's edges by time.
     pub by_time: bool,
+    /// As in [`BatchConfig`], as is the next.
+    pub temporal: bool,
+    pub temporal_nodes: bool,
+    /// Gives [`NodeType::by_time`].
+    pub orders_nodes: bool,
     pub weighted: bool,
 }
 
@@ -35,6 +42,9 @@ impl GraphOptions {
             feature_dtype: config.feature_dtype,
             message_splits,
             by_time: config.temporal || config.sampler == SamplerKind::Recent,
+            temporal: config.temporal,
+            temporal_nodes: config.temporal_nodes,
+            orders_nodes: config.temporal_nodes && config.task == Task::Link && config.negatives > 0,
             weighted: config.sampler == SamplerKind::Weighted,
         }
     }
@@ -50,7 +60,7 @@ pub struct Graph {
     pub node_types: Vec<NodeType>,
     /// In written order, each reverse type right after its own.
     pub edge_types: Vec<EdgeType>,
-    /// None when nothing has a `time`, or when timestamps are mixed with plain numbers.
+    /// None when nothing has a `time`, or when no unit relates the times.
     pub time_kind: Option<TimeKind>,
     pub(super) seeds: SeedMemo,
     /// Held so that they are not evicted.
@@ -60,8 +70,15 @@ pub struct Graph {
 impl Graph {
     /// The names in the edges' `split` columns, in lower case.
     pub fn edge_splits(&self) -> impl Iterator<Item = &str> {
-        let splits = self.edge_types.iter().filter_map(|edges| edges.columns.splits.as_ref());
-        splits.flat_map(|splits| &splits.names).map(String::as_str)
+        self.edge_types.iter().filter_map(|edges| edges.columns.split_names()).flatten().map(String::as_str)
+    }
+
+    /// For each edge type, whether it holds the same relation as this one, either way round.
+    pub fn types_of_relation(&self, edge_type: usize) -> Vec<bool> {
+        let EdgeType { table_index, mirror_tables, .. } = &self.edge_types[edge_type];
+        let is_same =
+            |other: &EdgeType| other.table_index == *table_index || mirror_tables.contains(&other.table_index);
+        self.edge_types.iter().map(is_same).collect()
     }
 }
 
@@ -70,6 +87,8 @@ pub struct NodeType {
     pub name: String,
     pub count: u32,
     pub columns: Columns,
+    /// With [`GraphOptions::orders_nodes`], where the nodes have a `time` and could be a seed edge's negatives.
+    pub by_time: Option<NodesByTime>,
     pub(super) id_type: String,
     pub(super) ids: Arc<File>,
     pub(super) ids_hash: u64,
@@ -102,6 +121,20 @@ pub struct EdgeType {
     pub(super) ends_hash: u64,
     /// Its index among the written edge types.
     pub(super) table_index: usize,
+    /// Whether each split's code is in `message_splits`. None if all edges carry messages.
+    pub(super) message_codes: Option<[bool; 256]>,
+    /// The `table_index` of the types that were written out by hand as its reverse.
+    pub(super) mirror_tables: Vec<usize>,
+    /// The message about a link that lies in two splits.
+    pub(super) split_link: Option<String>,
+}
+
+impl EdgeType {
+    /// Whether the edge is in [`Self::csc`].
+    pub fn carries_messages(&self, edge_number: u64) -> bool {
+        let (Some(is_kept), Some(splits)) = (&self.message_codes, &self.columns.splits) else { return true };
+        is_kept[usize::from(splits.codes.bytes()[edge_number as usize])]
+    }
 }
 
 /// Offsets or edge numbers, which take 64 bits only in graphs that need them.
@@ -138,6 +171,10 @@ impl Csc {
         self.indexes(&self.offsets)
     }
 
+    pub fn in_degree(&self, receiver: u32) -> u64 {
+        self.offsets().get(receiver as usize + 1) - self.offsets().get(receiver as usize)
+    }
+
     pub fn senders(&self) -> &[u32] {
         self.senders.values()
     }
@@ -146,7 +183,7 @@ impl Csc {
         self.indexes(&self.edge_numbers)
     }
 
-    /// With [`GraphOptions::by_time`], where the type has a `time`: keys of the graph's [`TimeKind`].
+    /// With [`GraphOptions::by_time`], where the type's edges have times: keys of the graph's [`TimeKind`].
     pub fn times(&self) -> Option<&[i64]> {
         self.times.as_deref().map(Mapped::values)
     }

@@ -1,7 +1,7 @@
 //! A source's seeds: the rows of one type that are in its split and its time range.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::Xxh3;
@@ -33,10 +33,16 @@ pub struct Seeds {
     rows: RowSet,
     ends: Option<[Arc<Mapped>; 2]>,
     times: Result<(Column, TimeKind), String>,
+    earliest_time: OnceLock<Option<i64>>,
     why_empty: String,
 }
 
 impl Seeds {
+    /// Whether a `split` key with this value takes every row.
+    pub fn is_every_split(split: &str) -> bool {
+        split == ALL
+    }
+
     pub fn len(&self) -> u64 {
         self.rows.len()
     }
@@ -63,7 +69,23 @@ impl Seeds {
 
     /// A key of the graph's [`TimeKind`]. None if [`Self::check_times`] fails.
     pub fn time(&self, index: u64) -> Option<i64> {
-        self.times.as_ref().ok().map(|(column, kind)| kind.key(column.number(self.rows.select(index))))
+        self.times.as_ref().ok().map(|(column, kind)| column.time_key(self.rows.select(index), *kind))
+    }
+
+    /// The least [`Self::time`].
+    pub fn earliest_time(&self) -> Option<i64> {
+        let (column, kind) = self.times.as_ref().ok()?;
+        *self.earliest_time.get_or_init(|| self.numbers().map(|row| column.time_key(row, *kind)).min())
+    }
+
+    /// A time's key, as it would be written in the source's `time_range`.
+    pub fn show_time(&self, key: i64) -> Option<String> {
+        self.times.as_ref().ok().map(|(column, kind)| kind.show(key, column.duration_unit))
+    }
+
+    /// All their node or edge numbers.
+    pub fn numbers(&self) -> impl Iterator<Item = usize> {
+        self.rows.iter()
     }
 
     /// Says why, if the seeds have no times.
@@ -107,7 +129,8 @@ impl Graph {
 
     /// The kind of the graph's times, for a caller that has found a `time` column.
     pub(super) fn common_time_kind(&self) -> Result<TimeKind, GraphError> {
-        let problem = "some `time` columns hold timestamps and others numbers, which cannot be compared; use one kind";
+        let problem = "its `time` columns mix timestamps, durations or plain numbers, which cannot be compared; use \
+                       one kind, or set `time: false` in graph.yaml for a type whose time plays no part";
         self.time_kind.ok_or_else(|| GraphError::data(&self.location, problem))
     }
 
@@ -134,22 +157,25 @@ impl Graph {
     }
 
     fn times(&self, columns: &Columns) -> Result<(Column, TimeKind), GraphError> {
+        if columns.denies("time") {
+            let owner = &columns.owner;
+            return Err(GraphError::Data(format!("{owner} have `time: false` in graph.yaml, but seeds need a time")));
+        }
         columns.role("time")?;
         Ok((columns.find("time")?.clone(), self.common_time_kind()?))
     }
 
     fn time_keys(&self, columns: &Columns, source: &SourceConfig) -> Result<[Option<i64>; 2], GraphError> {
         let Some(bounds) = &source.time_range else { return Ok([None; 2]) };
-        let (_, kind) = self.times(columns)?;
+        let (column, kind) = self.times(columns)?;
         let mismatch = || {
             let wanted = if kind == TimeKind::Timestamp { "timestamps" } else { "plain numbers" };
             let problem =
                 format!("its times are {wanted}, so `time_range` of source {} must be too", quoted(&source.name));
             GraphError::data(&self.location, problem)
         };
-        let key =
-            |bound: &Option<_>| bound.as_ref().map(|bound| kind.bound_key(bound).ok_or_else(mismatch)).transpose();
-        Ok([key(&bounds[0])?, key(&bounds[1])?])
+        let [from, to] = bounds.map(|bound| Some(kind.bound_key(&bound?, column.duration_unit).ok_or_else(mismatch)));
+        Ok([from.transpose()?, to.transpose()?])
     }
 
     fn pick(&self, choice: &Choice) -> Seeds {
@@ -185,7 +211,7 @@ impl Graph {
             && words.iter().any(|&word| word != 0)
         {
             keep_rows(&mut words, |row| {
-                let time = kind.key(column.number(row));
+                let time = column.time_key(row, *kind);
                 from.is_none_or(|from| time >= from) && to.is_none_or(|to| time < to)
             });
             let in_split = choice.split.as_ref().map_or(String::new(), |split| format!(" of split {}", quoted(split)));
@@ -201,6 +227,7 @@ impl Graph {
             rows: RowSet::new(words),
             ends: edges.map(|edges| [edges.src.clone(), edges.dst.clone()]),
             times,
+            earliest_time: OnceLock::new(),
             why_empty,
         }
     }
@@ -208,7 +235,7 @@ impl Graph {
 
 /// The split that seeds must be in, or None for every row.
 fn choose_split(columns: &Columns, named: Option<&str>) -> Result<Option<String>, GraphError> {
-    if named == Some(ALL) {
+    if named.is_some_and(Seeds::is_every_split) {
         return Ok(None);
     }
     match (columns.splits()?, named) {
@@ -251,6 +278,13 @@ impl RowSet {
 
     fn len(&self) -> u64 {
         self.ranks[self.ranks.len() - 1]
+    }
+
+    fn iter(&self) -> impl Iterator<Item = usize> {
+        let rows_in = |(index, &word): (usize, &u64)| {
+            (0..64).filter(move |bit| word >> bit & 1 == 1).map(move |bit| index * 64 + bit)
+        };
+        self.words.iter().enumerate().filter(|(_, word)| **word != 0).flat_map(rows_in)
     }
 
     /// The row that has `index` rows of the set before it.

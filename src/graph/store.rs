@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::assemble::{self, Deriver};
+use super::assemble;
 use super::cache::{Cache, Entry};
 use super::compile::{Allowance, Workshop, compile};
-use super::layout::Layout;
+use super::derive::Deriver;
+use super::layout::{LAYOUT_VERSION, Layout};
 use super::tables::Listing;
 use super::{Graph, GraphError, GraphOptions, Progress};
 use crate::storage::{Location, Storage, StorageError};
@@ -167,7 +168,7 @@ fn resolve_links(at: &Location) -> Location {
 }
 
 fn key_prefix(folder: &Location) -> String {
-    format!("{:016x}-", xxh3_64(folder.to_string().as_bytes()))
+    format!("{:016x}-", xxh3_64_with_seed(folder.to_string().as_bytes(), LAYOUT_VERSION))
 }
 
 fn key_of(listing: &Listing) -> String {

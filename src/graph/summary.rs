@@ -102,7 +102,9 @@ impl Graph {
     }
 
     fn edge_summary(&self, edges: &EdgeType) -> EdgeSummary {
-        let (from, to, offsets) = (&self.node_types[edges.from], &self.node_types[edges.to], edges.csc.offsets());
+        let (from, to) = (&self.node_types[edges.from], &self.node_types[edges.to]);
+        let mut columns = ColumnsSummary::new(&edges.columns);
+        columns.problems.extend(edges.split_link.clone().map(|problem| ("split".to_owned(), problem)));
         let mut out_degrees = vec![0u64; from.count as usize];
         edges.csc.senders().iter().for_each(|&sender| out_degrees[sender as usize] += 1);
         EdgeSummary {
@@ -111,11 +113,9 @@ impl Graph {
             count: edges.count,
             dropped: edges.dropped_count,
             reverse_of: edges.reverse_of.map(|index| self.edge_types[index].name.clone()),
-            columns: ColumnsSummary::new(&edges.columns),
+            columns,
             out_degree: Degrees::new(out_degrees),
-            in_degree: Degrees::new(
-                (0..to.count as usize).map(|node| offsets.get(node + 1) - offsets.get(node)).collect(),
-            ),
+            in_degree: Degrees::new((0..to.count).map(|node| edges.csc.in_degree(node)).collect()),
         }
     }
 }

@@ -76,10 +76,13 @@ fn the_adjacency_is_the_sorted_edges_for_any_threads_memory_and_index_width() {
             edges.sort_by_key(|edge| (edge.dst, edge.src));
         }
         let (is_undirected, is_wide) = (seed % 3 == 1, random.bool());
-        let keys = if is_undirected { "undirected: true" } else { "reverse: back" };
+        if is_undirected {
+            edges.iter_mut().for_each(|edge| edge.split = SPLITS[(edge.src + edge.dst) % 3]);
+        }
+        let keys = if is_undirected { "undirected: true" } else { "reverse: back, directed: true" };
         let files = write(&mut random, node_count, &edges, keys).wide(is_wide);
         let message_splits = SPLITS[..random.usize(..3)].iter().map(|split| split.to_string()).collect();
-        let options = GraphOptions { message_splits, by_time: random.bool(), weighted: true, feature_dtype: None };
+        let options = GraphOptions { message_splits, by_time: random.bool(), weighted: true, ..Default::default() };
         let memory_limit_bytes = [None, Some(4 << 10), Some(64 << 10)][seed as usize / 3 % 3];
         let store = files.store(StoreSettings { memory_limit_bytes, threads: random.usize(1..5), ..files.settings() });
         let graph = store.open(&files.location(), &options, &Progress::default()).unwrap().graph;
@@ -109,6 +112,50 @@ fn the_adjacency_is_the_sorted_edges_for_any_threads_memory_and_index_width() {
             assert!(sums.eq(edge_type.csc.cumulative_weights().unwrap().iter().copied()), "seed {seed}");
         }
     }
+}
+
+#[test]
+fn a_link_in_two_splits_is_found_exactly_when_there_is_one() {
+    let mut outcomes = BTreeSet::new();
+    for seed in 0..200 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (node_count, is_undirected) = (if seed < 4 { 40_000 } else { 60 }, seed % 3 == 0);
+        let mut edges = Vec::new();
+        for _ in 0..300 {
+            let (src, dst, time) = (random.usize(..node_count), random.usize(..node_count), random.i64(0..2));
+            let split = SPLITS[(src + dst) % 3];
+            edges.push(Edge { src, dst, time, weight: 1.0, split });
+            // A few rows lack their mirror, which leaves their splits uneven.
+            if !is_undirected && (seed % 2 == 0 || random.u8(..40) > 0) {
+                edges.push(Edge { src: dst, dst: src, time, weight: 1.0, split });
+            }
+        }
+        for _ in 0..random.usize(..3) {
+            let row = random.usize(..edges.len());
+            (edges[row].split, edges[row].time) =
+                (["train", "val", "test", "none", ""][random.usize(..5)], random.i64(0..3));
+        }
+        random.shuffle(&mut edges);
+        let files = write(&mut random, node_count, &edges, &format!("undirected: {is_undirected}")).wide(random.bool());
+        let memory_limit_bytes = [None, Some(4 << 10)][random.usize(..2)];
+        let store = files.store(StoreSettings { memory_limit_bytes, threads: random.usize(1..4), ..files.settings() });
+
+        for temporal in [false, true] {
+            let link = |edge: &Edge| (edge.src.min(edge.dst), edge.src.max(edge.dst), temporal.then_some(edge.time));
+            let in_use = edges.iter().filter(|edge| SPLITS.contains(&edge.split));
+            let with_splits = BTreeSet::from_iter(in_use.clone().map(|edge| (link(edge), edge.split)));
+            let is_split = with_splits.len() > BTreeSet::from_iter(in_use.map(link)).len();
+            let options = GraphOptions { message_splits: vec!["train".into()], temporal, ..Default::default() };
+            match store.open(&files.location(), &options, &Progress::default()) {
+                Ok(_) => assert!(!is_split, "seed {seed}"),
+                Err(error) => {
+                    assert!(is_split && error.to_string().contains("join the same two"), "seed {seed}: {error}")
+                }
+            }
+            outcomes.insert((is_undirected, temporal, is_split));
+        }
+    }
+    assert_eq!(outcomes.len(), 8);
 }
 
 #[test]

@@ -1,8 +1,56 @@
 //! Times of any type as 64-bit keys that sort as the times do.
 
-use super::column::Number;
+use std::fmt;
+
+use arrow::datatypes::TimeUnit;
+use serde::{Deserialize, Serialize};
+
+use super::number::Number;
 use crate::config::Time;
 use crate::frame::Dtype;
+
+/// What a column of durations counts. The finer of two is the greater.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum DurationUnit {
+    Seconds,
+    Milliseconds,
+    Microseconds,
+    Nanoseconds,
+}
+
+impl DurationUnit {
+    fn per_second(self) -> i64 {
+        1000i64.pow(self as u32)
+    }
+}
+
+impl From<TimeUnit> for DurationUnit {
+    fn from(unit: TimeUnit) -> Self {
+        match unit {
+            TimeUnit::Second => Self::Seconds,
+            TimeUnit::Millisecond => Self::Milliseconds,
+            TimeUnit::Microsecond => Self::Microseconds,
+            TimeUnit::Nanosecond => Self::Nanoseconds,
+        }
+    }
+}
+
+impl From<DurationUnit> for TimeUnit {
+    fn from(unit: DurationUnit) -> Self {
+        match unit {
+            DurationUnit::Seconds => Self::Second,
+            DurationUnit::Milliseconds => Self::Millisecond,
+            DurationUnit::Microseconds => Self::Microsecond,
+            DurationUnit::Nanoseconds => Self::Nanosecond,
+        }
+    }
+}
+
+impl fmt::Display for DurationUnit {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TimeKind {
@@ -10,28 +58,35 @@ pub enum TimeKind {
     Float,
     /// Nanoseconds since the Unix epoch.
     Timestamp,
+    Duration(DurationUnit),
 }
 
 impl TimeKind {
-    /// The kind that holds times of all these types, if there is one.
-    pub(super) fn common(dtypes: impl IntoIterator<Item = Dtype>) -> Option<Self> {
-        let mut kinds = dtypes.into_iter().map(|dtype| match dtype {
-            Dtype::TimestampNs => Self::Timestamp,
-            Dtype::Float16 | Dtype::Bfloat16 | Dtype::Float32 | Dtype::Float64 => Self::Float,
+    pub(super) fn of(dtype: Dtype, duration_unit: Option<DurationUnit>) -> Self {
+        match (dtype, duration_unit) {
+            (_, Some(unit)) => Self::Duration(unit),
+            (Dtype::TimestampNs, _) => Self::Timestamp,
+            (Dtype::Float16 | Dtype::Bfloat16 | Dtype::Float32 | Dtype::Float64, _) => Self::Float,
             _ => Self::Int,
-        });
+        }
+    }
+
+    /// The kind that holds times of all these kinds, if there is one.
+    pub(super) fn common(kinds: impl IntoIterator<Item = Self>) -> Option<Self> {
+        let mut kinds = kinds.into_iter();
         let first = kinds.next()?;
         kinds.try_fold(first, |common, kind| match (common, kind) {
             _ if common == kind => Some(kind),
-            (Self::Timestamp, _) | (_, Self::Timestamp) => None,
-            _ => Some(Self::Float),
+            (Self::Int | Self::Float, Self::Int | Self::Float) => Some(Self::Float),
+            (Self::Duration(unit), Self::Duration(other)) => Some(Self::Duration(unit.max(other))),
+            _ => None,
         })
     }
 
     /// The type of the values that [`Self::value_bits`] gives.
     pub fn dtype(self) -> Dtype {
         match self {
-            Self::Int => Dtype::Int64,
+            Self::Int | Self::Duration(_) => Dtype::Int64,
             Self::Float => Dtype::Float64,
             Self::Timestamp => Dtype::TimestampNs,
         }
@@ -42,23 +97,51 @@ impl TimeKind {
         (if self == Self::Float { flip_negative(key) } else { key }) as u64
     }
 
-    pub(super) fn key(self, time: Number) -> i64 {
+    /// `unit` is that of the column which the time is from.
+    #[inline]
+    pub(super) fn key(self, time: Number, unit: Option<DurationUnit>) -> i64 {
+        let ticks = match (self, unit) {
+            (Self::Duration(finest), Some(unit)) if unit != finest => finest.per_second() / unit.per_second(),
+            _ => 1,
+        };
         match (self, time) {
             // Adding zero makes -0.0 and 0.0 one time.
             (Self::Float, _) => flip_negative((time.as_f64() + 0.0).to_bits() as i64),
-            (_, Number::Int(value)) => value,
+            (_, Number::Int(value)) => value.saturating_mul(ticks),
             // An integer is at or after a fraction exactly when it is at or after the next whole number.
-            (_, Number::Float(value)) => value.ceil() as i64,
+            (_, Number::Float(value)) => (value.ceil() as i64).saturating_mul(ticks),
         }
     }
 
     /// The key for an end of a `time_range`. None if only one of the two is a timestamp, as no unit relates them.
-    pub(super) fn bound_key(self, bound: &Time) -> Option<i64> {
+    pub(super) fn bound_key(self, bound: &Time, unit: Option<DurationUnit>) -> Option<i64> {
         match (self == Self::Timestamp, bound) {
             (true, Time::Timestamp { unix_ns }) => Some(*unix_ns),
-            (false, Time::Int(value)) => Some(self.key(Number::Int(*value))),
-            (false, Time::Float(value)) => Some(self.key(Number::Float(*value))),
+            (false, Time::Int(value)) => Some(self.key(Number::Int(*value), unit)),
+            (false, Time::Float(value)) => Some(self.key(Number::Float(*value), unit)),
             _ => None,
+        }
+    }
+
+    /// A key as a `time_range` on a column with `unit` would have it, rounded up.
+    pub(super) fn show(self, key: i64, unit: Option<DurationUnit>) -> String {
+        match self {
+            Self::Float => f64::from_bits(self.value_bits(key)).to_string(),
+            Self::Timestamp => arrow::temporal_conversions::timestamp_ns_to_datetime(key)
+                .map_or_else(|| key.to_string(), |time| format!("{time:?}Z")),
+            Self::Int | Self::Duration(_) => {
+                let ticks = self.key(Number::Int(1), unit);
+                (key.div_euclid(ticks) + i64::from(key.rem_euclid(ticks) > 0)).to_string()
+            }
+        }
+    }
+}
+
+impl fmt::Display for TimeKind {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Duration(unit) => write!(out, "durations in {unit}"),
+            _ => self.dtype().fmt(out),
         }
     }
 }
@@ -75,15 +158,19 @@ mod tests {
     #[test]
     fn float_keys_keep_order_and_value() {
         let times = [f64::NEG_INFINITY, -1e300, -1.5, -1e-300, 0.0, 1e-300, 2.5, f64::INFINITY];
-        let keys = times.map(|time| TimeKind::Float.key(Number::Float(time)));
+        let key = |time| TimeKind::Float.key(time, None);
+        let keys = times.map(|time| key(Number::Float(time)));
         assert!(keys.is_sorted_by(|earlier, later| earlier < later));
         assert_eq!(keys.map(|key| f64::from_bits(TimeKind::Float.value_bits(key))), times);
-        assert_eq!(TimeKind::Float.key(Number::Float(-0.0)), TimeKind::Float.key(Number::Int(0)));
+        assert_eq!(key(Number::Float(-0.0)), key(Number::Int(0)));
     }
 
     #[test]
-    fn integers_mix_with_floats_but_not_with_timestamps() {
-        assert_eq!(TimeKind::common([Dtype::Int32, Dtype::Float32]), Some(TimeKind::Float));
-        assert_eq!(TimeKind::common([Dtype::Int64, Dtype::TimestampNs]), None);
+    fn only_times_that_some_unit_relates_can_be_mixed() {
+        use TimeKind::*;
+        let [seconds, microseconds] = [DurationUnit::Seconds, DurationUnit::Microseconds].map(Duration);
+        assert_eq!(TimeKind::common([Int, Float]), Some(Float));
+        assert_eq!(TimeKind::common([microseconds, seconds]), Some(microseconds));
+        assert_eq!([Timestamp, seconds].map(|kind| TimeKind::common([Int, kind])), [None; 2]);
     }
 }

@@ -168,7 +168,7 @@ impl Sampler {
                         return Err(OverBudget);
                     }
                     let column = Column { relation, node, edges, fanout, key };
-                    if exclusions.may_concern(topology.graph_id, node) {
+                    if relation.is_excludable && exclusions.may_concern(topology.graph_id, node) {
                         let sender = |edge: usize| relation.first_sender + relation.senders[edge];
                         let allowed = |edge| !exclusions.contains(topology.graph_id, node, sender(edge));
                         self.picker.pick(rules.kind, rules.replace, column, allowed);

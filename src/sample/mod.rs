@@ -17,6 +17,6 @@ mod weighted;
 
 pub use exclusions::Exclusions;
 pub use hops::{Budget, OverBudget, Rules, Sampler};
-pub use random::Key;
+pub use random::{Draws, Key};
 pub use subgraphs::{Part, Subgraphs};
 pub use topology::Topology;

@@ -13,6 +13,8 @@ pub struct Relation<'a> {
     pub edge_type: u32,
     /// One for each hop; negative means all.
     pub fanouts: &'a [i32],
+    /// Whether [`Exclusions`](super::Exclusions) apply to it.
+    pub is_excludable: bool,
     name_key: Key,
     pub sender_type_key: Key,
     /// The flat number of the senders' node 0.
@@ -68,8 +70,8 @@ pub struct Topology<'a> {
 }
 
 impl<'a> Topology<'a> {
-    /// `fanouts` has a list for each edge type. The graph must have fewer than 2^32 nodes in all.
-    pub fn new(graph: &'a Graph, graph_id: u32, fanouts: &'a [Vec<i32>]) -> Self {
+    /// `fanouts` and `is_excludable` go by edge type. The graph must have fewer than 2^32 nodes in all.
+    pub fn new(graph: &'a Graph, graph_id: u32, fanouts: &'a [Vec<i32>], is_excludable: &[bool]) -> Self {
         let mut end = 0;
         let mut node_types = Vec::with_capacity(graph.node_types.len());
         for nodes in &graph.node_types {
@@ -83,6 +85,7 @@ impl<'a> Topology<'a> {
             relations.extend(incoming.map(|(index, edges)| Relation {
                 edge_type: index as u32,
                 fanouts: &fanouts[index],
+                is_excludable: is_excludable[index],
                 name_key: Key::of_name(&edges.name),
                 sender_type_key: Key::of_name(&graph.node_types[edges.from].name),
                 first_sender: node_types[edges.from].0.start,

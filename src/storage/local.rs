@@ -53,8 +53,14 @@ impl ReadRange for fs::File {
 }
 
 fn entry(location: Location, metadata: &Metadata) -> Entry {
-    let modified_ns = i128::from(metadata.mtime()) * 1_000_000_000 + i128::from(metadata.mtime_nsec());
-    Entry { location, is_dir: metadata.is_dir(), size_bytes: metadata.len(), modified_ns }
+    let as_ns = |seconds: i64, ns: i64| i128::from(seconds) * 1_000_000_000 + i128::from(ns);
+    Entry {
+        location,
+        is_dir: metadata.is_dir(),
+        size_bytes: metadata.len(),
+        modified_ns: as_ns(metadata.mtime(), metadata.mtime_nsec()),
+        changed_ns: Some(as_ns(metadata.ctime(), metadata.ctime_nsec())),
+    }
 }
 
 fn error(at: &Location, cause: io::Error) -> StorageError {

@@ -27,6 +27,8 @@ pub struct Entry {
     pub size_bytes: u64,
     /// Since the Unix epoch.
     pub modified_ns: i128,
+    /// When its bytes or attributes last changed, which no program can set back. HDFS keeps no such time.
+    pub changed_ns: Option<i128>,
 }
 
 /// Reads files and folders wherever they are. Clones share their HDFS connections and counters.

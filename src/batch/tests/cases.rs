@@ -139,7 +139,7 @@ fn exclusion_works_both_ways_and_still_fills_the_fanout() {
 
 #[test]
 fn a_runaway_batch_is_refused_before_it_is_sampled_and_scratch_is_given_back() {
-    let graph = TestGraph::plain(1, &[(0, 0)]);
+    let graph = TestGraph::plain(2, &[(0, 0), (1, 1)]);
     let too_large = [
         "global_batch_size: 16000000; fanouts: [1]",
         "global_batch_size: 10000; fanouts: [1]; task: link; negatives: 10000",

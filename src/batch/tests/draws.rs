@@ -171,7 +171,7 @@ fn exclusion_samples_as_if_the_edges_were_not_there() {
             for replace in [false, true] {
                 let keys = format!(
                     "task: link; split: seed; negatives: 0; global_batch_size: {TRIALS}; concat_sources: [false]; \
-                     fanouts: [2]; sampler: {sampler}; replace: {replace}"
+                     message_splits: [seed, train]; fanouts: [2]; sampler: {sampler}; replace: {replace}"
                 );
                 let destinations = senders_by_column(&first_batch(&[&graph], &keys), 0).split_off(TRIALS);
                 assert_shares(destinations, pair_shares(&weights, replace));
@@ -181,14 +181,36 @@ fn exclusion_samples_as_if_the_edges_were_not_there() {
 }
 
 #[test]
-fn negatives_are_uniform_unfiltered_and_independent() {
+fn negatives_are_uniform_over_all_but_their_positive_and_independent() {
     let keys = format!("task: link; split: seed; negatives: 2; global_batch_size: {TRIALS}; fanouts: []");
     let batch = first_batch(&[&excluded_fan(1)], &keys);
     let [sources, destinations] = batch.edge_label_index().unwrap();
     let node = |position: i64| batch.node_ids()[position as usize];
     assert_eq!(BTreeSet::from_iter(sources.iter().copied().map(node)), [4].into());
     let pairs = (0..TRIALS).map(|seed| [1, 2].map(|round| node(destinations[round * TRIALS + seed])));
-    assert_shares(pairs, (0..36).map(|pair| ([pair / 6, pair % 6], 1.0 / 36.0)));
+    assert_shares(pairs, (0..25).map(|pair| ([pair / 5, pair % 5], 1.0 / 25.0)));
+}
+
+#[test]
+fn temporal_negatives_are_uniform_over_the_nodes_that_exist() {
+    let nodes = [("id", ints(0..8)), ("time", ints([9, 1, 5, 7, 3, 6, 2, 8]))];
+    for (dst, temporal, allowed) in [
+        (4, "true", vec![1, 2, 6]),
+        (2, "true", vec![1, 4, 6]),
+        (0, "true", vec![1, 2, 4, 6]),
+        (7, "{nodes: false}", Vec::from_iter(0..7)),
+    ] {
+        let edges = [("src", ints([1])), ("dst", ints([dst])), ("time", ints([5]))];
+        let graph = TestGraph::new().table("nodes", nodes.clone()).table("edges", edges);
+        let keys = format!("task: link; temporal: {temporal}; global_batch_size: {TRIALS}; fanouts: []");
+        let batch = first_batch(&[&graph], &keys);
+        let negatives = batch.edge_label_index().unwrap()[1][TRIALS..].iter();
+        let share = 1.0 / allowed.len() as f64;
+        assert_shares(
+            negatives.map(|&at| batch.node_ids()[at as usize]),
+            allowed.into_iter().map(|node| (node, share)),
+        );
+    }
 }
 
 #[test]
@@ -201,7 +223,7 @@ fn two_splits_have_independent_negatives() {
         let negatives = &batch.edge_label_index().unwrap()[1][TRIALS..];
         Vec::from_iter(negatives.iter().map(|&position| batch.node_ids()[position as usize]))
     });
-    assert_shares(train.into_iter().zip(test), (0..9).map(|pair| ((pair / 3, pair % 3), 1.0 / 9.0)));
+    assert_shares(train.into_iter().zip(test), [(0, 0), (0, 1), (2, 0), (2, 1)].map(|pair| (pair, 0.25)));
 }
 
 /// Edge ids take a stream off the tight loop of `sample/plain.rs`.

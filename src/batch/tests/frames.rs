@@ -41,7 +41,11 @@ fn golden_frames_are_written_byte_for_byte() {
     let streams = [
         ("nodes", &[&ring, &ring][..], "fanouts: [3, 2]; concat_sources: [true, false]"),
         ("blocks", &[&ring], "fanouts: [3, 2]; layout: blocks; sampler: labor; edge_ids: true"),
-        ("links", &[&ratings], "fanouts: [2, 2]; task: link; temporal: true; sampler: weighted; edge_columns: [time]"),
+        (
+            "links",
+            &[&ratings],
+            "fanouts: [2, 2]; task: link; temporal: true; exclude: all; sampler: weighted; edge_columns: [time]",
+        ),
     ];
     for (name, graphs, keys) in streams {
         let recipe = recipe(graphs, &format!("global_batch_size: 4; seed: 7; {keys}"));

@@ -63,7 +63,7 @@ fn unknown_columns_and_types_are_named() {
     let (plain, typed) = (with_feat(2), Model::random(0, true).files);
     assert_refused(&[&plain], "node_columns: [age]", "no column `age`");
     assert_refused(&[&plain], "edge_columns: [age]", "source `a`: `edge_columns`: ");
-    assert_refused(&[&plain], "task: link; label_column: age", "source `a`: `label_column`: ");
+    assert_refused(&[&plain], "task: link; negatives: 0; label_column: age", "source `a`: `label_column`: ");
     assert_refused(&[&plain], "node_columns: {user: [feat]}", "`node_columns` names the unknown node type \"user\"");
     for (keys, expected) in [
         ("node_columns: [age]", "no type of its graph has a column `age`"),
@@ -83,21 +83,11 @@ fn temporal_node_seeds_need_times() {
 
 #[test]
 fn only_a_source_without_weight_may_have_no_seeds() {
-    let full = TestGraph::plain(2, &[(0, 1)]);
+    let full = TestGraph::plain(2, &[(0, 1)]).table("nodes", [("id", ints(0..2)), ("split", texts(["train"; 2]))]);
     let empty = TestGraph::plain(2, &[(0, 1)]).table("nodes", [("id", ints(0..2)), ("split", texts(["val"; 2]))]);
     assert_refused(&[&full, &empty], "", "source `b` has weight but no seeds: ");
-    assert_refused(&[&empty], "mode: eval", "no source has any seeds");
+    assert_refused(&[&full, &empty], "mode: eval; split: train", "source `b` has no seeds to evaluate on: ");
     assert_eq!(first_batch(&[&full, &empty], "names_weights: {a: 1, b: 0}; global_batch_size: 2").counts(), [2, 0]);
-    assert_eq!(first_batch(&[&full, &empty], "mode: eval").counts(), [2, 0]);
-}
-
-#[test]
-fn a_message_split_that_no_edge_has_is_a_warning() {
-    let edges = [("src", ints([0, 1])), ("dst", ints([1, 0])), ("split", texts(["train", "val"]))];
-    let graph = TestGraph::new().table("edges", edges);
-    let with = |splits| recipe(&[&graph], &format!("global_batch_size: 1; message_splits: {splits}"));
-    assert!(with("[train, Val]").warnings().is_empty());
-    assert!(with("[train, vall]").warnings()[0].contains(r#"has "vall", but the edges have only ["train", "val"]"#));
 }
 
 #[test]

@@ -8,7 +8,7 @@ use fastrand::Rng;
 
 use super::model::Model;
 use super::*;
-use crate::config::{BatchConfig, Layout, SamplerKind, Task};
+use crate::config::{BatchConfig, Exclude, Layout, SamplerKind, Task};
 use crate::mix::DrawnSeed;
 use crate::sample::cpu::Cpu;
 
@@ -102,7 +102,16 @@ impl Reference<'_> {
             let drawn_dst = self.batch.node_ids()[self.batch.edge_label_index().unwrap()[1][column] as usize];
             assert!((0..model.node_counts[edge_type.to]).contains(&drawn_dst));
             let ends = [(edge_type.from, edge.src), (edge_type.to, if is_positive { edge.dst } else { drawn_dst })];
-            if is_positive && self.config.exclude {
+            if !is_positive {
+                let is_timed = self.config.temporal_nodes && edge_type.to == 0;
+                assert!(drawn_dst != edge.dst && (!is_timed || Model::node_time(drawn_dst) <= edge.time));
+            }
+            let is_hidden = match self.config.exclude {
+                Exclude::Nothing => false,
+                Exclude::WhereVisible => edge.is_train && !self.config.temporal,
+                Exclude::All => true,
+            };
+            if is_positive && is_hidden {
                 self.excluded.extend([(model.salt, ends[0], ends[1]), (model.salt, ends[1], ends[0])]);
             }
             columns.push((source, ends, edge.time));
@@ -137,22 +146,29 @@ impl Reference<'_> {
         let (model, config) = (self.model(node), self.config);
         let edge_type = &model.edge_types[edge_type];
         let edges = &edge_type.edges;
-        let before = self.parts[node.part].time.filter(|_| edge_type.has_columns);
+        let takes_sender_time = config.temporal_nodes && edge_type.from == 0;
+        let time_of = |id: i64| match edges[id as usize] {
+            edge if edge_type.has_columns => Some(edge.time),
+            edge => takes_sender_time.then(|| Model::node_time(edge.src)),
+        };
+        // Only the seeds' type and its reverse have columns.
+        let is_excludable = config.exclude == Exclude::All || edge_type.has_columns;
         let is_weighted = config.sampler == SamplerKind::Weighted && edge_type.has_columns;
         let mut legal: Vec<i64> = (0..edges.len() as i64).collect();
         legal.retain(|&id| {
             let edge = edges[id as usize];
             (edge_type.to, edge.dst) == (node.node_type, node.id)
                 && edge.is_train
-                && before.is_none_or(|before| edge.time < before)
+                && self.parts[node.part].time.zip(time_of(id)).is_none_or(|(seed_time, time)| time < seed_time)
                 && (!is_weighted || edge.weight > 0.0)
-                && !self.excluded.contains(&(model.salt, (edge_type.from, edge.src), (edge_type.to, edge.dst)))
+                && !(is_excludable
+                    && self.excluded.contains(&(model.salt, (edge_type.from, edge.src), (edge_type.to, edge.dst))))
         });
         let fanout = usize::try_from(config.fanouts.get(edge_type.name).unwrap()[hop]).ok();
         let repeats = config.replace && fanout.is_some() && !legal.is_empty();
         let count = fanout.map_or(legal.len(), |fanout| if repeats { fanout } else { fanout.min(legal.len()) });
-        if config.sampler == SamplerKind::Recent && edge_type.has_columns {
-            legal.sort_by_key(|&id| (edges[id as usize].time, edges[id as usize].src, id));
+        if config.sampler == SamplerKind::Recent && (edge_type.has_columns || takes_sender_time) {
+            legal.sort_by_key(|&id| (time_of(id), edges[id as usize].src, id));
             legal.drain(..legal.len() - count);
         }
         let context = format!("hop {hop}, {node:?}, `{}`: {chosen:?} from {legal:?}", edge_type.name);
@@ -270,6 +286,7 @@ fn compare(recipe: &Recipe, models: &[&Model], request: &Request<'_>, batch: &Ba
 fn random_keys(random: &mut Rng, is_typed: bool) -> String {
     let sampler = ["uniform", "weighted", "labor", "recent"][random.usize(..4)];
     let (is_link, is_temporal) = (random.bool(), sampler != "labor" && random.u8(..3) == 0);
+    let temporal = if is_temporal { ["true", "true", "{nodes: false}"][random.usize(..3)] } else { "false" };
     let hop_count = random.usize(..4);
     let mut fanouts = || Vec::from_iter((0..hop_count).map(|_| [-1, 0, 1, 2, 2, 3, 5][random.usize(..7)]));
     let fanouts = match is_typed {
@@ -288,7 +305,7 @@ fn random_keys(random: &mut Rng, is_typed: bool) -> String {
     let mut keys = format!(
         "sources: [{{path: x{seed_type}}}, {{path: y{seed_type}}}, {{path: x{seed_type}{held_out}}}]; names: [a, b, c]; \
          schedule: [{{schedule_type: const, weights: [3, 2, 1]}}]; edge_ids: true; edge_columns: [mark]; \
-         fanouts: {fanouts}; sampler: {sampler}; temporal: {is_temporal}; replace: {}; layout: {}; level: {}; \
+         fanouts: {fanouts}; sampler: {sampler}; temporal: {temporal}; replace: {}; layout: {}; level: {}; \
          global_batch_size: {}; seed: {}; concat_sources: {:?}",
         ["uniform", "weighted"].contains(&sampler) && random.u8(..3) == 0,
         if random.bool() { "subgraph" } else { "blocks" },
@@ -298,7 +315,8 @@ fn random_keys(random: &mut Rng, is_typed: bool) -> String {
         [(); 3].map(|()| sampler == "labor" || random.u8(..3) > 0),
     );
     if is_link {
-        keys += &format!("; task: link; negatives: {}; exclude: {}", random.u8(..3), random.u8(..4) > 0);
+        let exclude = ["true", "true", "false", "all"][random.usize(..4)];
+        keys += &format!("; task: link; negatives: {}; exclude: {exclude}", random.u8(..3));
         keys += if random.bool() { "; label_column: mark" } else { "" };
     }
     keys

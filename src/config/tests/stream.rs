@@ -59,8 +59,16 @@ fn names_weights_looks_names_up_and_wins_over_the_schedule() {
     let reversed = config(&[TWO, rest, "{b: 3, a: 1}"]);
     assert_eq!(sources(&reversed), ["b /s/h true", "a /s/g false"]);
     assert_eq!(reversed.warnings, ["/s/a.yaml: `schedule` has no effect, since `names_weights` wins over it"]);
-    assert_eq!(sources(&config(&[TWO, rest, "{a: 1}"])), ["a /s/g false"]);
-    assert_eq!(sources(&config(&[TWO, rest, "{c: 1, b: 1, a: 1}"])), ["c /s/c true", "b /s/h true", "a /s/g false"]);
+    assert_errors(
+        |weights| parse(&[TWO, rest, weights].concat()),
+        &[
+            (
+                "{a: 1}",
+                "`names_weights`: it leaves out \"b\", which is in `names`; to draw nothing from it, give it weight 0",
+            ),
+            ("{c: 1, b: 1, a: 1}", "`names_weights`: \"c\" is not in `names`"),
+        ],
+    );
 }
 
 #[test]
@@ -72,17 +80,13 @@ fn stages_without_steps_share_the_rest_and_earlier_ones_take_the_remainder() {
 }
 
 #[test]
-fn links_chosen_by_time_but_sampled_without_it_are_a_warning() {
-    let stream = "sources: [{path: g, time_range: [0, 9]}]\nnames: [a]\ntask: link\n";
-    assert!(config(&[stream]).warnings[0].contains("without `temporal: true`, later edges are sampled too"));
-    assert!(config(&[stream, "temporal: true"]).warnings.is_empty());
-}
-
-#[test]
 fn veomni_keys_warn_and_temporal_makes_every_source_disjoint() {
-    let config = config(&[ONE, "stopping_strategy: never\ntemporal: yes\nconcat_sources: [true]"]);
+    let config = config(&[
+        ONE,
+        "stopping_strategy: never_exhausted\nupstream_sharded: no\ntemporal: yes\nconcat_sources: [true]",
+    ]);
     assert_eq!(sources(&config), ["a /s/g false"]);
-    assert_eq!(config.warnings[0], "/s/a.yaml: `stopping_strategy` has no effect in graphfeed");
+    assert_eq!(config.warnings[0], "/s/a.yaml: `upstream_sharded` has no effect in graphfeed");
     assert!(config.warnings[1].contains("`concat_sources` has no effect"));
 }
 
@@ -100,12 +104,12 @@ fn fanouts_and_columns_may_go_by_type() {
 #[test]
 fn a_loader_overrides_five_keys_and_no_other() {
     let text =
-        "sources: [g, {path: g, split: test}]\nnames: [a, b]\nsplit: train\nseed: 1\nnames_weights: {a: 1, b: 1}";
+        "sources: [g, {path: g, split: 'NO'}]\nnames: [a, b]\nsplit: train\nseed: 1\nnames_weights: {a: 1, b: 1}";
     let overrides = json!({"split": "no", "mode": "eval", "seed": u64::MAX, "fanouts": [-1], "global_batch_size": 9});
     let config = parse_with(text, overrides).unwrap();
     assert_eq!(
         config.sources.iter().map(|source| source.split.as_deref()).collect::<Vec<_>>(),
-        [Some("no"), Some("test")]
+        [Some("no"), Some("NO")]
     );
     assert_eq!((config.mode, config.seed, config.global_batch_size), (Mode::Eval, u64::MAX, 9));
     assert_eq!(config.batch.fanouts, PerType::All(vec![-1]));
@@ -113,6 +117,7 @@ fn a_loader_overrides_five_keys_and_no_other() {
 
     let message = |overrides| parse_with(text, overrides).unwrap_err().to_string();
     assert!(message(json!({"sources": ["/etc"]})).contains("a loader cannot override \"sources\""));
+    assert!(message(json!({"split": "val"})).contains("the split \"val\", but source `b` has its own `split`, \"NO\""));
     assert!(message(json!({"mode": "test"})).ends_with("found \"test\" (the loader overrides `mode`)"));
 }
 
@@ -206,6 +211,13 @@ fn bad_values_and_senseless_combinations_are_refused_by_name() {
             ("sampler: labor\ntemporal: yes", "`sampler: labor` cannot go with `temporal: true`"),
             ("sampler: labor\nconcat_sources: [no]", "`sampler: labor` cannot go with `concat_sources`"),
             ("negatives: 5", "`negatives`: applies to `task: link` only"),
+            ("task: link\nlabel_column: y", "`label_column`: needs `negatives` beside it"),
+            ("task: link\nexclude: both", "`exclude`: expected true, false or `all`, found \"both\""),
+            ("temporal: {node: no}", "`temporal.node`: unknown key; did you mean `nodes`?"),
+            ("temporal: nodes", "`temporal`: expected true, false or a map"),
+            ("stopping_strategy: first_exhausted", "`stopping_strategy`: a stream cannot end when its sources run out"),
+            ("stopping_strategy: all_exhausted", "`stopping_strategy`: a stream cannot end when its sources run out"),
+            ("stopping_strategy: never", "`stopping_strategy`: expected one of `first_exhausted`"),
             ("label_column: y", "`label_column`: applies to `task: link` only"),
         ],
     );
@@ -215,7 +227,7 @@ fn bad_values_and_senseless_combinations_are_refused_by_name() {
 fn an_edit_is_split_into_live_and_fixed_changes() {
     let old = config(&["names_weights: {a: 1, b: 1, c: 2}\nseed: 7"]);
     let changes = |text| old.changes_to(&config(&[text]));
-    assert_eq!(changes("# doubled\nseed: 7\nnames_weights: {a: 2, b: 2, c: 4}\nlayout: subgraph"), Changes::default());
+    assert_eq!(changes("# doubled\nseed: 7\nnames_weights: {a: 2, b: 2, c: 4}\ntemporal: false"), Changes::default());
 
     let live = changes("names_weights: {c: 1, a: 1, d: 2}\nconcat_sources: [yes, no, yes]\nseed: 7\ntotal_steps: 5");
     let expected = [

@@ -175,7 +175,7 @@ pub(super) fn create_in(folder: &File, name: &str) -> io::Result<File> {
     Ok(rustix::fs::openat(folder, name, flags, Mode::from_raw_mode(0o444))?.into())
 }
 
-fn open_in(folder: &File, name: &str) -> io::Result<File> {
+pub(super) fn open_in(folder: &File, name: &str) -> io::Result<File> {
     match rustix::fs::openat(folder, name, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()) {
         Err(rustix::io::Errno::NOENT | rustix::io::Errno::NOTDIR) => Err(missing(name)),
         opened => Ok(opened?.into()),

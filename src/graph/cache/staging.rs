@@ -11,7 +11,7 @@ use rustix::fs::AtFlags;
 use serde::Serialize;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::entry::{FileRecord, MANIFEST, Manifest, create_in, write_stamp};
+use super::entry::{FileRecord, MANIFEST, Manifest, create_in, open_in, write_stamp};
 use crate::graph::GraphError;
 use crate::graph::mapped::Mapped;
 
@@ -53,6 +53,11 @@ impl Staging {
             hasher: Box::default(),
             bytes: 0,
         })
+    }
+
+    /// A file that has been finished.
+    pub fn map(&self, name: &str) -> Result<Mapped, GraphError> {
+        open_in(&self.folder, name).and_then(|file| Mapped::new(&file)).map_err(|error| self.error(error))
     }
 
     /// Returns the folder, with a shared lock on it.

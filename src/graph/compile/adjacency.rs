@@ -31,7 +31,15 @@ pub struct Edges<'a> {
     /// Each row's split code, and whether each code is to be kept.
     pub splits: Option<(&'a [u8], [bool; 256])>,
     /// To sort by before the sender.
-    pub times: Option<(&'a Column, TimeKind)>,
+    pub times: Option<(EdgeTimes<'a>, TimeKind)>,
+}
+
+/// Where an edge's time comes from.
+#[derive(Clone, Copy)]
+pub enum EdgeTimes<'a> {
+    Own(&'a Column),
+    /// A column of the senders' node type.
+    OfSender(&'a Column),
 }
 
 impl<'a> Edges<'a> {
@@ -63,10 +71,14 @@ impl<'a> Edges<'a> {
             if sender == DROPPED || self.splits.as_ref().is_some_and(|(codes, kept)| !kept[usize::from(codes[row])]) {
                 continue;
             }
-            let time = self.times.map_or(0, |(column, kind)| kind.key(column.number(row)));
-            visit(R::pack(Timed { receiver, time, sender, number: row as u64 }));
+            let time = |sender: u32| match self.times {
+                None => 0,
+                Some((EdgeTimes::Own(column), kind)) => column.time_key(row, kind),
+                Some((EdgeTimes::OfSender(column), kind)) => column.time_key(sender as usize, kind),
+            };
+            visit(R::pack(Timed { receiver, time: time(sender), sender, number: row as u64 }));
             if self.is_undirected && sender != receiver {
-                visit(R::pack(Timed { receiver: sender, time, sender: receiver, number: row as u64 }));
+                visit(R::pack(Timed { receiver: sender, time: time(receiver), sender: receiver, number: row as u64 }));
             }
         }
     }

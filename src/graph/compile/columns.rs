@@ -2,36 +2,30 @@
 
 use std::ops::Range;
 
-use arrow::array::{ArrayRef, AsArray, UInt32Array};
+use arrow::array::UInt32Array;
 use arrow::buffer::Buffer;
-use arrow::compute::{cast, take};
+use arrow::compute::take;
 use arrow::datatypes::DataType;
 
 use super::plan::{Output, Plan};
+use super::splits::LocalSplits;
 use super::values::{Fault, Form};
 use super::{Input, Workshop};
 use crate::frame::Dtype;
 use crate::graph::GraphError;
 use crate::graph::cache::Writer;
-use crate::graph::column::{NO_SPLIT, Number, read_rows_ahead, seem_in_memory};
+use crate::graph::column::{NO_SPLIT, read_rows_ahead, seem_in_memory};
 use crate::graph::error::quoted;
 use crate::graph::layout::{ColumnLayout, ColumnsLayout, Names};
+use crate::graph::number::Number;
 use crate::graph::tables::Rows;
 use crate::graph::workers::ITEM_BYTES;
-
-const MAX_SPLITS: usize = u8::MAX as usize;
 
 /// Some rows' values, made on a worker thread. Errors are whole messages.
 pub struct Converted {
     outputs: Vec<Result<Buffer, String>>,
     unfit: Vec<(String, String)>,
     splits: Option<Result<LocalSplits, String>>,
-}
-
-/// Codes as in a `split` column, but into names of their own, each with the place where it first stands.
-struct LocalSplits {
-    names: Vec<(String, String)>,
-    codes: Vec<u8>,
 }
 
 impl Plan {
@@ -62,9 +56,11 @@ pub fn convert(input: &Input, rows: &Rows, kept: Option<&UInt32Array>) -> Conver
     };
 
     let mut converted = Converted { outputs: Vec::new(), unfit: Vec::new(), splits: None };
-    converted.splits = plan.split.and_then(|_| arrays.next()).map(|array| {
-        let splits = code_splits(&array, |index| rows.places.at(row_of(index)))?;
-        Ok(LocalSplits { codes: spread(splits.codes.into(), 1).to_vec(), names: splits.names })
+    converted.splits = plan.split.as_ref().map(|columns| {
+        let arrays: Vec<_> = arrays.by_ref().take(columns.fields().len()).collect();
+        let mut splits = columns.code(table, &arrays, |index| rows.places.at(row_of(index)))?;
+        splits.codes = spread(splits.codes.into(), 1).to_vec();
+        Ok(splits)
     });
     for output in &plan.outputs {
         let arrays: Vec<_> = arrays.by_ref().take(output.fields.len()).collect();
@@ -105,33 +101,6 @@ fn role_fault(output: &Output, values: &[u8]) -> Option<Fault> {
     Some(Fault::new(row, format!("is {}, but {rule}", number.as_f64())))
 }
 
-fn code_splits(array: &ArrayRef, place: impl Fn(usize) -> String) -> Result<LocalSplits, String> {
-    let texts =
-        cast(array, &DataType::Utf8).map_err(|error| format!("{}: `split` is unreadable: {error}", place(0)))?;
-    let mut splits = LocalSplits { names: Vec::new(), codes: Vec::with_capacity(array.len()) };
-    for (index, name) in texts.as_string::<i32>().iter().enumerate() {
-        splits.codes.push(match name.map(str::trim) {
-            None | Some("") => NO_SPLIT,
-            Some(name) => {
-                code(&mut splits.names, name, || place(index)).ok_or_else(|| too_many_splits(&place(index)))?
-            }
-        });
-    }
-    Ok(splits)
-}
-
-/// The code of a split, which is added if it is new. None if there is no room for it.
-fn code<T>(names: &mut Vec<(String, T)>, name: &str, detail: impl FnOnce() -> T) -> Option<u8> {
-    let index = names.iter().position(|(known, _)| known.eq_ignore_ascii_case(name)).or_else(|| {
-        (names.len() < MAX_SPLITS).then(|| names.push((name.to_ascii_lowercase(), detail()))).map(|()| names.len() - 1)
-    })?;
-    Some(index as u8 + 1)
-}
-
-fn too_many_splits(place: &str) -> String {
-    format!("{place}: `split` is over the limit of {MAX_SPLITS} different values")
-}
-
 pub struct ColumnWriters<'a> {
     workshop: &'a Workshop<'a>,
     plan: &'a Plan,
@@ -148,9 +117,15 @@ impl<'a> ColumnWriters<'a> {
         let create = |name: String| Ok(workshop.staging.create(&name)?.with_buffer_limit(buffer_bytes));
         let outputs = (0..plan.outputs.len()).map(|index| create(names.column(index)).map(Some));
         let outputs = outputs.collect::<Result<_, GraphError>>()?;
-        let split = plan.split.map(|_| create(names.file("split"))).transpose()?;
-        let (unusable, unfit) = (plan.unusable.clone(), plan.unfit.clone());
-        let layout = ColumnsLayout { usable: Vec::new(), unusable, unfit, splits: plan.split.map(|_| Vec::new()) };
+        let split = plan.split.as_ref().map(|_| create(names.file("split"))).transpose()?;
+        let layout = ColumnsLayout {
+            usable: Vec::new(),
+            unusable: plan.unusable.clone(),
+            unfit: plan.unfit.clone(),
+            splits: plan.split.as_ref().map(|_| Vec::new()),
+            denied_roles: plan.denied_roles.clone(),
+            date_columns: plan.date_columns.clone(),
+        };
         Ok(Self { workshop, plan, names, outputs, split, layout })
     }
 
@@ -176,7 +151,7 @@ impl<'a> ColumnWriters<'a> {
         else {
             return Ok(());
         };
-        match local.and_then(|local| recode(local, splits)) {
+        match local.and_then(|local| local.recode(splits)) {
             Ok(codes) => writer.append(&codes),
             Err(reason) => {
                 self.layout.unfit.push(("split".to_owned(), reason));
@@ -191,11 +166,17 @@ impl<'a> ColumnWriters<'a> {
         self.finish_splits(order)?;
         let mut files = Vec::new();
         for (index, (output, writer)) in self.plan.outputs.iter().zip(self.outputs).enumerate() {
-            let Output { name, alias, form, .. } = output;
-            let (name, alias, file) = (name.clone(), alias.clone(), self.names.column(index));
+            let (form, file) = (&output.form, self.names.column(index));
             if let Some(writer) = writer {
                 files.push((writer, file.clone(), form.row_bytes()));
-                self.layout.usable.push(ColumnLayout { name, alias, dtype: form.dtype(), width: form.width(), file });
+                self.layout.usable.push(ColumnLayout {
+                    name: output.name.clone(),
+                    alias: output.alias.clone(),
+                    dtype: form.dtype(),
+                    width: form.width(),
+                    duration_unit: output.duration_unit,
+                    file,
+                });
             }
         }
 
@@ -240,17 +221,4 @@ impl<'a> ColumnWriters<'a> {
         self.workshop.workers.stretches(as_read.bytes().len(), ITEM_BYTES, recode, |codes| writer.append(&codes))?;
         writer.finish().map(drop)
     }
-}
-
-/// Turns local codes into those of the whole column, and counts them.
-fn recode(mut local: LocalSplits, splits: &mut Vec<(String, u64)>) -> Result<Vec<u8>, String> {
-    let mut codes = vec![NO_SPLIT];
-    for (name, place) in &local.names {
-        codes.push(code(splits, name, || 0).ok_or_else(|| too_many_splits(place))?);
-    }
-    for code in local.codes.iter_mut().filter(|code| **code != NO_SPLIT) {
-        *code = codes[usize::from(*code)];
-        splits[usize::from(*code) - 1].1 += 1;
-    }
-    Ok(local.codes)
 }

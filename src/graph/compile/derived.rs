@@ -6,10 +6,11 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 use super::Workshop;
+use super::spill::SpillVec;
 use crate::frame::Dtype;
-use crate::graph::column::Number;
+use crate::graph::number::Number;
 use crate::graph::workers::ITEM_BYTES;
-use crate::graph::{Column, Csc, GraphError};
+use crate::graph::{Column, Csc, GraphError, TimeKind};
 
 /// Writes a column's values as another float type. `owner` starts a message about them.
 pub fn convert(workshop: &Workshop, column: &Column, to: Dtype, file: &str, owner: &str) -> Result<(), GraphError> {
@@ -60,6 +61,19 @@ fn narrow(singles: &[f32], to: Dtype) -> (Vec<u8>, bool) {
         }
         _ => (bytemuck::cast_slice(singles).to_vec(), singles.iter().any(|single| single.is_infinite())),
     }
+}
+
+/// Writes the numbers of a type's nodes, the oldest first.
+pub fn order_by_time(workshop: &Workshop, times: &Column, kind: TimeKind, file: &str) -> Result<(), GraphError> {
+    workshop.progress.begin("putting the nodes in time order", 0);
+    let mut nodes = SpillVec::<[i64; 2]>::zeroed(workshop, times.bytes().len() / times.row_bytes())?;
+    for (number, node) in nodes.iter_mut().enumerate() {
+        *node = [times.time_key(number, kind), number as i64];
+    }
+    nodes.sort_unstable();
+    let mut writer = workshop.staging.create(file)?;
+    nodes.iter().try_for_each(|&[_, number]| writer.append(&[number as u32]))?;
+    writer.finish().map(drop)
 }
 
 /// Writes the running sum of the weights within each column of the CSC.

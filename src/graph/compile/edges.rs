@@ -73,10 +73,14 @@ pub fn read(
         to: config.to,
         reverse: config.reverse.clone(),
         undirected: config.undirected,
+        directed: config.directed,
         row_count,
         dropped_count,
         is_sorted,
         columns: writers.finish(None)?,
+        mirrors: Vec::new(),
+        split_link: None,
+        split_event: None,
     };
     Ok((layout, [src.finish()?, dst.finish()?]))
 }

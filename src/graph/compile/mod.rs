@@ -5,12 +5,17 @@
 
 pub mod adjacency;
 mod columns;
+mod dates;
 pub mod derived;
 mod edges;
 mod ids;
+mod links;
+mod mirrors;
 mod nodes;
 mod plan;
 mod spill;
+mod split_links;
+mod splits;
 mod values;
 
 use std::sync::atomic::AtomicUsize;
@@ -118,7 +123,23 @@ pub fn compile(storage: &Storage, listing: &Listing, workshop: &Workshop) -> Res
             adjacency::write(workshop, &edges, &Names::edges(index).direction(is_reverse))?;
         }
     }
+    find_leaks(workshop, &mut layout)?;
     Ok(layout)
+}
+
+/// Notes the ways in which a held-out edge could get into batches. Each stream decides whether they matter to it.
+fn find_leaks(workshop: &Workshop, layout: &mut Layout) -> Result<(), GraphError> {
+    workshop.progress.begin("looking for edges that are listed twice", 0);
+    let tables = (0..layout.edges.len()).map(|index| links::Links::open(workshop.staging, layout, index));
+    let tables = tables.collect::<Result<Vec<_>, _>>()?;
+    let mut findings = Vec::new();
+    for (index, table) in tables.iter().enumerate() {
+        findings.push((mirrors::find(&tables, index), split_links::find(workshop, table)?));
+    }
+    for (edges, (mirrors, found)) in layout.edges.iter_mut().zip(findings) {
+        (edges.mirrors, edges.split_link, edges.split_event) = (mirrors, found.link, found.event);
+    }
+    Ok(())
 }
 
 fn open<'a>(

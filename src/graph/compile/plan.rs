@@ -4,6 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use globset::Glob;
 
+use super::dates;
+use super::splits::{MASKS, SplitColumns};
 use super::values::{self, Form};
 use crate::config::ColumnRef;
 use crate::frame::Dtype;
@@ -11,6 +13,7 @@ use crate::graph::GraphError;
 use crate::graph::column::plain_name;
 use crate::graph::error::{listed, quoted};
 use crate::graph::tables::{Field, Kind, Table};
+use crate::graph::time::DurationUnit;
 
 /// Each kept column costs a file descriptor for as long as its graph is open.
 const MAX_KEPT_COLUMNS: usize = 128;
@@ -21,11 +24,13 @@ const MAX_WIDTH: usize = 1 << 20;
 pub struct Plan {
     /// `id`, or `src` and `dst`.
     pub keys: Vec<usize>,
-    pub split: Option<usize>,
+    pub split: Option<SplitColumns>,
     pub outputs: Vec<Output>,
     /// As in [`Columns`](crate::graph::Columns).
     pub unusable: Vec<(String, String)>,
     pub unfit: Vec<(String, String)>,
+    pub denied_roles: Vec<String>,
+    pub date_columns: Vec<String>,
 }
 
 /// A column to be kept.
@@ -34,6 +39,7 @@ pub struct Output {
     pub alias: Option<String>,
     pub fields: Vec<usize>,
     pub form: Form,
+    pub duration_unit: Option<DurationUnit>,
 }
 
 impl Plan {
@@ -54,15 +60,25 @@ impl Plan {
         for role in ["label", "split", "time"] {
             not_features.extend(finder.role(role, &[])?);
         }
+        let denied = &table.config.denied_roles;
+        plan.denied_roles = denied.iter().map(|role| role.to_string()).collect();
+        if let Some(columns) = if denied.contains(&"split") { None } else { finder.split()? } {
+            not_features.extend(columns.fields());
+            match columns.check(table) {
+                Ok(()) => plan.split = Some(columns),
+                Err(problem) => plan.unfit.push(("split".to_owned(), problem)),
+            }
+        }
+        if !denied.contains(&"time") && finder.role("time", &[])?.is_empty() {
+            plan.date_columns = dates::columns(table, &plan.keys)?;
+        }
+
         let mut names = HashSet::new();
         for role in ["feat", "label", "split", "time", "weight"] {
             let fields = finder.role(role, &not_features)?;
             let Some(&first) = fields.first() else { continue };
             taken.extend(&fields);
             names.insert(role);
-            if role == "split" {
-                plan.set_split(table, first);
-            }
             let alias = Some(table.fields[first].name.clone()).filter(|name| name != role && fields.len() == 1);
             plan.add(table, role, alias, fields)?;
         }
@@ -79,29 +95,12 @@ impl Plan {
         Ok(plan)
     }
 
-    /// All that is read: the keys, then `split` if there is one, then each output's fields.
+    /// All that is read: the keys, then the split's fields, then each output's fields.
     pub fn fields(&self) -> Vec<usize> {
-        self.keys
-            .iter()
-            .chain(&self.split)
-            .chain(self.outputs.iter().flat_map(|output| &output.fields))
-            .copied()
-            .collect()
-    }
-
-    fn set_split(&mut self, table: &Table, field: usize) {
-        let problem = match (&table.fields[field].kind, table.part_without(field)) {
-            (_, Some(part)) => format!("{part}: it has no `split` column, though other parts do"),
-            (kind @ (Kind::List(..) | Kind::Other(_)), _) => {
-                format!(
-                    "{}: `split` holds {}, but must hold names such as `train`",
-                    table.first_file(),
-                    kind.describe()
-                )
-            }
-            _ => return self.split = Some(field),
-        };
-        self.unfit.push(("split".to_owned(), problem));
+        let mut fields = self.keys.clone();
+        fields.extend(self.split.iter().flat_map(SplitColumns::fields));
+        fields.extend(self.outputs.iter().flat_map(|output| &output.fields));
+        fields
     }
 
     fn add(&mut self, table: &Table, name: &str, alias: Option<String>, fields: Vec<usize>) -> Result<(), GraphError> {
@@ -123,7 +122,10 @@ impl Plan {
             },
         };
         match form {
-            Ok(form) => self.outputs.push(Output { name: name.to_owned(), alias, fields, form }),
+            Ok(form) => {
+                let duration_unit = table.fields[fields[0]].duration_unit.filter(|_| !matches!(form, Form::Joined(_)));
+                self.outputs.push(Output { name: name.to_owned(), alias, fields, form, duration_unit });
+            }
             Err(reason) if name == "feat" => return Err(GraphError::Data(reason)),
             Err(reason) => {
                 self.unusable.extend(alias.into_iter().chain([name.to_owned()]).map(|name| (name, reason.clone())))
@@ -232,6 +234,18 @@ impl<'a> Finder<'a> {
             None if role == "feat" => Ok(self.numbered_features()),
             found => Ok(found.into_iter().collect()),
         }
+    }
+
+    /// The `split` column, or else the masks.
+    fn split(&self) -> Result<Option<SplitColumns>, GraphError> {
+        if let Some(&field) = self.role("split", &[])?.first() {
+            return Ok(Some(SplitColumns::Names(field)));
+        }
+        let mut masks = Vec::new();
+        for (column, split) in MASKS {
+            masks.extend(self.named(column)?.map(|field| (field, split)));
+        }
+        Ok((!masks.is_empty()).then_some(SplitColumns::Masks(masks)))
     }
 
     /// `feat_0`, `feat_1` and so on, in the order of their numbers.

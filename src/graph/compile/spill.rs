@@ -13,7 +13,6 @@ use crate::graph::mapped::{heap_memory, spill_memory};
 
 pub struct SpillVec<'a, T> {
     workshop: &'a Workshop<'a>,
-    /// Zero past `len`.
     room: MmapMut,
     /// What it has taken of the workshop's spare bytes.
     heap_bytes: usize,
@@ -32,6 +31,10 @@ impl<'a, T: Pod> SpillVec<'a, T> {
     /// From now on it grows on disk, whatever memory is spare.
     pub fn keep_off_heap(&mut self) {
         self.may_use_heap = false;
+    }
+
+    pub fn clear(&mut self) {
+        self.len = 0;
     }
 
     #[inline]

@@ -1,11 +1,14 @@
 //! What a table's column holds, settled over all its parts so that where the table is cut changes nothing.
 
+use arrow::array::{ArrayRef, new_null_array};
+use arrow::compute::cast;
 use arrow::compute::kernels::cast_utils::string_to_timestamp_nanos;
 use arrow::datatypes::{DataType, Field as ArrowField};
 
 use crate::frame::Dtype;
 use crate::graph::column::plain_name;
 use crate::graph::error::quoted;
+use crate::graph::time::DurationUnit;
 
 /// Words that are a missing value among numbers, and text among text: `NA` is also Namibia.
 const NULL_WORDS: [&str; 7] = ["na", "n/a", "#n/a", "null", "none", "<na>", "nat"];
@@ -37,6 +40,8 @@ pub struct Field {
     pub name: String,
     pub kind: Kind,
     pub id_kind: IdKind,
+    /// If it holds durations: the finest unit that any part has.
+    pub duration_unit: Option<DurationUnit>,
     /// Where the first value that is not a number stands and, if it is known, that value in quotes.
     pub first_text: Option<(String, Option<String>)>,
     /// Of the cells of text files: how many are integers, and how many are neither that nor a null word.
@@ -53,6 +58,7 @@ impl Field {
             name: plain_name(name),
             kind: Kind::Empty,
             id_kind: IdKind::Signed,
+            duration_unit: None,
             first_text: None,
             integer_count: 0,
             stray_count: 0,
@@ -74,18 +80,35 @@ impl Field {
             _ => IdKind::Signed,
         };
         let first_text = (kind == Kind::Text).then_some((first_place, None));
-        Self { kind, id_kind, first_text, ..Self::empty(field.name()) }
+        let duration_unit = duration_unit_of(field.data_type());
+        Self { kind, id_kind, duration_unit, first_text, ..Self::empty(field.name()) }
     }
 
     /// Widens the field to hold the same column of a later part.
     pub fn merge(&mut self, later: Self) {
-        self.kind = self.kind.join(&later.kind);
+        self.kind = match (&self.kind, &later.kind, self.duration_unit, later.duration_unit) {
+            (Kind::Scalar(_), Kind::Scalar(_), Some(_), None) | (Kind::Scalar(_), Kind::Scalar(_), None, Some(_)) => {
+                Kind::Other("durations in one part and values with no unit in another".to_owned())
+            }
+            (Kind::List(..), Kind::List(..), unit, other_unit) if unit != other_unit => {
+                Kind::Other("lists of durations whose units differ between parts".to_owned())
+            }
+            (kind, other_kind, ..) => kind.join(other_kind),
+        };
+        self.duration_unit = self.duration_unit.max(later.duration_unit);
         self.id_kind = self.id_kind.max(later.id_kind);
         self.first_text = self.first_text.take().or(later.first_text);
         self.integer_count += later.integer_count;
         self.stray_count += later.stray_count;
         self.first_stray = self.first_stray.take().or(later.first_stray);
         self.first_rounded = self.first_rounded.take().or(later.first_rounded);
+    }
+
+    /// A part's values, with durations in the unit of the whole column. One that overflows becomes null.
+    pub fn in_unit(&self, values: ArrayRef) -> ArrayRef {
+        let (Kind::Scalar(_), Some(unit)) = (&self.kind, self.duration_unit) else { return values };
+        let to = DataType::Duration(unit.into());
+        cast(&values, &to).unwrap_or_else(|_| new_null_array(&to, values.len()))
     }
 
     /// The place of a cell that would be misread as an id, and the rest of a message about it. One such cell would
@@ -215,6 +238,18 @@ fn is_any(cell: &str, words: &[&str]) -> bool {
 /// pandas writes whole numbers as `7.0` when their column has a missing value, and spreadsheets as `7.00`.
 pub fn without_zero_fraction(number: &str) -> &str {
     number.trim_end_matches('0').strip_suffix('.').unwrap_or(number)
+}
+
+fn duration_unit_of(data_type: &DataType) -> Option<DurationUnit> {
+    use DataType::*;
+    match data_type {
+        Duration(unit) => Some((*unit).into()),
+        Dictionary(_, values) => duration_unit_of(values),
+        List(item) | LargeList(item) | ListView(item) | LargeListView(item) | FixedSizeList(item, _) => {
+            duration_unit_of(item.data_type())
+        }
+        _ => None,
+    }
 }
 
 fn kind_of(data_type: &DataType) -> Kind {

@@ -20,6 +20,7 @@ pub struct Part {
     pub location: Location,
     pub size_bytes: u64,
     modified_ns: i128,
+    changed_ns: Option<i128>,
     /// The columns that folders such as `split=train` give it.
     pub partition: Vec<(String, Option<String>)>,
 }
@@ -207,9 +208,9 @@ impl Finder<'_> {
     }
 
     fn add_parts(&self, entry: &Entry, depth: usize, parts: &mut Vec<Part>) -> Result<(), GraphError> {
-        let Entry { location, size_bytes, modified_ns, is_dir } = entry.clone();
+        let Entry { location, size_bytes, modified_ns, changed_ns, is_dir } = entry.clone();
         if !is_dir {
-            parts.push(Part { partition: self.partition(&location), location, size_bytes, modified_ns });
+            parts.push(Part { partition: self.partition(&location), location, size_bytes, modified_ns, changed_ns });
             return Ok(());
         }
         if depth == MAX_FOLDER_DEPTH {

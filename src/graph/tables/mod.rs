@@ -263,7 +263,8 @@ impl<'a> Table<'a> {
             };
             let places = Places { file, first_row, len, lines };
             first_row += len as u64;
-            emit(Rows { columns: origins.iter().map(column).collect(), places })
+            let columns = origins.iter().zip(fields).map(|(origin, &field)| self.fields[field].in_unit(column(origin)));
+            emit(Rows { columns: columns.collect(), places })
         };
         let mut pass_batch = |batch: RecordBatch| pass_on(batch.columns(), batch.num_rows(), None);
 

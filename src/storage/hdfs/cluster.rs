@@ -169,5 +169,5 @@ impl Cluster {
 
 fn entry(location: Location, status: &FileStatus) -> Entry {
     let modified_ns = i128::from(status.modification_time) * 1_000_000;
-    Entry { location, is_dir: status.isdir, size_bytes: status.length as u64, modified_ns }
+    Entry { location, is_dir: status.isdir, size_bytes: status.length as u64, modified_ns, changed_ns: None }
 }

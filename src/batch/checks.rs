@@ -1,0 +1,133 @@
+//! Refuses streams that would give batches, but not those that were meant. Each message names the key that settles it.
+
+use std::collections::BTreeSet;
+
+use super::source::Source;
+use crate::config::{BatchConfig, SourceConfig, StreamConfig, Task};
+use crate::graph::{Seeds, listed};
+use crate::mix::Mode;
+
+/// `sources` has one for each of the stream's.
+pub fn check(stream: &StreamConfig, sources: &[Source]) -> Result<(), String> {
+    for (index, (config, source)) in stream.sources.iter().zip(sources).enumerate() {
+        let check_source = || {
+            check_seeds(stream, index, source)?;
+            check_time_range(&stream.batch, config)?;
+            check_messages(&stream.batch, source)?;
+            match stream.batch.task {
+                Task::Node => check_neighbours(source),
+                Task::Link => check_negatives(&stream.batch, source),
+            }
+        };
+        check_source().map_err(|problem| format!("source `{}` {problem}", source.name))?;
+    }
+    check_all_are_split(stream, sources)?;
+    check_message_splits_exist(&stream.batch, sources)
+}
+
+fn check_seeds(stream: &StreamConfig, index: usize, source: &Source) -> Result<(), String> {
+    let (splits, why_empty) = (source.seed_columns(stream.batch.task).split_names(), source.seeds.why_empty());
+    match (stream.mode, splits) {
+        (Mode::Eval, Some(splits)) if stream.sources[index].split.is_none() => Err(format!(
+            "has the splits {}, and `mode: eval` does not say which to evaluate on; set `split` in the file or the \
+             loader",
+            listed(splits)
+        )),
+        _ if !source.seeds.is_empty() => Ok(()),
+        (Mode::Eval, _) => Err(format!("has no seeds to evaluate on: {why_empty}. Mend that, or leave the source out")),
+        _ if stream.schedule.gives_weight_to(index) => Err(format!("has weight but no seeds: {why_empty}")),
+        _ => Ok(()),
+    }
+}
+
+fn check_time_range(batch: &BatchConfig, source: &SourceConfig) -> Result<(), String> {
+    if source.time_range.is_some() && !batch.is_temporal_written {
+        return Err(
+            "has a `time_range`, which only chooses seeds; write `temporal: true` to sample nothing later than \
+                    each seed, or `temporal: false` to sample edges of any time"
+                .to_owned(),
+        );
+    }
+    Ok(())
+}
+
+fn check_messages(batch: &BatchConfig, source: &Source) -> Result<(), String> {
+    for (edges, fanouts) in source.graph.edge_types.iter().zip(&source.fanouts) {
+        if edges.count > 0 && edges.csc.senders().is_empty() && fanouts.iter().any(|&fanout| fanout != 0) {
+            return Err(format!(
+                "has the edge type `{}`, of which no edge would carry messages: `message_splits` has {}, but the edges \
+                 have {}. Mend `message_splits`, or give the type `fanouts` of 0",
+                edges.name,
+                listed(&batch.message_splits),
+                listed(edges.columns.split_names().unwrap_or_default())
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Edges that all lead away from the seeds are the mark of a graph that lacks its reverse edges.
+fn check_neighbours(source: &Source) -> Result<(), String> {
+    let Source { graph, seeds, fanouts, .. } = source;
+    let is_sampled = fanouts.iter().any(|fanouts| fanouts.first().is_some_and(|&fanout| fanout != 0));
+    let incoming: Vec<_> = graph.edge_types.iter().filter(|edges| edges.to == seeds.type_index).collect();
+    let has_neighbour = |node: usize| incoming.iter().any(|edges| edges.csc.in_degree(node as u32) > 0);
+    if !is_sampled || seeds.is_empty() || graph.edge_count() == 0 || seeds.numbers().any(has_neighbour) {
+        return Ok(());
+    }
+    Err("has no seed that can have a neighbour: messages flow from `src` to `dst`, and no edge that carries them ends at \
+         a seed. In graph.yaml, give the edges a `reverse`, or `undirected: true` within one node type; or write \
+         `fanouts: [0]` for seeds alone"
+        .to_owned())
+}
+
+fn check_negatives(batch: &BatchConfig, source: &Source) -> Result<(), String> {
+    let Source { graph, seeds, .. } = source;
+    let nodes = &graph.node_types[graph.edge_types[seeds.type_index].to];
+    if batch.negatives == 0 || seeds.is_empty() {
+        return Ok(());
+    }
+    if nodes.count < 2 {
+        return Err(format!("can have no negatives, since `{}` has only one node; write `negatives: 0`", nodes.name));
+    }
+    let Some(second_time) = nodes.by_time.as_ref().map(|nodes| nodes.time_of(nodes.all()[1])) else { return Ok(()) };
+    if seeds.earliest_time().is_some_and(|earliest| earliest < second_time) {
+        return Err(format!(
+            "has seeds that can have no negative, since by their `time` fewer than two of the `{}` nodes exist yet; \
+             start its `time_range` at {}, or write `temporal: {{nodes: false}}` if a node's time only dates its label",
+            nodes.name,
+            seeds.show_time(second_time).unwrap_or_default()
+        ));
+    }
+    Ok(())
+}
+
+/// Beside graphs that hold rows out, one without splits has most likely lost them.
+fn check_all_are_split(stream: &StreamConfig, sources: &[Source]) -> Result<(), String> {
+    let takes_every_row = |config: &SourceConfig| config.split.as_deref().is_some_and(Seeds::is_every_split);
+    let choosers = stream.sources.iter().zip(sources).filter(|(config, _)| !takes_every_row(config));
+    let (split, unsplit): (Vec<_>, Vec<_>) =
+        choosers.partition(|(_, source)| source.seed_columns(stream.batch.task).split_names().is_some());
+    match (split.first(), unsplit.first()) {
+        (Some((split, _)), Some((unsplit, _))) => Err(format!(
+            "source `{}` has splits but source `{}` has none, so all its rows would be seeds; give its graph a `split` \
+             column, or give that source `split: all`",
+            split.name, unsplit.name
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// The default is exempt, since it also serves graphs whose edges have no splits.
+fn check_message_splits_exist(batch: &BatchConfig, sources: &[Source]) -> Result<(), String> {
+    let known: BTreeSet<_> = sources.iter().flat_map(|source| source.graph.edge_splits()).collect();
+    let unknown = batch.message_splits.iter().find(|name| !known.contains(name.to_ascii_lowercase().as_str()));
+    match unknown.filter(|_| batch.message_splits != BatchConfig::default().message_splits) {
+        Some(name) => Err(format!(
+            "`message_splits` has {}, which no edge is in; mend or remove it. The edges' splits are: {}",
+            listed([name]),
+            listed(known)
+        )),
+        None => Ok(()),
+    }
+}
