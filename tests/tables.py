@@ -80,8 +80,9 @@ class Reader:
             {name: values[edge_order].tolist() for name, values in batch.edges.items()},
         )
 
-    def error(self, folder, **keys):
+    def error(self, source, **keys):
         """Why a trainer is refused, with paths from the graph's folder."""
         with pytest.raises(graphfeed.Error) as refusal:
-            self.batch(folder, **keys)
+            self.batch(source, **keys)
+        folder = source["path"] if isinstance(source, dict) else source
         return str(refusal.value).replace(f"{folder}/", "")
