@@ -12,14 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from graphfeed import _fork
 from graphfeed._errors import LimitError
 from graphfeed._frame import Array
+from graphfeed._libc import MAP_FAILED, libc
 
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long]
-_libc.mmap.restype = ctypes.c_void_p
-_libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
-_MAP_FAILED = ctypes.c_void_p(-1).value
 _BYTE = np.dtype(np.uint8)
 
 
@@ -35,11 +32,12 @@ class Mapping:
             protection = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)
             # A slot's pages exist already, and mapping them at once spares the trainer a fault for each.
             flags = mmap.MAP_SHARED | (mmap.MAP_POPULATE if writable else 0)
-            self.address: int = _libc.mmap(None, mapped_bytes, protection, flags, descriptor, 0)
-            if self.address == _MAP_FAILED:
+            self.address: int = libc.mmap(None, mapped_bytes, protection, flags, descriptor, 0)
+            if self.address == MAP_FAILED:
                 raise LimitError(f"cannot map {self.size_bytes} bytes: {os.strerror(ctypes.get_errno())}")
         finally:
             os.close(descriptor)
+        self._is_slot = writable
         self.before_unmap: list[Callable[[], object]] = []
         self._memory: Any = (ctypes.c_ubyte * self.size_bytes).from_address(self.address)
         # Not at exit: other exit handlers may still read a batch.
@@ -51,10 +49,15 @@ class Mapping:
         numpy shortens a chain of views only as far as the last ndarray in it. So this very array is the base of every
         view that is taken from it, and a weak reference to it tells when they are all gone.
         """
-        return np.ndarray((size_bytes,), _BYTE, self._memory)
+        data: Array = np.ndarray((size_bytes,), _BYTE, self._memory)
+        # A slot with `before_unmap` is page-locked by CUDA. The trainer has no view of it, and a child may not map it.
+        if self._is_slot and not self.before_unmap:
+            _fork.watch(self.address, data)
+        return data
 
 
 def _unmap(address: int, size_bytes: int, before: list[Callable[[], object]]) -> None:
     for call in before:
         call()
-    _libc.munmap(address, size_bytes)
+    _fork.forget(address)
+    libc.munmap(address, size_bytes)
