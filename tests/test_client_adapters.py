@@ -146,6 +146,13 @@ for stream, options in [("blocks", {}), ("single", {}), ("blocks", {"resident_fe
     of_a = from_a[dst]
     assert blocks[1].srcdata[dgl.NID][src[of_a]].equal(graph.find_edges(blocks[1].edata[dgl.EID][of_a])[0])
 
+# This environment has the oldest numpy and ml_dtypes.
+with graphfeed.Loader("bfloat16", socket=sys.argv[1]) as loader:
+    batch = next(loader)
+feat, tensor = batch.nodes["feat"], batch.to_dgl()[0].srcdata["feat"]
+assert (tensor.dtype, tensor.data_ptr()) == (torch.bfloat16, feat.ctypes.data)
+assert feat.astype("float32").tolist() == tensor.tolist()
+
 blocks = blocks_of("typed")
 hidden = {"user": torch.ones(blocks[0].num_src_nodes("user"), 5), "item": blocks[0].srcnodes["item"].data["feat"]}
 for block in blocks:

@@ -4,11 +4,13 @@ import pickle
 import random
 import struct
 
+import ml_dtypes
 import numpy as np
 import pyarrow as pa
 import pytest
 
 import graphfeed
+import support
 from client_support import STREAMS, expected_column
 
 
@@ -88,6 +90,32 @@ def test_columns_keep_their_dtypes(daemon):
     for name, values in batch.nodes.items():
         np.testing.assert_array_equal(values, daemon.tables["odd"][name][batch.node_ids], strict=True)
     assert len(batch.nodes) == 5
+
+
+def test_bfloat16_columns_are_numbers_in_the_frames_own_memory(daemon):
+    with daemon.loader("bfloat16") as loader:
+        batch = next(loader)
+    expected = expected_column(daemon.tables, batch, "feat").astype(ml_dtypes.bfloat16)
+    for copy in (batch, graphfeed.Batch.decode(batch.frame), pickle.loads(pickle.dumps(batch))):
+        feat = copy.nodes["feat"]
+        assert feat.dtype == ml_dtypes.bfloat16 and np.array_equal(feat * 2, expected * 2)
+        assert np.shares_memory(feat, np.frombuffer(copy.frame, np.uint8))
+
+
+LAZY_IMPORT = """
+import sys
+import graphfeed
+
+with graphfeed.Loader("bfloat16", socket=sys.argv[1]) as loader:
+    batch = graphfeed.Batch.decode(next(loader).frame)
+assert batch.nodes is not None if sys.argv[2] == "reads" else batch.edge_index.size
+print("ml_dtypes" in sys.modules)
+"""
+
+
+def test_ml_dtypes_is_imported_only_for_a_bfloat16_array(daemon):
+    imported = [support.run_python(LAZY_IMPORT, daemon.socket, use).stdout for use in ("reads", "ignores")]
+    assert imported == ["True\n", "False\n"]
 
 
 def test_another_version_is_refused_with_both_numbers(frame):

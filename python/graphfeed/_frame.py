@@ -84,7 +84,10 @@ class Frame:
         return self._view[offset : offset + length].tobytes()
 
     def get(self, name: str) -> Array | None:
-        return self.host(name) if name in self.schema.columns else None
+        column = self.schema.columns.get(name)
+        if column is None:
+            return None
+        return _as_bfloat16(self.host(name)) if column.dtype_name == "bfloat16" else self.host(name)
 
     def names_under(self, prefix: str) -> list[str]:
         return self.schema.names_under(prefix)
@@ -168,6 +171,13 @@ def to_tensor(array: Array, dtype_name: str) -> Any:
     if dtype_name == "bfloat16":
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array.view(np.int64) if dtype_name == "datetime64[ns]" else array)
+
+
+def _as_bfloat16(bits: Array) -> Array:
+    import ml_dtypes
+
+    values: Array = bits.view(ml_dtypes.bfloat16)
+    return values
 
 
 def _read_header(view: memoryview) -> tuple[int, int]:

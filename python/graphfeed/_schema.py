@@ -11,7 +11,7 @@ import pyarrow as pa
 
 EdgeType: TypeAlias = tuple[str, str, str]  # from, name, to
 
-# How numpy views the types that Arrow cannot hold in place. numpy has no bfloat16, so it shows the bits.
+# How numpy views the types that Arrow cannot hold in place. bfloat16 is bits until `Frame.get` hands it to the user.
 _TAGGED_DTYPES = {"bool": "bool", "bfloat16": "uint16", "datetime64[ns]": "datetime64[ns]"}
 
 

@@ -14,6 +14,7 @@ dependencies:
   - pyyaml=6.0
   - pip:
       - maturin==1.17.0
+      - ml_dtypes==0.5.4
       - mypy==2.5.0
       - pytest==9.2.0
       - ruff==0.17.8
