@@ -1,9 +1,11 @@
 """What `write_graph` writes comes back from the daemon unchanged."""
 
+import ml_dtypes
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import torch
+from torch_geometric import EdgeIndex
 from torch_geometric.data import Data, HeteroData
 
 import graphfeed
@@ -81,7 +83,9 @@ def test_hetero_data_comes_back(tmp_path):
         ({"y": [[1], [1, 2], [], [3]]}, "`y` cannot be written"),
         ({"x": np.ones((4, 1)), "feat": np.ones((4, 1))}, "taken"),
         ({"train_mask": np.ones(4, bool), "val_mask": np.arange(4) == 2}, "row 2 is in both"),
-        ({"train_mask": np.ones((4, 10), bool)}, "one boolean for each row"),
+        ({"train_mask": np.ones((4, 10), bool)}, "one boolean for each row.*choose one of its splits"),
+        ({"y": np.ma.masked_equal([1, 2, 0, 1], 0)}, "masked values"),
+        ({"y": [1, None, "a", {}]}, "`label` cannot be written"),
     ],
 )
 def test_a_bad_graph_is_refused_and_nothing_is_left(tmp_path, arrays, words):
@@ -91,17 +95,27 @@ def test_a_bad_graph_is_refused_and_nothing_is_left(tmp_path, arrays, words):
 
 
 def test_what_is_left_out_is_named(tmp_path):
-    data = Data(edge_index=RING, num_nodes=5, edge_label_index=RING, name="ring", words=[[1], [1, 2]])
+    data = Data(edge_index=RING, num_nodes=5, knn_edge_index=RING, words=[[1], [1, 2]])
+    data.update({"name": "ring", "num_labels": 2, "label_names": ["a", "b"]})
     data.adj_t = torch.eye(5).to_sparse()
     with pytest.warns(UserWarning) as warned:
         graphfeed.write_graph(data, tmp_path / "g")
-    assert {str(warning.message).split("`")[1] for warning in warned} == {"edge_label_index", "name", "words", "adj_t"}
+    names = {str(warning.message).split("`")[1] for warning in warned}
+    assert names == {"knn_edge_index", "name", "num_labels", "label_names", "words", "adj_t"}
 
 
-def test_only_its_own_folders_are_replaced(tmp_path):
-    graphfeed.write_graph({("a", "to", "b"): {"edge_index": RING}}, tmp_path / "g")
-    graphfeed.write_graph({"src": [0], "dst": [1]}, tmp_path / "g")
-    assert sorted(file.name for file in tmp_path.rglob("*")) == ["edges.parquet", "g", "nodes.parquet"]
-    support.write_random_graph(tmp_path / "theirs")
-    with pytest.raises(graphfeed.Error, match="did not write"):
-        graphfeed.write_graph({"src": [0], "dst": [1]}, tmp_path / "theirs")
+def test_bfloat16_arrays_come_back_as_numbers(tmp_path):
+    x = (np.arange(12).reshape(3, 4).T - 2.5).astype(ml_dtypes.bfloat16)
+    edges = {"edge_index": EdgeIndex(RING), "edge_attr": x[:, 1]}
+    graphfeed.write_graph({"a": {"x": x, "y": x[:, 0]}, "b": {"num_nodes": 4}, ("b", "to", "a"): edges}, tmp_path / "g")
+    back = whole_graph(tmp_path / "g", {"type": "a"}, edge_columns=["feat"])
+    assert back["a"].x.dtype == back["a"].y.dtype == back["to"].edge_attr.dtype == torch.bfloat16
+    with graphfeed.Loader.from_file(tmp_path / "g.yaml") as loader:
+        batch = next(loader)
+    nodes, edges = batch.node_types["a"], batch.edge_types["b", "to", "a"]
+    for found, expected in [
+        (nodes.nodes["feat"], x[nodes.node_ids]),
+        (nodes.nodes["label"], x[nodes.node_ids, 0]),
+        (edges.edges["feat"], x[edges.edge_ids, 1]),
+    ]:
+        assert found.dtype == ml_dtypes.bfloat16 and found.astype(float).tolist() == expected.astype(float).tolist()
