@@ -1,5 +1,7 @@
 """graphfeed.spark.write_graph, with real PySpark in local mode writing to a real HDFS."""
 
+import uuid
+
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -129,6 +131,35 @@ def test_a_graph_is_replaced_whole_or_not_at_all(spark, tmp_path):
     write_graph(None, edges.dropna(), folder)
     assert "3 nodes, 2 edges" in summary()
     assert list(folder.parent.iterdir()) == [folder]
+
+
+def test_the_users_changes_to_a_folder_are_never_lost(spark, tmp_path):
+    def assert_refused_and_kept():
+        before = {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+        with pytest.raises(ValueError, match="did not write, or its graph.yaml or parts were changed"):
+            write_graph(None, edges, folder)
+        assert {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()} == before
+
+    folder, edges = tmp_path / "g", spark.sql("values (0, 1) as edges(src, dst)")
+    write_graph(None, edges, folder, reverse={"edge": "back"})
+    description = folder / "graph.yaml"
+    written = description.read_text()
+    description.write_text(written.replace("back", "home"))
+    assert_refused_and_kept()
+    (folder / ".graph.yaml.crc").unlink()  # HDFS has no such file to give an edit away.
+    assert_refused_and_kept()
+
+    without_checksum = "# Written by graphfeed.spark.write_graph.\n" + written.partition("\n")[2]
+    for text in (written, without_checksum):
+        description.write_text(text.replace('"back"', '"back", "dangling": "drop"'))
+        assert_refused_and_kept()
+        description.write_text(text)
+        for added in ("notes.txt", f"edges-0/part-00000-{uuid.uuid4()}-c000.snappy.parquet"):
+            (folder / added).write_text("mine")
+            assert_refused_and_kept()
+            (folder / added).unlink()
+    write_graph(None, edges, folder)
+    assert "back" not in description.read_text()
 
 
 def test_mistakes_are_named_before_anything_is_written(spark, tmp_path):

@@ -1,25 +1,29 @@
 """Numbers, checks and sorts a graph on a Spark cluster, so that each host compiles it in one streaming pass."""
 
-import json
 import os
 import re
 import uuid
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any, Literal
 
+from py4j.protocol import Py4JJavaError
 from pyspark import StorageLevel
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as sql
 from pyspark.sql.types import IntegralType, NumericType, StringType, TimestampNTZType, TimestampType
 
 from graphfeed._errors import BadArgument
+from graphfeed._write.description import describe, tables_if_unedited
 
 __all__ = ["write_graph"]
 
 _ENDS = ("src", "dst")
-_SIGNATURE = "# Written by graphfeed.spark.write_graph."
+_NUMBERED = "numbered: true\n"
+_HEADER_WITHOUT_CHECKSUM = f"# Written by graphfeed.spark.write_graph.\n{_NUMBERED}"
+_PART = re.compile(r"(?P<table>[^/]+)/(_SUCCESS|part-\d+-(?P<job>[0-9a-f-]{36})[^/]*\.parquet)")
 
 
 def write_graph(
@@ -36,7 +40,7 @@ def write_graph(
     maps each node type, and `edges` each (from, name, to), to its DataFrame. A node type with no DataFrame has the
     ids that its edges name. `reverse` maps the name of an edge type to a name for its reverse.
 
-    A folder that is already at `path` is replaced only if this function wrote it.
+    A folder that is already at `path` is replaced only if it is just as this function wrote it.
     """
     if dangling not in ("error", "drop"):
         raise BadArgument(f'`dangling` must be "error" or "drop", not {dangling!r}')
@@ -50,19 +54,19 @@ def write_graph(
 
     spark = next(iter(edge_tables.values())).sparkSession
     with _draft_folder(spark, os.fspath(path)) as draft:
-        numbers, dropped_count, lines = {}, 0, [_SIGNATURE, "numbered: true", "nodes:"]
+        numbers, dropped_count, node_entries, edge_entries = {}, 0, [], []
         for index, (node_type, table) in enumerate(node_tables.items()):
             numbers[node_type] = _write_nodes(table, node_type, f"{draft}/nodes-{index}")
-            lines.append(_yaml_entry({"type": node_type, "files": f"nodes-{index}"}))
+            node_entries.append({"type": node_type, "files": f"nodes-{index}"})
 
-        lines.append("edges:")
         for index, ((src_type, name, dst_type), table) in enumerate(edge_tables.items()):
             end_numbers = {"src": numbers[src_type], "dst": numbers[dst_type]}
             dropped_count += _write_edges(table, name, end_numbers, dangling == "drop", f"{draft}/edges-{index}")
             entry = {"type": name, "from": src_type, "to": dst_type, "files": f"edges-{index}"}
-            lines.append(_yaml_entry(entry | ({"reverse": reverse[name]} if name in reverse else {})))
+            edge_entries.append(entry | ({"reverse": reverse[name]} if name in reverse else {}))
 
-        _write_text(spark, f"{draft}/graph.yaml", "\n".join(lines) + "\n")
+        text = _NUMBERED + describe(node_entries, edge_entries)
+        _write_text(spark, f"{draft}/graph.yaml", _checksum_line(text, _file_sizes(spark, draft)) + text)
     return dropped_count
 
 
@@ -159,10 +163,6 @@ def _write_edges(table: DataFrame, name: str, numbers: dict[str, DataFrame], dro
     return dangling_count
 
 
-def _yaml_entry(entry: dict[str, str]) -> str:
-    return f"  - {json.dumps(entry, ensure_ascii=False)}"
-
-
 def _hadoop_path(spark: SparkSession, text: str) -> tuple[Any, Any]:
     """Hadoop's FileSystem and Path. PySpark has no public way to rename a folder or to write one file."""
     path = spark._jvm.org.apache.hadoop.fs.Path(text)
@@ -179,28 +179,78 @@ def _write_text(spark: SparkSession, file: str, text: str) -> None:
         stream.close()
 
 
-def _is_replaceable(spark: SparkSession, folder: str) -> bool:
-    files, path = _hadoop_path(spark, folder)
-    if not files.exists(path) or not len(files.listStatus(path)):
-        return True
-    if not files.isFile(path.suffix("/graph.yaml")):
-        return False
-    stream = files.open(path.suffix("/graph.yaml"))
+def _read_text(spark: SparkSession, file: str) -> str:
+    files, path = _hadoop_path(spark, file)
+    stream = files.open(path)
     try:
-        return bool(stream.readLine() == _SIGNATURE)
+        return bytes(spark._jvm.org.apache.commons.io.IOUtils.toByteArray(stream)).decode(errors="replace")
     finally:
         stream.close()
+
+
+def _file_sizes(spark: SparkSession, folder: str) -> dict[str, int]:
+    """Every file below `folder`, by its path from there. Hadoop's own checksums come and go as a folder is copied."""
+    files, path = _hadoop_path(spark, folder)
+    sizes, folders = {}, [("", path)]
+    while folders:
+        prefix, path = folders.pop()
+        for status in files.listStatus(path):
+            name = status.getPath().getName()
+            if status.isDirectory():
+                folders.append((f"{prefix}{name}/", status.getPath()))
+            elif not (name.startswith(".") and name.endswith(".crc")):
+                sizes[prefix + name] = status.getLen()
+    return sizes
+
+
+def _checksum_line(text: str, part_sizes: dict[str, int]) -> str:
+    """The first line of graph.yaml. It covers the rest of that file, and the other files' names and sizes."""
+    checksum = zlib.crc32(f"{text}{sorted(part_sizes.items())}".encode())
+    return f"# Checksum of graphfeed.spark.write_graph: {checksum:08x}\n"
+
+
+def _is_as_written(spark: SparkSession, folder: str) -> bool:
+    files, path = _hadoop_path(spark, folder)
+    if not files.exists(path) or not (sizes := _file_sizes(spark, folder)):
+        return True
+    if files.isFile(path) or sizes.pop("graph.yaml", None) is None:
+        return False
+    try:
+        text = _read_text(spark, f"{folder}/graph.yaml")
+    except Py4JJavaError as error:
+        # On local disk Hadoop notices an edit by itself.
+        if error.java_exception.getClass().getSimpleName() == "ChecksumException":
+            return False
+        raise
+    first_line, _, rest = text.partition("\n")
+    return f"{first_line}\n" == _checksum_line(rest, sizes) or _has_written_form(text, sizes)
+
+
+def _has_written_form(text: str, part_sizes: dict[str, int]) -> bool:
+    """Folders from before there were checksums can be judged only by their form: one job wrote each listed table."""
+    tables = tables_if_unedited(text, _HEADER_WITHOUT_CHECKSUM, "", may_have_reverse=True)
+    parts = [part for name in part_sizes if (part := _PART.fullmatch(name))]
+    jobs = {(part["table"], part["job"]) for part in parts if part["job"]}
+    return tables is not None and len(parts) == len(part_sizes) and sorted(table for table, _ in jobs) == sorted(tables)
+
+
+def _refuse_users_files(spark: SparkSession, folder: str) -> None:
+    if not _is_as_written(spark, folder):
+        raise BadArgument(
+            f"{folder} holds files that write_graph did not write, or its graph.yaml or parts were changed since; "
+            "save what you need and remove the folder, or choose another path"
+        )
 
 
 @contextmanager
 def _draft_folder(spark: SparkSession, folder: str) -> Iterator[str]:
     """A folder beside `folder`, which takes its place if all goes well."""
     files, path = _hadoop_path(spark, folder)
-    if not _is_replaceable(spark, folder):
-        raise BadArgument(f"{folder} holds files that write_graph did not write; remove them, or choose another path")
+    _refuse_users_files(spark, folder)
     draft, old = (path.suffix(f".{role}-{uuid.uuid4().hex}") for role in ("draft", "old"))
     try:
         yield draft.toString()
+        _refuse_users_files(spark, folder)  # Again, since writing may take hours.
         # Renaming onto a folder would move the draft into it.
         if (files.exists(path) and not files.rename(path, old)) or not files.rename(draft, path):
             raise OSError(f"could not rename {draft.toString()} to {folder}")
