@@ -49,7 +49,6 @@ def write_stream_file(file: Path, graph: Path, time_range: list[int | None]) -> 
         "task": "link",
         "negatives": 1,
         "temporal": True,
-        "exclude": False,  # A rating sees only what came before it, so it never sees itself.
         "fanouts": FANOUTS,
         "global_batch_size": BATCH_SIZE,
     }

@@ -84,7 +84,7 @@ def test_a_reverse_in_another_order_keeps_its_values(tmp_path):
 def test_a_reverse_with_other_values_stays_apart_and_is_hidden_alike(tmp_path, forward, backward, column):
     data = ratings(train_mask=IS_TRAIN, time=torch.arange(7), **forward)
     data[REV_RATES].update({"edge_index": EDGES.flip(0), backward: torch.ones(7)})
-    with pytest.warns(UserWarning, match=f"its `{column}` differs.*`exclude: all`"):
+    with pytest.warns(UserWarning, match=f"its `{column}` differs; it stays a type of its own"):
         edges = served(data, tmp_path, edge_columns={"rev_rates": [column, "time"]})[REV_RATES]
     assert not has_reverse(tmp_path) and sorted(edges.e_id.tolist()) == [0, 1, 2, 3]
     assert edges[backward].tolist() == [1] * 4 and edges.time.equal(edges.e_id)

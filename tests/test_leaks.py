@@ -101,6 +101,14 @@ def test_a_relation_that_is_only_implied_is_no_reverse_type(read_graph, tmp_path
     assert edge_counts(read_graph, source) == {"buys": 0, "returned_by": 200}
 
 
+def test_a_type_that_is_named_as_a_reverse_is_one_with_any_share_of_the_edges(read_graph, tmp_path):
+    buys, rev_buys = purchases(), ("item", "rev_buys", "user")
+    source = shop(tmp_path / "any", buys, backwards(buys, rows=slice(200)), rev_buys)
+    assert "have no `split`" in read_graph.error(source, **LINKS)
+    source = shop(tmp_path / "training", buys, backwards(buys, "split", rows=slice(200)), rev_buys)
+    assert edge_counts(read_graph, source) == {"buys": 0, "rev_buys": 0}
+
+
 def test_exclude_leaves_other_relations_between_the_pair_unless_it_is_all(read_graph, tmp_path):
     buys = purchases()
     views = {"src": buys["src"], "dst": buys["dst"]}

@@ -10,7 +10,7 @@ names_weights: {old: 1, recent: 3}
 
 task: link
 negatives: 2
-temporal: true
+temporal: true # A rating sees all that came before it, and never itself.
 sampler: recent
 
 global_batch_size: 512

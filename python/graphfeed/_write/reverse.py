@@ -126,7 +126,6 @@ def _refuse_unless_harmless(forward: Table, flipped: Table, forward_key: EdgeTyp
 
 def _warn_kept_apart(forward_key: EdgeType, key: EdgeType, why: str) -> None:
     warnings.warn(
-        f"write_graph: {key} cannot be the `reverse` of {forward_key}, since {why}. It stays a type of its own, so a "
-        "link stream needs `exclude: all` to hide its seed edges there too",
+        f"write_graph: {key} cannot be the `reverse` of {forward_key}, since {why}; it stays a type of its own",
         stacklevel=1,
     )
