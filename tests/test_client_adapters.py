@@ -21,7 +21,7 @@ def edges_by_number(data):
 def test_whole_neighbourhoods_equal_pygs(pyg_samplers, daemon):
     table = {name: torch.from_numpy(daemon.tables["a"][name]) for name in ("feat", "label", "src", "dst")}
     graph = Data(x=table["feat"], y=table["label"], edge_index=torch.stack([table["src"], table["dst"]]))
-    with daemon.loader("single", fanouts=[-1, -1], mode="eval") as loader:
+    with daemon.loader("single", fanouts=[-1, -1], mode="eval", split="train") as loader:
         batches = [batch.to_pyg() for batch in loader]
     assert len(batches) == 8
     for ours in batches:

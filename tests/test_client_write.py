@@ -46,7 +46,7 @@ def test_masks_become_the_split_and_isolated_nodes_stay(tmp_path):
     graphfeed.write_graph({"edge_index": RING.numpy(), **masks}, tmp_path / "g")
     split = pq.read_table(tmp_path / "g" / "nodes.parquet")["split"].to_pylist()
     assert split == ["val", "train", "test", "none", "none", "none"]
-    assert whole_graph(tmp_path / "g").n_id.tolist() == [1, 0]
+    assert whole_graph(tmp_path / "g", split="train").n_id.tolist() == [1, 0]
 
 
 def test_hetero_data_comes_back(tmp_path):

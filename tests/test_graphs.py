@@ -128,7 +128,7 @@ def test_an_empty_edge_type_has_no_say_in_the_types_of_ids_and_times(empty, tmp_
     ],
 )
 def test_a_stream_is_told_what_its_graph_lacks(columns, keys, expected, tmp_path, read_graph):
-    edges = {"src": [0, 1], "dst": [1, 0], **columns}
+    edges = {"src": [0, 1], "dst": [1, 1], **columns}
     write(tmp_path, {"nodes.parquet": {"id": [0, 1], "time": [5, 5]}, "edges.parquet": edges})
     assert expected in read_graph.error(tmp_path, **keys)
 

@@ -16,6 +16,7 @@ ALL = [-1, -1]
 NEWEST = {"buys": [2, 3], "bought_by": [3, 1], "follows": ALL, "returns": [2, 2]}
 HEAVIEST = {"buys": [2, 2], "bought_by": [0, 0], "follows": ALL, "returns": [2, 2]}
 LINK = {"task": "link", "negatives": 2, "exclude": False}
+BY_EDGE_TIMES = {"temporal": {"nodes": False}}  # PyG cannot go by the times of both nodes and edges.
 
 # name: (the graph, its seeds' type, the stream's keys)
 CASES = {
@@ -26,7 +27,7 @@ CASES = {
     "plain-temporal-recent": ("plain", None, {"temporal": True, "sampler": "recent", "fanouts": [3, 2]}),
     "plain-link": ("plain", None, LINK),
     "plain-link-excluded": ("plain", None, LINK | {"exclude": True}),
-    "plain-link-temporal": ("plain", None, LINK | {"temporal": True}),
+    "plain-link-temporal": ("plain", None, LINK | BY_EDGE_TIMES),
     "typed-users": ("typed", "user", {}),
     "typed-items": ("typed", "item", {"fanouts": [-1, -1, -1]}),
     "typed-disjoint": ("typed", "user", {"concat_sources": [False]}),
@@ -36,15 +37,15 @@ CASES = {
         {"fanouts": {"buys": [0, -1], "bought_by": ALL, "follows": [-1, 0], "returns": ALL}},
     ),
     "typed-weighted": ("typed", "item", {"sampler": "weighted", "fanouts": HEAVIEST}),
-    "typed-temporal": ("typed", "user", {"temporal": True}),
-    "typed-temporal-recent": ("typed", "user", {"temporal": True, "sampler": "recent", "fanouts": NEWEST}),
+    "typed-temporal": ("typed", "user", BY_EDGE_TIMES),
+    "typed-temporal-recent": ("typed", "user", BY_EDGE_TIMES | {"sampler": "recent", "fanouts": NEWEST}),
     "typed-recent": ("typed", "user", {"sampler": "recent", "fanouts": NEWEST, "concat_sources": [False]}),
     "typed-link": ("typed", "buys", LINK),
     "typed-link-held-out": ("typed", "buys", LINK | {"split": "test", "label_column": "stars"}),
     "typed-link-excluded": ("typed", "buys", LINK | {"exclude": True}),
     "typed-link-disjoint": ("typed", "buys", LINK | {"exclude": True, "concat_sources": [False]}),
     "typed-link-one-node-type": ("typed", "follows", LINK | {"exclude": True}),
-    "typed-link-recent": ("typed", "buys", LINK | {"temporal": True, "sampler": "recent", "fanouts": NEWEST}),
+    "typed-link-recent": ("typed", "buys", LINK | BY_EDGE_TIMES | {"sampler": "recent", "fanouts": NEWEST}),
 }
 # 10 divides the users and the items, so no batch has a seed twice. pyg-lib 0.4 misnumbers the nodes of one that does.
 COMMON = {"global_batch_size": 10, "fanouts": ALL, "edge_ids": True, "edge_columns": ["stars", "time"]}
@@ -179,7 +180,7 @@ def test_an_evaluation_has_each_seed_edge_once_with_its_label_and_negatives(serv
     (daemon, graphs), (_, seed_type, keys) = served, CASES[case]
     edge_type = BUYS if seed_type == "buys" else FOLLOWS
     edges, positives = graphs["typed"][edge_type], []
-    with daemon.loader(case, mode="eval") as loader:
+    with daemon.loader(case, mode="eval", split=keys.get("split", "train" if edge_type == BUYS else "all")) as loader:
         for batch in loader:
             data = batch.to_pyg()
             store, count = data[edge_type], data[edge_type].batch_size

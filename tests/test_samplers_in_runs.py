@@ -22,8 +22,8 @@ VARIANTS = {
     "temporal": {"temporal": True},
     "link": {"task": "link", "negatives": 2},
     "link-labor": {"task": "link", "sampler": "labor"},
-    "link-temporal-weighted": {"task": "link", "temporal": True, "sampler": "weighted"},
-    "link-temporal-recent": {"task": "link", "temporal": True, "sampler": "recent", "exclude": False},
+    "link-temporal-weighted": {"task": "link", "temporal": True, "sampler": "weighted", "exclude": "all"},
+    "link-temporal-recent": {"task": "link", "temporal": True, "sampler": "recent"},
 }
 WEIGHTS = {"a": 2, "b": 1}
 
@@ -79,7 +79,7 @@ class Stream:
                     assert (table.weight[rows] > 0).all()
                 if self.keys.get("temporal") and "time" in table:
                     assert (table.time[rows] < torch.tensor(batch.seed_time)[receivers.batch[dst]]).all()
-            if self.is_link and self.keys.get("exclude", True):
+            if self.is_link and self.keys.get("exclude", "temporal" not in self.keys):
                 positives = {(user, item) for source, user, item, real in self.seeds(batch) if real and source == name}
                 for edge_type in (BUYS, shop.BOUGHT_BY):
                     store = data[edge_type]

@@ -7,7 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import torch
+from torch_geometric.data import Data
+from torch_geometric.loader import NeighborLoader
 
+import graphfeed
 import tables
 
 TYPES = ["a", "b", "c"]
@@ -158,6 +162,21 @@ def test_durations_are_compared_in_one_unit(read_graph, tmp_path):
     assert (batch.seed_time.tolist(), batch.edges["time"].tolist()) == ([3_000], [2_000, 2_999])
 
     tables.write(tmp_path, {"nodes.parquet": nodes | {"time": [3, 9, 9, 9, 9]}})
-    assert "mix timestamps, durations or plain numbers" in read_graph.error(source, temporal=True)
+    assert "only some hold durations" in read_graph.error(source, temporal=True)
     tables.write(tmp_path, {"nodes.parquet": nodes, "edges/2.csv": "src,dst,time\n1,0,2\n"})
     assert "durations in one part and values with no unit" in read_graph.error(source, temporal=True)
+
+
+def test_times_of_nodes_give_what_pyg_gives(pyg_samplers, read_graph, tmp_path):
+    random = np.random.default_rng(0)
+    data = Data(edge_index=torch.tensor(random.integers(40, size=(2, 300))), time=torch.tensor(random.permutation(40)))
+    data.num_nodes = 40
+    graphfeed.write_graph(data, tmp_path / "g")
+    ours = read_graph.batch(tmp_path / "g", temporal=True, fanouts=[-1, -1])[0].to_pyg()
+    # PyG lets a node of exactly the seed's time through, so it is given the moment before.
+    theirs = next(iter(NeighborLoader(data, [-1, -1], time_attr="time", input_time=data.time - 1, batch_size=40)))
+
+    def edges(batch):
+        return sorted(zip(batch.batch[batch.edge_index[1]].tolist(), batch.e_id.tolist(), strict=True))
+
+    assert len(edges(ours)) > 300 and edges(ours) == edges(theirs)

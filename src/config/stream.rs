@@ -24,10 +24,9 @@ const KEYS: &[&str] = &[
     "split",
     "mode",
     "seed",
-    "stopping_strategy",
 ];
 /// Keys of VeOmni's multisource format that mean nothing here.
-const IGNORED_KEYS: &[&str] = &["source_names", "upstream_sharded"];
+const IGNORED_KEYS: &[&str] = &["source_names", "stopping_strategy", "upstream_sharded"];
 const OVERRIDE_KEYS: &[&str] = &["split", "mode", "seed", "fanouts", "global_batch_size"];
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

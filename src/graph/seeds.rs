@@ -129,8 +129,8 @@ impl Graph {
 
     /// The kind of the graph's times, for a caller that has found a `time` column.
     pub(super) fn common_time_kind(&self) -> Result<TimeKind, GraphError> {
-        let problem = "its `time` columns mix timestamps, durations or plain numbers, which cannot be compared; use \
-                       one kind, or set `time: false` in graph.yaml for a type whose time plays no part";
+        let problem = "some `time` columns hold timestamps and others numbers, or only some hold durations, so they \
+                       cannot be compared; use one kind, or set `time: false` in graph.yaml where time plays no part";
         self.time_kind.ok_or_else(|| GraphError::data(&self.location, problem))
     }
 

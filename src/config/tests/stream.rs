@@ -81,12 +81,9 @@ fn stages_without_steps_share_the_rest_and_earlier_ones_take_the_remainder() {
 
 #[test]
 fn veomni_keys_warn_and_temporal_makes_every_source_disjoint() {
-    let config = config(&[
-        ONE,
-        "stopping_strategy: never_exhausted\nupstream_sharded: no\ntemporal: yes\nconcat_sources: [true]",
-    ]);
+    let config = config(&[ONE, "stopping_strategy: never_exhausted\ntemporal: yes\nconcat_sources: [true]"]);
     assert_eq!(sources(&config), ["a /s/g false"]);
-    assert_eq!(config.warnings[0], "/s/a.yaml: `upstream_sharded` has no effect in graphfeed");
+    assert_eq!(config.warnings[0], "/s/a.yaml: `stopping_strategy` has no effect in graphfeed");
     assert!(config.warnings[1].contains("`concat_sources` has no effect"));
 }
 

@@ -22,7 +22,11 @@ pub fn columns(table: &Table, keys: &[usize]) -> Result<Vec<String>, GraphError>
             _ if TIME_NAMES.contains(&field.name.as_str()) => true,
             Kind::Text if texts_read < MAX_TEXTS_READ => {
                 texts_read += 1;
-                table.search(index, |rows| Some(starts_with_dates(&rows.columns[0])))? == Some(true)
+                match table.search(index, |rows| Some(starts_with_dates(&rows.columns[0]))) {
+                    // A fault in a column that no stream can use stops no compile.
+                    Err(GraphError::Data(_)) => false,
+                    found => found? == Some(true),
+                }
             }
             _ => false,
         };
