@@ -36,7 +36,7 @@ poll_interval: 2s
 # socket: /run/graphfeed/graphfeed.sock
 # socket_group: graphfeed
 
-## Last good stream files and live runs. Default: the unit's StateDirectory, else under ~/.local/state/graphfeed.
+## Live runs, across restarts. Default: the unit's StateDirectory, else under ~/.local/state/graphfeed.
 # state_dir: /var/lib/graphfeed
 
 ## Compiled graphs; put it on a fast local disk. Default: the unit's CacheDirectory, else ~/.cache/graphfeed.

@@ -57,8 +57,8 @@ def test_loaders_go_on_with_the_very_batches_though_the_file_is_broken_and_the_c
     assert [has_weights(next(slow), AFTER) for _ in range(40)] == [step >= switch for step in range(40)]
     fast.seek(0)
     assert [digest(next(fast)) for _ in range(40)] == frames == [digest(batch) for batch in held]
-    with pytest.warns(UserWarning, match="last good version"), daemon.loader("mix") as new:
-        assert has_weights(next(new), AFTER)
+    with pytest.raises(graphfeed.StreamError, match="cannot be read as YAML"):
+        daemon.loader("mix")
     close_all([fast, slow])
 
 
@@ -109,8 +109,7 @@ def test_a_state_folder_of_version_1_still_opens(serve, tmp_path):
             record.write_text(moved.replace('"uid":0', f'"uid":{os.getuid()}'))
         daemon.start()
         assert [next(loader).sources for _ in range(8)] == [["a"]] * 6 + [["a", "b"]] * 2
-    with pytest.warns(UserWarning, match="last good version"), daemon.loader("mix") as new:
-        assert has_weights(next(new), {"a": 1, "b": 1})
+    assert not daemon.find_events("state_failed")
 
 
 @pytest.mark.parametrize("how", ["plain", "fork", "stop", "daemon-down"])
@@ -216,7 +215,17 @@ class Chaos:
         return self.mix(weights)
 
 
-@pytest.mark.filterwarnings("ignore:.*last good version")
+def start_job(daemon, world_size, run, chaos):
+    """None if the file is broken and will stay so."""
+    while chaos.thread.is_alive():
+        try:
+            return ranks(daemon, "mix", world_size, run)
+        except graphfeed.StreamError as error:
+            assert "cannot be read as YAML" in str(error)
+            time.sleep(0.05)
+    return None
+
+
 @pytest.mark.parametrize("kills", [15, pytest.param(200, marks=pytest.mark.long)])
 def test_training_through_sigkills_equals_an_undisturbed_daemon(serve, mix, small_graphs, tmp_path, kills):
     mix(BEFORE)
@@ -227,7 +236,8 @@ def test_training_through_sigkills_equals_an_undisturbed_daemon(serve, mix, smal
     steps, state = [], None  # For each step: its version, and each rank's frame.
     try:
         for job in itertools.takewhile(lambda _: chaos.thread.is_alive(), itertools.count()):
-            loaders = ranks(daemon, "mix", dice.randint(1, 4), f"job-{job}")
+            if not (loaders := start_job(daemon, dice.randint(1, 4), f"job-{job}", chaos)):
+                break
             for loader in loaders if state else []:
                 loader.load_state_dict(state)
             taken, length = [[] for _ in loaders], dice.randint(30, 120)

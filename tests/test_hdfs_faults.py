@@ -165,9 +165,11 @@ def stopped(cluster):
 
 
 @pytest.mark.parametrize("outage", [stopped, Cluster.frozen])
-def test_with_hdfs_down_a_warm_daemon_starts_and_serves(cluster, start, outage):
+def test_with_hdfs_down_a_warm_daemon_starts_and_serves(cluster, start, outage, tmp_path):
     file = cluster.write(f"{cluster.new_folder()}/mix.yaml", mixes.text(cluster.small_graphs, WEIGHTS))
-    daemon = start(file, timeout="2s")
+    support.write_stream(tmp_path / "streams/local.yaml", **mixes.keys(cluster.small_graphs, WEIGHTS))
+    (tmp_path / "streams/mix.link").write_text(file)
+    daemon = start(tmp_path / "streams", timeout="2s")
     with running_trainer(daemon) as train:
         with daemon.loader("mix") as loader:
             first_batch = mixes.digest(next(loader))
@@ -176,11 +178,13 @@ def test_with_hdfs_down_a_warm_daemon_starts_and_serves(cluster, start, outage):
             train()
             daemon.restart()
             train()
-            with pytest.warns(match="last good version"), daemon.loader("mix") as loader:
+            with pytest.raises(graphfeed.StreamError, match="its storage does not answer"):
+                daemon.loader("mix")
+            with daemon.loader("local") as loader:
                 assert mixes.digest(next(loader)) == first_batch
             for name in WEIGHTS:
                 degraded = daemon.wait_for_event("source_degraded", graph=f"{cluster.small_graphs}/{name}")
                 assert "HDFS is unavailable" in degraded["message"]
             assert set(daemon.status()["streams"][0]["degraded"]) == set(WEIGHTS)
-        support.wait_until(lambda: not daemon.status()["streams"][0]["last_error"], daemon.log_tail)
+        support.wait_until(lambda: not daemon.status()["streams"][1]["last_error"], daemon.log_tail)
     assert not daemon.status()["streams"][0]["degraded"]

@@ -11,6 +11,7 @@ from collections import Counter
 import pytest
 
 import graphfeed
+import mixes
 import support
 from mixes import SEEDS, close_all, digest, has_weights, ranks, runs_of, seeds_of, take_until_weights, text
 
@@ -73,7 +74,7 @@ def test_ranks_at_different_speeds_switch_at_one_step_and_no_seed_is_skipped_or_
         ("names_weights: {nowhere: 1}\n", "source `nowhere`"),
     ],
 )
-def test_a_broken_file_is_logged_and_changes_nothing(training, mix, broken, words):
+def test_a_broken_file_is_logged_and_refuses_new_runs_only(training, mix, broken, words):
     daemon, loader = training
     mix.file.write_text(broken)
     assert words in daemon.wait_for_event("reload_refused")["message"]
@@ -81,11 +82,90 @@ def test_a_broken_file_is_logged_and_changes_nothing(training, mix, broken, word
     assert refused.returncode == 1 and words in refused.stdout and "mix.yaml" in refused.stdout
     assert words in daemon.status()["streams"][0]["last_error"]
     assert all(has_weights(next(loader), BEFORE) for _ in range(30))
-    with pytest.warns(UserWarning, match="last good version"), daemon.loader("mix") as new:
-        assert has_weights(next(new), BEFORE)
+    with pytest.raises(graphfeed.StreamError, match=words):
+        daemon.loader("mix")
+    assert daemon.status()["streams"][0]["state"] == "broken"
     mix(AFTER)
     assert json.loads(daemon.command("reload", "--json").stdout)["taken"]
     take_until_weights(loader, AFTER)
+
+
+def test_a_late_rank_joins_its_run_though_the_file_is_broken(serve, mix):
+    mix(BEFORE)
+    daemon = serve(mix.folder)
+    with daemon.loader("mix", rank=0, world_size=2, run="job") as first:
+        mix.file.write_text("{{{")
+        daemon.restart()
+        with daemon.loader("mix", rank=1, world_size=2, run="job") as late:
+            assert next(late).plan == next(first).plan
+
+
+def test_a_new_run_tries_a_refused_file_again_on_the_data_as_it_is_now(training, mix, tmp_path):
+    daemon, loader = training
+    weights = {"a": 1, str(tmp_path / "later"): 1}
+    mix(weights)
+    with pytest.raises(graphfeed.StreamError, match="later"):
+        daemon.loader("mix")
+    support.write_random_graph(tmp_path / "later")
+    with daemon.loader("mix") as new:
+        assert has_weights(next(new), weights)
+    take_until_weights(loader, weights)
+    support.write_random_graph(tmp_path / "later", features=9)
+    with pytest.raises(graphfeed.StreamError, match="feat"):
+        daemon.loader("mix")
+
+
+def test_a_new_run_does_not_start_on_a_file_that_is_being_written(training, mix, small_graphs):
+    daemon, _ = training
+    with mix.file.open("w") as out:
+        out.write(text(small_graphs, AFTER))
+        out.flush()
+        with pytest.raises(graphfeed.StreamError, match="still being written"):
+            daemon.loader("mix")
+    with daemon.loader("mix") as new:
+        assert has_weights(next(new), AFTER)
+
+
+def test_what_is_saved_while_a_new_run_waits_for_its_graphs_counts(serve, mix, tmp_path):
+    support.write_random_graph(tmp_path / "large", nodes=100_000, edges=2_000_000)
+    mix({str(tmp_path / "large"): 1})
+    daemon = serve(mix.folder)
+    with mixes.raw_connection(daemon) as connection, connection.makefile() as lines:
+        connection.sendall(mixes.hello("mix"))
+        assert json.loads(next(lines))["type"] == "waiting"
+        mix.file.write_text("{{{")
+        answer = next(message for message in map(json.loads, lines) if message["type"] != "waiting")
+    assert "cannot be read as YAML" in answer["message"]
+
+
+@pytest.mark.filterwarnings("error:graphfeed")
+def test_a_file_that_is_right_only_with_a_loaders_overrides_serves_that_loader(serve, mix):
+    mix(BEFORE, split="nowhere")
+    daemon = serve(mix.folder)
+    with pytest.raises(graphfeed.StreamError, match="nowhere"):
+        daemon.loader("mix")
+    with daemon.loader("mix", split="val") as loader:
+        assert has_weights(next(loader), BEFORE)
+        mix(AFTER, split="nowhere")
+        assert "mix: in force\nmix: only loaders with overrides can use it" in daemon.command("reload").stdout
+        take_until_weights(loader, AFTER)
+        (stream,) = daemon.status()["streams"]
+        assert (stream["state"], stream["last_error"], stream["sources"]) == ("ready", None, ["a", "b"])
+        assert "nowhere" in stream["needs_overrides"]
+
+        mix(BEFORE, split="nowhere", node_column=[])
+        assert daemon.command("reload", check=False).returncode == 1
+        daemon.restart()
+        assert all(has_weights(next(loader), AFTER) for _ in range(30))
+
+
+def test_a_file_that_one_of_its_runs_cannot_use_is_refused(training, mix):
+    daemon, loader = training
+    with daemon.loader("mix", split="val") as overriding:
+        mix(AFTER, split="nowhere")
+        assert daemon.command("reload", check=False).returncode == 1
+        take_until_weights(overriding, AFTER)
+        assert all(has_weights(next(loader), BEFORE) for _ in range(30))
 
 
 def test_an_edit_of_another_key_reaches_new_runs_only(training, mix):

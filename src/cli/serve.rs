@@ -28,7 +28,7 @@ pub struct Args {
     /// Lets this group's users connect [default: the daemon's own user only]
     #[arg(long, value_name = "GROUP")]
     socket_group: Option<String>,
-    /// Keeps last good stream files and live runs across restarts [default: under ~/.local/state/graphfeed]
+    /// Keeps live runs across restarts [default: under ~/.local/state/graphfeed]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
     /// Holds compiled graphs [default: ~/.cache/graphfeed]

@@ -76,15 +76,16 @@ fn describe(status: &Status) -> Vec<String> {
 
 fn describe_stream(stream: &StreamStatus, lines: &mut Vec<String>) {
     let state = match stream.state {
-        Condition::Ready if stream.last_error.is_some() => "serving its last good version",
         Condition::Ready => "ready",
         Condition::Loading => "loading",
-        Condition::Broken => "broken",
+        Condition::Broken if stream.runs.is_empty() => "broken",
+        Condition::Broken => "broken; running trainers go on",
         Condition::Deleted => "deleted; running trainers go on",
     };
     lines.push(format!("stream {}: {state}", stream.name));
     lines.extend(stream.file.iter().map(|file| format!("  {file}, with {}", stream.sources.join(", "))));
     lines.extend(stream.last_error.iter().map(|error| format!("  last reload refused: {error}")));
+    lines.extend(stream.needs_overrides.iter().map(|why| format!("  only loaders with overrides can use it: {why}")));
     lines.extend(
         stream.degraded.iter().map(|(source, reason)| format!("  {source} is served from the cache: {reason}")),
     );

@@ -24,7 +24,7 @@ pub struct ReloadReport {
 pub struct StreamReload {
     pub name: String,
     pub error: Option<String>,
-    /// Why running trainers do not get the file as it is.
+    /// Why running trainers do not get the file as it is, or new ones may not.
     pub warnings: Vec<String>,
 }
 
@@ -45,7 +45,10 @@ pub(super) async fn reload(daemon: &Arc<Daemon>) -> ReloadReport {
         warnings.sort();
         warnings.dedup();
         if !state.deleted {
-            let error = state.error.map(|refusal| refusal.message);
+            let needs_overrides = state.needs_overrides(&runs);
+            let mut error = state.error.map(|refusal| refusal.message);
+            let only_alone = error.take_if(|_| needs_overrides);
+            warnings.extend(only_alone.map(|reason| format!("only loaders with overrides can use it: {reason}")));
             report.streams.push(StreamReload { name: stream.name.clone(), error, warnings });
         }
     }

@@ -1,4 +1,4 @@
-//! The state folder: a JSON file for each stream's last good version and for each live run.
+//! The state folder: a JSON file for each live run.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
@@ -12,11 +12,9 @@ use super::events;
 
 const FORMAT_VERSION: u32 = 1;
 
-/// Something that is kept in the state folder.
+/// Something that is kept in the state folder. It must outlive the daemon, but like the trainers not a power cut.
 pub trait Record: Serialize + DeserializeOwned {
     const FOLDER: &str;
-    /// Whether it must outlive a power cut, and not only the daemon.
-    const DURABLE: bool;
 }
 
 #[derive(Deserialize, Serialize)]
@@ -51,9 +49,6 @@ impl StateFolder {
             create_private(&folder)?;
             let mut temporary = tempfile::NamedTempFile::new_in(&folder)?;
             temporary.write_all(&serde_json::to_vec(&Versioned { version: FORMAT_VERSION, record })?)?;
-            if R::DURABLE {
-                temporary.as_file().sync_data()?;
-            }
             temporary.persist(&file)?;
             Ok(())
         };

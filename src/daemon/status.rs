@@ -51,7 +51,7 @@ pub struct Hdfs {
 pub enum Condition {
     Ready,
     Loading,
-    /// Its file is bad, and it has no last good version.
+    /// Its file is refused, and so are new runs.
     Broken,
     #[default]
     Deleted,
@@ -65,6 +65,8 @@ pub struct StreamStatus {
     pub sources: Vec<String>,
     /// Why the file as it is now is not in force.
     pub last_error: Option<String>,
+    /// Why a loader with no overrides is refused, though the file is in force in all the stream's runs.
+    pub needs_overrides: Option<String>,
     /// The sources that are served from the cache unchecked, and why.
     pub degraded: BTreeMap<String, String>,
     pub reloads_applied: u64,
@@ -161,18 +163,23 @@ pub(super) fn report(daemon: &Daemon, viewer: Option<u32>) -> Status {
 
 fn of_stream(daemon: &Daemon, stream: &Stream) -> StreamStatus {
     let state = stream.state();
-    let sources = || state.good.iter().flat_map(|good| &good.recipe.config().sources);
+    let runs = daemon.runs.of_stream(&stream.name);
+    let mut last_error = state.error.as_ref().map(|error| error.message.clone());
+    let needs_overrides = last_error.take_if(|_| state.needs_overrides(&runs));
+    let shown = if needs_overrides.is_some() { runs[0].newest().ok() } else { state.good };
+    let sources = || shown.iter().flat_map(|version| &version.recipe.config().sources);
     StreamStatus {
         name: stream.name.clone(),
-        state: match state.good {
+        state: match last_error {
             _ if stream.is_loading() => Condition::Loading,
             _ if state.deleted => Condition::Deleted,
-            Some(_) => Condition::Ready,
-            None => Condition::Broken,
+            None => Condition::Ready,
+            Some(_) => Condition::Broken,
         },
-        file: state.good.as_ref().map(|good| good.text.file.to_string()),
+        file: shown.as_ref().map(|version| version.text.file.to_string()),
         sources: sources().map(|source| source.name.clone()).collect(),
-        last_error: state.error.as_ref().map(|error| error.message.clone()),
+        last_error,
+        needs_overrides,
         degraded: sources()
             .filter_map(|source| Some((source.name.clone(), daemon.graphs.degraded(&source.location)?)))
             .collect(),

@@ -60,10 +60,13 @@ async fn feed_watchdog(daemon: Arc<Daemon>, interval: Duration) {
 
 /// One line for `systemctl status`.
 pub fn summary(daemon: &Daemon) -> String {
-    let streams = daemon.streams.all().into_iter().map(|stream| stream.state()).filter(|state| !state.deleted);
-    let (serving, refused) = streams.fold((0, 0), |(serving, refused), state| {
-        (serving + usize::from(state.good.is_some()), refused + usize::from(state.error.is_some()))
-    });
+    let (mut serving, mut refused) = (0, 0);
+    for stream in daemon.streams.all() {
+        let state = stream.state();
+        let needs_overrides = state.needs_overrides(&daemon.runs.of_stream(&stream.name));
+        serving += usize::from(!state.deleted && (state.good.is_some() || needs_overrides));
+        refused += usize::from(state.error.is_some() && !needs_overrides);
+    }
     let (runs, compiling) = (daemon.runs.snapshot().0.len(), daemon.graphs.activity().len());
     format!("streams: {serving}, refused files: {refused}, runs: {runs}, graphs opening: {compiling}")
 }

@@ -6,24 +6,43 @@ use super::run::{Run, RunState};
 use super::saved::SavedRun;
 use super::timeline::Hold;
 use crate::channel::{ErrorKind, Refusal};
-use crate::daemon::version::Version;
+use crate::daemon::streams::StreamState;
+use crate::daemon::version::{StreamText, Version};
 use crate::daemon::{Daemon, blocking, events};
 use crate::mix::Mode;
 
+/// Why a run does not take an edit.
+enum NotTaken {
+    /// A new run with the same overrides could not use the file either.
+    Broken(Refusal),
+    /// It differs from the run's version in what cannot change in a run.
+    Unfit(Refusal),
+}
+
 impl Run {
-    /// Takes the stream's last good version if the run can, and gives the step of the switch if it is made at once.
+    /// Takes the stream's file if the run can, and gives the step of the switch if it is made at once.
     pub async fn follow(self: &Arc<Self>, daemon: &Arc<Daemon>) -> Option<u64> {
         // A run that is being prepared, perhaps for an hour of compiling, follows by itself afterwards.
         self.newest().ok()?;
         let _binding = self.binding.lock().await;
-        let edited = daemon.streams.get(&self.key.stream)?.state().good?;
-        if self.state.lock().followed.as_ref() == Some(&edited.text) {
+        let StreamState { text, good, error: stream_error, .. } = daemon.streams.get(&self.key.stream)?.state();
+        let text = text.filter(|_| stream_error.is_none() || !self.shape.overrides.is_empty())?;
+        if self.state.lock().followed.as_ref() == Some(&text) {
             return None;
         }
-        let outcome = self.bind_edit(daemon, &edited).await;
+        let outcome = match (self.bind_edit(daemon, &text, good.filter(|good| good.text == text)).await, stream_error) {
+            (Err(NotTaken::Broken(reason)), Some(logged)) => {
+                if !reason.message.starts_with(&logged.message) {
+                    events::reload_skipped(&self.key, &reason.message);
+                }
+                return None;
+            }
+            (Err(NotTaken::Broken(reason) | NotTaken::Unfit(reason)), _) => Err(reason),
+            (Ok(version), _) => Ok(version),
+        };
         {
             let mut state = self.state.lock();
-            state.followed = Some(edited.text.clone());
+            state.followed = Some(text.clone());
             state.skipped = outcome.as_ref().err().map(|refusal| refusal.message.clone());
             state.ready = outcome.clone().ok().flatten();
         }
@@ -31,34 +50,46 @@ impl Run {
             Ok(_) => self.under_lock(daemon, Self::switch_if_ready).await.ok().flatten(),
             Err(reason) => {
                 events::reload_skipped(&self.key, &reason.message);
-                let warning = format!("the edit of {} reaches new runs only: {reason}", edited.text.file);
+                let warning = format!("the edit of {} reaches new runs only: {reason}", text.file);
                 self.warning.send_replace(Some(warning));
                 None
             }
         }
     }
 
-    /// The edit with this run's overrides and graphs; None if it changes no batch.
-    async fn bind_edit(&self, daemon: &Daemon, edited: &Version) -> Result<Option<Arc<Version>>, Refusal> {
-        let (running, config) = (self.newest()?, self.parse(&edited.text).await?);
+    /// Whether the run has overrides, and with them found nothing wrong with this text.
+    pub fn accepts_with_overrides(&self, text: &StreamText) -> bool {
+        let state = self.state.lock();
+        let was_skipped = state.ready.is_none() && state.skipped.is_some();
+        !self.shape.overrides.is_empty() && state.followed.as_ref() == Some(text) && !was_skipped
+    }
+
+    /// The edit with this run's overrides and graphs; None if it changes no batch. `loaded` has its other graphs.
+    async fn bind_edit(
+        &self,
+        daemon: &Daemon,
+        text: &StreamText,
+        loaded: Option<Arc<Version>>,
+    ) -> Result<Option<Arc<Version>>, NotTaken> {
+        let unfit = |reason: String| NotTaken::Unfit(ErrorKind::Stream.because(reason));
+        let running = self.newest().map_err(NotTaken::Broken)?;
+        let config = self.parse(text).await.map_err(NotTaken::Broken)?;
         let changes = running.recipe.config().changes_to(&config);
         if !changes.fixed.is_empty() {
-            return Err(
-                ErrorKind::Stream.because(format!("{}, which cannot change in a run", changes.fixed.join("; ")))
-            );
+            return Err(unfit(format!("{}, which cannot change in a run", changes.fixed.join("; "))));
         }
-        let graphs = daemon.graphs.for_sources(&config, &[&running, edited]).await.map_err(|error| error.refusal)?;
-        let version = Version::bind(edited.text.clone(), config, graphs).await?;
+        let known: Vec<&Version> = [&*running].into_iter().chain(loaded.as_deref()).collect();
+        let graphs = daemon.graphs.for_sources(&config, &known).await;
+        let graphs = graphs.map_err(|error| NotTaken::Broken(error.refusal))?;
+        let version = Version::bind(text.clone(), config, graphs).await.map_err(NotTaken::Broken)?;
         let (old, new) = (running.recipe.mixer(), version.recipe.mixer());
         if version.fingerprint() == running.fingerprint() || old.mode == Mode::Eval && old.sources == new.sources {
             return Ok(None);
         }
         if old.mode == Mode::Eval {
-            return Err(
-                ErrorKind::Stream.because("an `eval` run keeps its sources, so that its passes can be compared")
-            );
+            return Err(unfit("an `eval` run keeps its sources, so that its passes can be compared".to_owned()));
         }
-        version.recipe.check_follows(&running.recipe).map_err(|error| ErrorKind::Stream.because(error))?;
+        version.recipe.check_follows(&running.recipe).map_err(|error| unfit(error.to_string()))?;
         Ok(Some(version))
     }
 

@@ -160,14 +160,24 @@ impl Run {
         self.newest()
     }
 
+    /// The file and its data as they are now, with the run's overrides.
     async fn first_version(&self, daemon: &Daemon) -> Result<Arc<Version>, Refusal> {
-        let (current, file_error) = daemon.streams.current(&self.key.stream).await?;
-        if let Some(error) = file_error {
-            self.warning.send_replace(Some(format!("using the last good version of the stream file until it is edited or `graphfeed reload` is run, because {error}")));
+        loop {
+            let (stream, text) = daemon.streams.read_now(&self.key.stream).await?;
+            let binding = async {
+                let config = self.parse(&text).await?;
+                let graphs = daemon.graphs.for_sources(&config, &[]).await.map_err(|error| error.refusal)?;
+                Version::bind(text.clone(), config, graphs).await
+            };
+            // Until the stream has judged this text too, the run would follow it back to an older one.
+            let judged = async { tokio::join!(binding, stream.settled()).0 };
+            tokio::select! {
+                biased;
+                // A compile may take an hour, and what is saved meanwhile counts.
+                () = stream.changed_from(&text) => {}
+                version = judged => return version,
+            }
         }
-        let config = self.parse(&current.text).await?;
-        let graphs = daemon.graphs.for_sources(&config, &[]).await.map_err(|error| error.refusal)?;
-        Version::bind(current.text.clone(), config, graphs).await
     }
 
     pub(super) async fn parse(&self, text: &StreamText) -> Result<crate::config::StreamConfig, Refusal> {

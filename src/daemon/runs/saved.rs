@@ -23,7 +23,6 @@ pub struct SavedRun {
 
 impl Record for SavedRun {
     const FOLDER: &str = "runs";
-    const DURABLE: bool = false;
 }
 
 #[derive(Clone, Deserialize, Serialize)]

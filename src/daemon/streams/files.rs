@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use crate::channel::{ErrorKind, Refusal};
 use crate::config::{self, MAX_FILE_BYTES};
 use crate::daemon::events;
 use crate::daemon::version::StreamText;
@@ -20,8 +21,19 @@ pub enum Content {
     Deleted,
     /// Its storage does not answer, so it may or may not have changed.
     Unreachable,
-    /// Not looked at yet: the stream is known from the state folder only.
-    Unseen,
+}
+
+impl Content {
+    /// None if the file is deleted.
+    pub fn into_text(self, stream: &str) -> Result<Option<StreamText>, Refusal> {
+        match self {
+            Self::Text(text) => Ok(Some(text)),
+            Self::Deleted => Ok(None),
+            Self::Unreadable(reason) => Err(ErrorKind::Stream.because(reason)),
+            Self::Unreachable => Err(ErrorKind::Stream
+                .because(format!("the file of stream `{stream}` cannot be read: its storage does not answer"))),
+        }
+    }
 }
 
 #[derive(Default)]

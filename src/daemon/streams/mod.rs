@@ -6,23 +6,22 @@ mod watcher;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::timeout;
 
 use self::files::Content;
 pub use self::files::StreamFiles;
-use self::reload::SavedStream;
 use self::watcher::ScanRequest;
 use super::Daemon;
+use super::runs::Run;
 use super::version::{StreamText, Version};
 use crate::channel::{ErrorKind, Refusal};
 use crate::storage::Location;
 
-/// How long a new run waits for a look at its file, when the last good version could serve.
-const SCAN_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a new run waits for a writer to finish its file.
+const SAVE_PATIENCE: Duration = Duration::from_secs(3);
 const MAX_QUEUED_SCAN_REQUESTS: usize = 256;
 
 pub struct Streams {
@@ -48,12 +47,23 @@ struct Wanted {
 #[derive(Clone, Default)]
 pub struct StreamState {
     revision: u64,
+    /// The last version that loaded with no overrides. No run is started from it.
     pub good: Option<Arc<Version>>,
+    /// The file as it was last judged, if runs may try it. Their overrides can settle what it was refused for.
+    pub text: Option<StreamText>,
     /// Why the file as it is now is not `good`.
     pub error: Option<Refusal>,
     pub deleted: bool,
     pub reloads_applied: u64,
     pub reloads_refused: u64,
+}
+
+impl StreamState {
+    /// Whether the file is refused only as it stands: it has runs, and each accepts it with its own overrides.
+    pub fn needs_overrides(&self, runs: &[Arc<Run>]) -> bool {
+        let text = self.text.as_ref().filter(|_| self.error.is_some() && !runs.is_empty());
+        text.is_some_and(|text| runs.iter().all(|run| run.accepts_with_overrides(text)))
+    }
 }
 
 impl Stream {
@@ -78,6 +88,12 @@ impl Stream {
         self.state.subscribe().wait_for(|state| state.revision >= revision).await.ok();
         self.state()
     }
+
+    /// Waits until the file is seen to say something other than `text`.
+    pub async fn changed_from(&self, text: &StreamText) {
+        let is_other = |wanted: &Wanted| !matches!(&wanted.content, Content::Text(now) if now == text);
+        self.wanted.subscribe().wait_for(is_other).await.ok();
+    }
 }
 
 impl Streams {
@@ -88,9 +104,6 @@ impl Streams {
     }
 
     pub fn start(&self, daemon: &Arc<Daemon>, files: StreamFiles, requested: mpsc::Receiver<ScanRequest>) {
-        for saved in daemon.state.load::<SavedStream>().into_iter().filter(|saved| saved.root == self.root) {
-            self.by_name.lock().insert(saved.name.clone(), spawn_stream(daemon, &saved.name, Some(saved.text)));
-        }
         tokio::spawn(watcher::watch(daemon.clone(), files, requested));
     }
 
@@ -114,22 +127,21 @@ impl Streams {
         answer.await.unwrap_or_default()
     }
 
-    /// The version for a new run: the file as it is now, or its last good version while it is bad.
-    pub async fn current(&self, name: &str) -> Result<(Arc<Version>, Option<Refusal>), Refusal> {
-        if self.get(name).is_some() {
-            timeout(SCAN_PATIENCE, self.rescan()).await.ok();
-        } else if self.rescan().await.iter().any(|unsettled| unsettled == name) {
-            return Err(ErrorKind::Stream.because(format!("the file of stream `{name}` is still being written")));
+    /// For a new run: the file as it is now. One that was refused is tried again, since its data may have been mended.
+    pub async fn read_now(&self, name: &str) -> Result<(Arc<Stream>, StreamText), Refusal> {
+        let started = Instant::now();
+        while self.rescan().await.iter().any(|unsettled| unsettled == name) {
+            if started.elapsed() > SAVE_PATIENCE {
+                return Err(ErrorKind::Stream.because(format!(
+                    "the file of stream `{name}` is still being written; close it, or save it by rename"
+                )));
+            }
         }
         let stream = self.get(name).ok_or_else(|| self.unknown(name))?;
-        if stream.state().good.is_none() {
-            stream.retry();
-        }
-        match stream.settled().await {
-            StreamState { deleted: false, good: Some(good), error, .. } => Ok((good, error)),
-            StreamState { deleted: false, error: Some(error), .. } => Err(error),
-            _ => Err(self.unknown(name)),
-        }
+        let content = stream.wanted.borrow().content.clone();
+        let text = content.into_text(name)?.ok_or_else(|| self.unknown(name))?;
+        stream.retry();
+        Ok((stream, text))
     }
 
     fn unknown(&self, name: &str) -> Refusal {
@@ -153,14 +165,12 @@ impl Streams {
 
     fn update(&self, daemon: &Arc<Daemon>, name: &str, content: Content) {
         let mut by_name = self.by_name.lock();
-        let stream = by_name.entry(name.to_owned()).or_insert_with(|| spawn_stream(daemon, name, None));
-        stream.wanted.send_modify(|wanted| *wanted = Wanted { revision: wanted.revision + 1, content });
+        if let Some(stream) = by_name.get(name) {
+            return stream.wanted.send_modify(|wanted| *wanted = Wanted { revision: wanted.revision + 1, content });
+        }
+        let wanted = watch::Sender::new(Wanted { revision: 1, content });
+        let stream = Arc::new(Stream { name: name.to_owned(), wanted, state: watch::Sender::default() });
+        by_name.insert(name.to_owned(), stream.clone());
+        tokio::spawn(reload::follow_file(daemon.clone(), stream));
     }
-}
-
-fn spawn_stream(daemon: &Arc<Daemon>, name: &str, saved: Option<StreamText>) -> Arc<Stream> {
-    let wanted = watch::Sender::new(Wanted { revision: 1, content: Content::Unseen });
-    let stream = Arc::new(Stream { name: name.to_owned(), wanted, state: watch::Sender::default() });
-    tokio::spawn(reload::follow_file(daemon.clone(), stream.clone(), saved));
-    stream
 }

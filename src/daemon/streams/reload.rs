@@ -3,70 +3,49 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use serde_json::Map;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::files::Content;
 use super::{Stream, Wanted};
-use crate::channel::ErrorKind;
+use crate::channel::{ErrorKind, Refusal};
 use crate::daemon::graphs::LoadError;
-use crate::daemon::state::Record;
 use crate::daemon::version::{StreamText, Version};
 use crate::daemon::{Daemon, blocking, events};
-use crate::storage::Location;
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const SLOWEST_RETRY: Duration = Duration::from_secs(60);
 /// A file that comes back sooner is an edit, as when an editor deletes it and writes it anew.
 const FORGET_DELETED_AFTER: Duration = Duration::from_secs(60);
 
-/// A stream's last good version.
-#[derive(Deserialize, Serialize)]
-pub struct SavedStream {
-    pub name: String,
-    pub root: Location,
-    #[serde(flatten)]
-    pub text: StreamText,
+/// What came of a look at the file.
+enum Attempt {
+    Loaded(Arc<Version>),
+    Unchanged,
+    Deleted,
+    /// Its keys are refused as they stand, but a run's overrides may replace the one at fault.
+    Refused(StreamText, Refusal),
+    /// It or its graphs cannot be read, whatever the overrides.
+    Failed(LoadError),
 }
 
-impl Record for SavedStream {
-    const FOLDER: &str = "streams";
-    const DURABLE: bool = true;
-}
-
-/// What came of a look at the file: a version to serve, a reason that the file is not served, both or neither.
-#[derive(Default)]
-struct Attempt {
-    version: Option<Arc<Version>>,
-    error: Option<LoadError>,
-}
-
-/// Runs for as long as the stream exists. `saved` is its last good version from before the daemon started.
-pub async fn follow_file(daemon: Arc<Daemon>, stream: Arc<Stream>, saved: Option<StreamText>) {
+/// Runs for as long as the stream exists.
+pub async fn follow_file(daemon: Arc<Daemon>, stream: Arc<Stream>) {
     let mut wanted = stream.wanted.subscribe();
     let mut retry_after = FIRST_RETRY;
     loop {
         let Wanted { revision, content } = wanted.borrow_and_update().clone();
         let attempt = tokio::select! {
-            attempt = attempt(&daemon, &stream, &content, saved.as_ref()) => attempt,
+            attempt = attempt(&daemon, &stream, content) => attempt.unwrap_or_else(Attempt::Failed),
             _ = wanted.changed() => continue,
         };
-        let will_retry = attempt.error.as_ref().is_some_and(|error| error.transient);
-        if let Some(error) = &attempt.error {
-            events::reload_refused(&stream.name, &error.refusal, will_retry.then_some(retry_after));
-        }
-        let (was_deleted, deleted) = (stream.state().deleted, content == Content::Deleted);
-        if let Some(version) = attempt.version {
-            apply(&daemon, &stream, version).await;
-        } else if deleted && !was_deleted {
-            events::stream_removed(&stream.name);
-        }
+        let will_retry = matches!(&attempt, Attempt::Failed(error) if error.transient);
+        let deleted = matches!(attempt, Attempt::Deleted);
+        let error = act_on(&daemon, &stream, attempt, will_retry.then_some(retry_after)).await;
         stream.state.send_modify(|state| {
-            state.reloads_refused += u64::from(attempt.error.is_some());
-            state.error = attempt.error.map(|error| error.refusal);
-            (state.revision, state.deleted) = (revision, deleted);
+            state.reloads_refused += u64::from(error.is_some());
+            (state.revision, state.error, state.deleted) = (revision, error, deleted);
         });
         tokio::select! {
             biased;
@@ -74,70 +53,91 @@ pub async fn follow_file(daemon: Arc<Daemon>, stream: Arc<Stream>, saved: Option
             () = sleep(retry_after), if will_retry => retry_after = (retry_after * 2).min(SLOWEST_RETRY),
             () = sleep(FORGET_DELETED_AFTER), if deleted => if daemon.runs.of_stream(&stream.name).is_empty() {
                 daemon.streams.by_name.lock().remove(&stream.name);
-                daemon.runs.forget_totals(&stream.name);
-                return daemon.state.remove::<SavedStream>(&stream.name);
+                return daemon.runs.forget_totals(&stream.name);
             },
         }
     }
 }
 
-async fn attempt(daemon: &Daemon, stream: &Stream, content: &Content, saved: Option<&StreamText>) -> Attempt {
+async fn attempt(daemon: &Daemon, stream: &Stream, content: Content) -> Result<Attempt, LoadError> {
+    let Some(text) = content.into_text(&stream.name)? else { return Ok(Attempt::Deleted) };
     let state = stream.state();
-    let good = state.good.as_deref();
-    let error = match content {
-        Content::Unseen => std::future::pending().await,
-        Content::Deleted => return Attempt::default(),
+    if let Some(good) = state.good.as_ref().filter(|good| good.text == text) {
         // Undoing a refused edit is worth a line in the log, like any other edit.
-        Content::Text(text) if good.is_some_and(|good| good.text == *text) => {
-            return Attempt { version: state.good.filter(|_| state.error.is_some() || state.deleted), error: None };
-        }
-        Content::Text(text) => match load(daemon, text, good).await {
-            Ok(version) => return Attempt { version: Some(version), error: None },
-            Err(error) if Some(text) == saved => return Attempt { version: None, error: Some(error) },
-            Err(error) => error,
-        },
-        Content::Unreadable(reason) => ErrorKind::Stream.because(reason).into(),
-        Content::Unreachable => {
-            let reason = format!("the file of stream `{}` cannot be read: its storage does not answer", stream.name);
-            ErrorKind::Stream.because(reason).into()
-        }
-    };
-    let fallback = match saved.filter(|_| good.is_none()) {
-        Some(saved) => load(daemon, saved, None).await.ok(),
-        None => None,
-    };
-    Attempt { version: fallback, error: Some(error) }
-}
-
-async fn load(daemon: &Daemon, text: &StreamText, good: Option<&Version>) -> Result<Arc<Version>, LoadError> {
+        let is_undoing = state.error.is_some() || state.deleted;
+        return Ok(if is_undoing { Attempt::Loaded(good.clone()) } else { Attempt::Unchanged });
+    }
     let to_parse = text.clone();
-    let config =
-        blocking(move || to_parse.parse(&Map::new())).await?.map_err(|error| ErrorKind::Stream.because(error))?;
+    let config = match blocking(move || to_parse.parse(&Map::new())).await? {
+        Ok(config) => config,
+        Err(error) => return Ok(Attempt::Refused(text, ErrorKind::Stream.because(error))),
+    };
     // With the graphs at hand a new weight needs no storage; but the edit may name a column that only newer data has.
-    if let Some(good) = good {
+    if let Some(good) = &state.good {
         let graphs = daemon.graphs.for_sources(&config, &[good]).await?;
         if let Ok(version) = Version::bind(text.clone(), config.clone(), graphs).await {
-            return Ok(version);
+            return Ok(Attempt::Loaded(version));
         }
     }
     let graphs = daemon.graphs.for_sources(&config, &[]).await?;
-    Ok(Version::bind(text.clone(), config, graphs).await?)
+    let bound = Version::bind(text.clone(), config, graphs).await;
+    Ok(bound.map_or_else(|refusal| Attempt::Refused(text, refusal), Attempt::Loaded))
+}
+
+/// Tells the log and the runs, and gives the reason if the file is refused.
+async fn act_on(
+    daemon: &Arc<Daemon>,
+    stream: &Stream,
+    attempt: Attempt,
+    retry_after: Option<Duration>,
+) -> Option<Refusal> {
+    let (text, refusal) = match attempt {
+        Attempt::Unchanged => return None,
+        Attempt::Loaded(version) => {
+            apply(daemon, stream, version).await;
+            return None;
+        }
+        Attempt::Deleted => (None, None),
+        Attempt::Refused(text, refusal) => (Some(text), Some(refusal)),
+        Attempt::Failed(error) => (None, Some(error.refusal)),
+    };
+    match &refusal {
+        Some(refusal) => events::reload_refused(&stream.name, refusal, retry_after),
+        None if stream.state().deleted => {}
+        None => events::stream_removed(&stream.name),
+    }
+    stream.state.send_modify(|state| (state.text, state.error) = (text, refusal.clone()));
+    for (run, step) in have_runs_follow(daemon, stream).await {
+        events::run_switched(&stream.name, &run, step);
+    }
+    refusal
 }
 
 async fn apply(daemon: &Arc<Daemon>, stream: &Stream, version: Arc<Version>) {
-    let record =
-        SavedStream { name: stream.name.clone(), root: daemon.streams.root.clone(), text: version.text.clone() };
-    let saver = daemon.clone();
-    // A failure is logged, and costs only the fallback after a restart.
-    blocking(move || saver.state.save(&record.name, &record)).await.ok();
     let mut previous = None;
     stream.state.send_modify(|state| {
         previous = state.good.replace(version.clone());
+        (state.text, state.error) = (Some(version.text.clone()), None);
         state.reloads_applied += u64::from(previous.is_some());
     });
     for warning in version.warnings() {
         events::stream_warning(&stream.name, warning);
     }
+    let switches = have_runs_follow(daemon, stream).await;
+    match previous {
+        Some(previous) => {
+            let changes = previous.recipe.config().changes_to(version.recipe.config());
+            events::reload_applied(&stream.name, &changes, &switches);
+        }
+        None => {
+            events::stream_loaded(&stream.name, &version);
+            switches.iter().for_each(|(run, step)| events::run_switched(&stream.name, run, *step));
+        }
+    }
+}
+
+/// Gives the runs that switched at once, each with its first step.
+async fn have_runs_follow(daemon: &Arc<Daemon>, stream: &Stream) -> Vec<(String, u64)> {
     // All at once: one run may have to open a graph, which must not keep the edit from the others.
     let mut following = JoinSet::new();
     for run in daemon.runs.of_stream(&stream.name) {
@@ -149,14 +149,5 @@ async fn apply(daemon: &Arc<Daemon>, stream: &Stream, version: Arc<Version>) {
         switches.extend(followed.ok().flatten());
     }
     switches.sort();
-    match previous {
-        Some(previous) => {
-            let changes = previous.recipe.config().changes_to(version.recipe.config());
-            events::reload_applied(&stream.name, &changes, &switches);
-        }
-        None => {
-            events::stream_loaded(&stream.name, &version);
-            switches.iter().for_each(|(run, step)| events::run_switched(&stream.name, run, *step));
-        }
-    }
+    switches
 }
