@@ -361,3 +361,24 @@ def test_a_rank_that_joins_an_edited_run_again_is_warned(serve, mix):
         daemon.loader("mix", rank=0, world_size=2, run="job") as again,
     ):
         assert has_weights(next(again), BEFORE)
+
+
+def test_each_of_a_files_warnings_reaches_a_trainer_once_and_the_log(serve, mix, recwarn):
+    def warned_of():
+        messages = [str(warning.message) for warning in recwarn if "graphfeed: " in str(warning.message)]
+        return [message.split("`")[1] for message in messages]
+
+    mix(BEFORE, source_names=["a", "b"])
+    daemon = serve(mix.folder)
+    with daemon.loader("mix", global_batch_size=100, run="job") as loader:
+        assert warned_of() == ["source_names", "global_batch_size"]
+        mix(BEFORE, source_names=["a", "b"], upstream_sharded=True)  # It changes no batch.
+        daemon.command("reload")
+        assert [next(loader).step for _ in range(30)] == list(range(30))
+        logged = [(event["message"].split("`")[1], event.get("run")) for event in daemon.find_events("stream_warning")]
+        assert set(logged) == {("source_names", None), ("global_batch_size", "job"), ("upstream_sharded", None)}
+        daemon.restart()
+        assert [next(loader).step for _ in range(30)] == list(range(30, 60))
+    assert warned_of() == ["source_names", "global_batch_size", "upstream_sharded"]
+    pulled = daemon.command("pull", "mix").stderr
+    assert (pulled.count("`source_names`"), pulled.count("`upstream_sharded`")) == (1, 1)

@@ -8,7 +8,6 @@ import select
 import socket
 import struct
 import time
-import warnings
 import weakref
 from collections import deque
 from typing import Any, TypeAlias
@@ -77,7 +76,6 @@ class Connection:
         self._descriptors: deque[int] = deque()
         self._lines: deque[bytes] = deque()
         self._partial_line = b""
-        self._warned: dict[Any, Any] = {}
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
         try:
             # The kernel's own timeout, since Python's costs another system call for each send.
@@ -142,11 +140,6 @@ class Connection:
                 return message | {"mapping": self._map_descriptor(writable=False)}
             elif kind == "waiting":
                 self.last_waiting_message_at = time.monotonic()
-            elif kind == "warning":
-                # `warn` would keep it from the next loader, as when a notebook's cell is run again.
-                warnings.warn_explicit(
-                    f"graphfeed: {message['message']}", UserWarning, __file__, 0, __name__, self._warned
-                )
             else:
                 return message
 

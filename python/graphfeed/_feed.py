@@ -13,6 +13,7 @@ from graphfeed._connection import PROTOCOL, Connection, Message, encode
 from graphfeed._errors import DaemonUnavailable, Error, error_from
 from graphfeed._frame import Frame
 from graphfeed._mapping import Mapping
+from graphfeed._warnings import Warnings
 
 _FIRST_CONNECT_S = 5.0  # Enough for a daemon started a moment ago; a wrong path should not take minutes to show.
 _RETRY_PAUSE_S = 0.02
@@ -34,6 +35,7 @@ class Feed:
         self.state = b""  # the checkpoint at `step`, as JSON
         self.plan: bytes | None = None  # of the last frame taken
         self.info: Message = {}
+        self.warnings = Warnings()
         self._find_sockets = find_sockets
         self._hello = hello
         self._timeout_s = timeout_s
@@ -53,6 +55,7 @@ class Feed:
         answer = self._with_connection(self._ask_for_next)
         if isinstance(answer, dict) and answer.get("kind") == "limit" and self._garbage_held_slots():
             answer = self._with_connection(self._ask_for_next)
+        self.warnings.show()
         if isinstance(answer, dict):
             if answer["type"] == "end":
                 return None
@@ -151,6 +154,8 @@ class Feed:
         elif kind in ("end", "batch_error"):
             if self._is_flowing and message["step"] >= self.step:
                 self._arrived.setdefault(message["step"], message)
+        elif kind == "warning":
+            self.warnings.add(message["message"])
         elif kind == "error":
             raise error_from(message)
 

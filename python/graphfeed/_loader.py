@@ -92,6 +92,11 @@ class Loader:
         if copier:
             self._device_feed = _device.DeviceFeed(self._feed, copier, bool(resident_features))
         self._close = weakref.finalize(self, (self._device_feed or self._feed).close)
+        try:
+            self._feed.warnings.show()
+        except BaseException:
+            self.close()  # The traceback would keep this rank in its run.
+            raise
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], **options: Any) -> "Loader":
@@ -161,6 +166,7 @@ class Loader:
             raise CheckpointKeyError(f"a checkpoint holds only plain JSON values: {error}") from None
         self._start(state=dict(state), strict=bool(strict))
         self._was_placed = True
+        self._feed.warnings.show()
 
     def seek(self, step: int) -> None:
         """Makes `step` the next step, as if all before it had been taken."""

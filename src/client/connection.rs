@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::Error;
+use super::warnings::Warnings;
 use crate::channel::{DescriptorReader, Reply, Request, SlotView, client_socket_paths, encode_line};
 use crate::frame::Batch;
 
@@ -24,6 +25,7 @@ pub(super) struct Connection {
     /// What the daemon sent ahead of the trainer; no more than its prefetch window.
     ahead: VecDeque<Reply>,
     pub path: PathBuf,
+    pub warnings: Warnings,
 }
 
 /// Keeps a slot from being reused while any array points into it.
@@ -69,7 +71,15 @@ impl Connection {
         socket.set_read_timeout(Some(timeout))?;
         socket.set_write_timeout(Some(timeout))?;
         let reader = BufReader::new(DescriptorReader { socket, descriptors: VecDeque::new() });
-        Ok(Self { reader, timeout, slots: HashMap::new(), released: Arc::default(), ahead: VecDeque::new(), path })
+        Ok(Self {
+            reader,
+            timeout,
+            slots: HashMap::new(),
+            released: Arc::default(),
+            ahead: VecDeque::new(),
+            path,
+            warnings: Warnings::default(),
+        })
     }
 
     pub fn send(&mut self, request: &Request) -> Result<(), Error> {
@@ -144,7 +154,7 @@ impl Connection {
                     self.slots.insert(slot, Arc::new(SlotView::map(&descriptor)?));
                 }
                 Reply::Retire { slot } => drop(self.slots.remove(&slot)),
-                Reply::Warning { message } => tracing::warn!("{message}"),
+                Reply::Warning { message } => self.warnings.show(&message),
                 Reply::Waiting { .. } | Reply::Unknown => {}
                 Reply::Error(refusal) => return Err(refusal.into()),
                 reply => return Ok(reply),

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::connection::{Connection, unexpected};
+use super::warnings::Warnings;
 use super::{Error, LoaderOptions};
 use crate::channel::{ErrorKind, Reply, Request};
 use crate::frame::Batch;
@@ -15,6 +16,8 @@ use crate::frame::Batch;
 const FIRST_CONNECT_PATIENCE: Duration = Duration::from_secs(5);
 
 /// One rank's batches of a stream. It reconnects by itself when the daemon restarts.
+///
+/// Each of the daemon's warnings is given once, as a `tracing` event.
 ///
 /// ```no_run
 /// let mut loader = graphfeed::Loader::options("citations").set("seed", 7).connect()?;
@@ -33,6 +36,7 @@ pub struct Loader {
     state: Vec<u8>,
     last_plan: Option<u64>,
     info: Value,
+    warnings: Warnings,
 }
 
 /// What one rank tells the others in [`Loader::sync`]. Send it with any serde format.
@@ -52,11 +56,21 @@ impl Loader {
 
     pub(super) fn join(mut options: LoaderOptions) -> Result<Self, Error> {
         let patience = options.timeout.min(FIRST_CONNECT_PATIENCE);
-        let (connection, info, state) = greet(&options, patience)?;
+        let warnings = Warnings::default();
+        let (connection, info, state) = greet(&options, patience, &warnings)?;
         options.socket = Some(connection.path.clone());
         options.hello.resume = true;
         let state = state.to_string().into_bytes();
-        Ok(Self { options, connection: Some(connection), flowing: false, step: 0, state, last_plan: None, info })
+        Ok(Self {
+            options,
+            connection: Some(connection),
+            flowing: false,
+            step: 0,
+            state,
+            last_plan: None,
+            info,
+            warnings,
+        })
     }
 
     /// The next batch, or None at the stream's end. Its slot is reused once it and its arrays are dropped.
@@ -153,7 +167,8 @@ impl Loader {
         loop {
             let patience = self.options.timeout.saturating_sub(lost_at.map_or(Duration::ZERO, |at| at.elapsed()));
             self.options.hello.step = self.step;
-            let connection = self.connection.take().map_or_else(|| Ok(greet(&self.options, patience)?.0), Ok);
+            let connection =
+                self.connection.take().map_or_else(|| Ok(greet(&self.options, patience, &self.warnings)?.0), Ok);
             let result = connection.and_then(|mut connection| {
                 let result = exchange(self, &mut connection);
                 // After any other failure the two sides may disagree on what was said.
@@ -188,8 +203,13 @@ impl Drop for Loader {
 }
 
 /// Connects and joins the run; gives the connection, the stream's `info` and its checkpoint at step 0.
-fn greet(options: &LoaderOptions, patience: Duration) -> Result<(Connection, Value, Value), Error> {
+fn greet(
+    options: &LoaderOptions,
+    patience: Duration,
+    warnings: &Warnings,
+) -> Result<(Connection, Value, Value), Error> {
     let mut connection = Connection::open(options.socket.as_deref(), patience, options.timeout)?;
+    connection.warnings = warnings.clone();
     match connection.ask(&Request::Hello(options.hello.clone()))? {
         Reply::Welcome { info, state, .. } => Ok((connection, info, state)),
         other => Err(unexpected(&other)),

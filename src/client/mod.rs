@@ -3,6 +3,7 @@
 mod connection;
 mod loader;
 mod options;
+mod warnings;
 
 use std::io;
 use std::time::Duration;

@@ -51,8 +51,9 @@ pub fn stream_loaded(stream: &str, version: &Version) {
     info!(event = "stream_loaded", stream, file = %version.text.file, %sources_json, "ready for trainers");
 }
 
-pub fn stream_warning(stream: &str, warning: &str) {
-    warn!(event = "stream_warning", stream, "{warning}");
+/// `run` is there if the warning comes of that run's overrides or data.
+pub fn stream_warning(stream: &str, run: Option<&str>, warning: &str) {
+    warn!(event = "stream_warning", stream, run, "{warning}");
 }
 
 pub fn stream_removed(stream: &str) {

@@ -50,8 +50,7 @@ impl Run {
             Ok(_) => self.under_lock(daemon, Self::switch_if_ready).await.ok().flatten(),
             Err(reason) => {
                 events::reload_skipped(&self.key, &reason.message);
-                let warning = format!("the edit of {} reaches new runs only: {reason}", text.file);
-                self.warning.send_replace(Some(warning));
+                self.warnings.add(format!("the edit of {} reaches new runs only: {reason}", text.file));
                 None
             }
         }
@@ -83,14 +82,16 @@ impl Run {
         let graphs = graphs.map_err(|error| NotTaken::Broken(error.refusal))?;
         let version = Version::bind(text.clone(), config, graphs).await.map_err(NotTaken::Broken)?;
         let (old, new) = (running.recipe.mixer(), version.recipe.mixer());
-        if version.fingerprint() == running.fingerprint() || old.mode == Mode::Eval && old.sources == new.sources {
-            return Ok(None);
+        let is_same =
+            version.fingerprint() == running.fingerprint() || old.mode == Mode::Eval && old.sources == new.sources;
+        if !is_same {
+            if old.mode == Mode::Eval {
+                return Err(unfit("an `eval` run keeps its sources, so that its passes can be compared".to_owned()));
+            }
+            version.recipe.check_follows(&running.recipe).map_err(|error| unfit(error.to_string()))?;
         }
-        if old.mode == Mode::Eval {
-            return Err(unfit("an `eval` run keeps its sources, so that its passes can be compared".to_owned()));
-        }
-        version.recipe.check_follows(&running.recipe).map_err(|error| unfit(error.to_string()))?;
-        Ok(Some(version))
+        self.warn_of(daemon, &version);
+        Ok((!is_same).then_some(version))
     }
 
     /// Saves the run after its ranks have changed, and takes an edit that was waiting for that.
@@ -157,7 +158,7 @@ impl Run {
         // The edit stays ready, and the sweep tries it again.
         if state.skipped.replace(reason.message.clone()).is_none() {
             events::reload_skipped(&self.key, &reason.message);
-            self.warning.send_replace(Some(format!("an edit of stream `{}` is held up: {reason}", self.key.stream)));
+            self.warnings.add(format!("an edit of stream `{}` is held up: {reason}", self.key.stream));
         }
         None
     }

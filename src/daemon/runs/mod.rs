@@ -7,6 +7,7 @@ mod saved;
 #[cfg(test)]
 mod simulation;
 mod timeline;
+mod warnings;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use self::meter::Totals;
 pub use self::run::{Run, Work};
 use self::saved::SavedRun;
 pub use self::timeline::MAX_PREFETCH_STEPS;
+pub use self::warnings::WarningReader;
 use super::{Daemon, events};
 use crate::channel::{ErrorKind, Hello, Refusal};
 

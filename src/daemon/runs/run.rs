@@ -5,11 +5,11 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::sync::watch;
 
 use super::meter::Meter;
 use super::saved::SavedRun;
 use super::timeline::{MAX_SWITCHES, Timeline};
+use super::warnings::Warnings;
 use super::{RunKey, Shape};
 use crate::channel::{ErrorKind, Refusal};
 use crate::daemon::version::{StreamText, Version};
@@ -21,8 +21,7 @@ pub struct Run {
     pub key: RunKey,
     pub shape: Shape,
     pub share: Arc<Share>,
-    /// The latest thing that its trainers should be told.
-    pub warning: watch::Sender<Option<String>>,
+    pub warnings: Warnings,
     pub state: Mutex<RunState>,
     /// Held while graphs are opened for the run, so that its versions are made one at a time and in order.
     pub(super) binding: tokio::sync::Mutex<()>,
@@ -67,15 +66,16 @@ impl Run {
             deserted_at: None,
             ended: false,
         };
-        let warning = resumed.then(|| {
-            format!(
+        let warnings = Warnings::default();
+        if resumed {
+            warnings.add(format!(
                 "the daemon has no record of run `{}`, so it goes on with stream `{}` as its file is now; \
                  keep the daemon's state folder across restarts",
                 key.name, key.stream
-            )
-        });
-        let (share, warning) = (Share::new(), watch::Sender::new(warning));
-        Arc::new(Self { key, shape, share, warning, state: Mutex::new(state), binding: Default::default() })
+            ));
+        }
+        let share = Share::new();
+        Arc::new(Self { key, shape, share, warnings, state: Mutex::new(state), binding: Default::default() })
     }
 
     pub(super) fn from_saved(saved: SavedRun) -> Arc<Self> {
@@ -111,11 +111,11 @@ impl Run {
             format!("rank {rank} is one more than `local_world_size`, {}", own.local_world_size)
         } else {
             if resumed_at.is_none() && state.timeline.has_seen(rank) && state.timeline.versions().count() > 1 {
-                self.warning.send_replace(Some(format!(
+                self.warnings.add(format!(
                     "rank {rank} has joined run `{}` again while other ranks were still in it, so it gets the run's \
                      edits at the steps where they happened; to start from the file as it is now, use another `run`",
                     self.key.name
-                )));
+                ));
             }
             state.timeline.join(rank, pid, resumed_at);
             state.deserted_at = None;
@@ -146,6 +146,7 @@ impl Run {
                 Some(saved) => saved.reopen(daemon).await?,
                 None => (vec![(0, self.first_version(daemon).await?)], None),
             };
+            versions.iter().for_each(|(_, version)| self.warn_of(daemon, version));
             let mut state = self.state.lock();
             state.timeline = state.timeline.with_versions(versions);
             state.followed = state.timeline.newest().map(|version| version.text.clone());
@@ -176,6 +177,17 @@ impl Run {
                 // A compile may take an hour, and what is saved meanwhile counts.
                 () = stream.changed_from(&text) => {}
                 version = judged => return version,
+            }
+        }
+    }
+
+    /// Tells the trainers of a version's warnings, and the log of those that the file alone does not have.
+    pub(super) fn warn_of(&self, daemon: &Daemon, version: &Version) {
+        let good = daemon.streams.get(&self.key.stream).and_then(|stream| stream.state().good);
+        let logged = good.as_ref().map(|good| good.warnings()).unwrap_or_default();
+        for warning in version.warnings() {
+            if self.warnings.add(warning.clone()) && !logged.contains(&warning) {
+                events::stream_warning(&self.key.stream, Some(&self.key.name), warning);
             }
         }
     }

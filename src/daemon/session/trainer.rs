@@ -13,6 +13,7 @@ use super::job::Order;
 use super::link::{Fault, HEARTBEAT, Link};
 use super::{Peer, place, tables};
 use crate::channel::{ErrorKind, Hello, PROTOCOL_VERSION, Refusal, Reply, Request};
+use crate::daemon::runs::WarningReader;
 use crate::daemon::version::Version;
 use crate::daemon::{Daemon, events};
 use crate::graph::NodeType;
@@ -25,6 +26,7 @@ struct Trainer<'a> {
     order: Order,
     feed: Feed,
     welcomed: Arc<Version>,
+    warnings: WarningReader,
 }
 
 pub(super) async fn serve(daemon: &Arc<Daemon>, link: &mut Link, hello: &Hello, peer: Peer) -> Result<(), Fault> {
@@ -45,11 +47,16 @@ pub(super) async fn serve(daemon: &Arc<Daemon>, link: &mut Link, hello: &Hello, 
     let opened = link.with_heartbeat(daemon, "the stream's graphs", opening).await?;
     membership.closed = opened.is_err() && !hello.resume;
     let (feed, welcomed) = opened?;
+    // Before the welcome, so that they show where the loader is made.
+    let mut warnings = run.warnings.reader();
+    while let Some(message) = warnings.try_next() {
+        link.send(&Reply::Warning { message }).await?;
+    }
     let (info, state) = (tables::info(&hello.stream, &welcomed), json!(place::at_step_zero(&welcomed)));
     link.send(&Reply::Welcome { protocol: PROTOCOL_VERSION, info, state }).await?;
     events::trainer_joined(&run.key, hello, peer.pid);
 
-    let mut outcome = Trainer { link, order, feed, welcomed }.converse().await;
+    let mut outcome = Trainer { link, order, feed, welcomed, warnings }.converse().await;
     if matches!(outcome, Err(Fault::Gone)) && link.has_unread_goodbye().await {
         outcome = Ok(());
     }
@@ -66,20 +73,13 @@ pub(super) async fn serve(daemon: &Arc<Daemon>, link: &mut Link, hello: &Hello, 
 impl Trainer<'_> {
     /// Ends well only when the trainer says goodbye.
     async fn converse(mut self) -> Result<(), Fault> {
-        let mut warnings = self.order.run.warning.subscribe();
-        warnings.mark_changed();
         let mut heartbeat = pin!(interval(HEARTBEAT));
         heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let (waiting_for, is_short) = (self.feed.waiting_for(), self.feed.is_short());
             tokio::select! {
                 biased;
-                _ = warnings.changed() => {
-                    let warning = warnings.borrow_and_update().clone();
-                    if let Some(message) = warning {
-                        self.link.send(&Reply::Warning { message }).await?;
-                    }
-                }
+                message = self.warnings.next() => self.link.send(&Reply::Warning { message }).await?,
                 made = self.feed.finished() => self.feed.deliver(self.link, made).await?,
                 request = self.link.receive() => match request? {
                     Request::Close => return Ok(()),

@@ -121,7 +121,7 @@ async fn apply(daemon: &Arc<Daemon>, stream: &Stream, version: Arc<Version>) {
         state.reloads_applied += u64::from(previous.is_some());
     });
     for warning in version.warnings() {
-        events::stream_warning(&stream.name, warning);
+        events::stream_warning(&stream.name, None, warning);
     }
     let switches = have_runs_follow(daemon, stream).await;
     match previous {
