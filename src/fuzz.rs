@@ -9,11 +9,13 @@ use tempfile::TempDir;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::channel::{Reply, Request, encode_line};
+use crate::compile::{GraphStore, StoreSettings};
 use crate::config::{DaemonConfig, GraphConfig, StreamConfig};
 use crate::frame::Batch;
-use crate::graph::{GraphOptions, GraphStore, Progress, StoreSettings};
+use crate::graph::GraphOptions;
 use crate::mix::{Checkpoint, Mixer};
 use crate::storage::{Location, Storage};
+use crate::work::Progress;
 
 struct Target {
     name: &'static str,

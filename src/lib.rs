@@ -5,6 +5,7 @@ mod channel;
 #[doc(hidden)]
 pub mod cli;
 mod client;
+mod compile;
 mod config;
 mod daemon;
 mod frame;
@@ -14,6 +15,9 @@ mod graph;
 mod mix;
 mod sample;
 mod storage;
+mod tables;
+mod text;
+mod work;
 
 pub use channel::ErrorKind;
 pub use client::{Error, Loader, LoaderOptions, SyncOffer};

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use super::source::Source;
 use crate::config::{BatchConfig, SourceConfig, StreamConfig, Task};
-use crate::graph::{Seeds, listed};
+use crate::graph::is_every_split;
 use crate::mix::Mode;
+use crate::text::listed;
 
 /// `sources` has one for each of the stream's.
 pub fn check(stream: &StreamConfig, sources: &[Source]) -> Result<(), String> {
@@ -104,7 +105,7 @@ fn check_negatives(batch: &BatchConfig, source: &Source) -> Result<(), String> {
 
 /// Beside graphs that hold rows out, one without splits has most likely lost them.
 fn check_all_are_split(stream: &StreamConfig, sources: &[Source]) -> Result<(), String> {
-    let takes_every_row = |config: &SourceConfig| config.split.as_deref().is_some_and(Seeds::is_every_split);
+    let takes_every_row = |config: &SourceConfig| config.split.as_deref().is_some_and(is_every_split);
     let choosers = stream.sources.iter().zip(sources).filter(|(config, _)| !takes_every_row(config));
     let (split, unsplit): (Vec<_>, Vec<_>) =
         choosers.partition(|(_, source)| source.seed_columns(stream.batch.task).split_names().is_some());

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::config::{BatchConfig, Exclude, PerType, SourceConfig, Task};
-use crate::graph::{Column, Columns, Graph, Seeds, TimeKind};
+use crate::graph::{Column, Columns, Graph, SeedSet, TimeKind};
 use crate::sample::Key;
 
 /// Gathered where present, unless the stream has `node_columns`.
@@ -19,7 +19,7 @@ pub struct Source {
     pub name: String,
     pub name_key: Key,
     pub graph: Arc<Graph>,
-    pub seeds: Arc<Seeds>,
+    pub seeds: Arc<SeedSet>,
     pub is_merged: bool,
     /// For each edge type, one for each hop.
     pub fanouts: Vec<Vec<i32>>,

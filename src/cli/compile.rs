@@ -6,8 +6,9 @@ use std::time::Instant;
 
 use super::Outcome;
 use super::graphs::StoreArgs;
+use crate::compile::Opened;
 use crate::config::{MAX_FILE_BYTES, StreamConfig};
-use crate::graph::{GraphOptions, Opened};
+use crate::graph::GraphOptions;
 use crate::storage::Location;
 
 /// Fills the cache ahead of time, so that no trainer waits for a compile.
@@ -43,7 +44,7 @@ pub fn run(args: Args) -> Outcome {
 }
 
 fn print_outcome(Opened { graph, compiled, .. }: &Opened, seconds: f64) -> io::Result<()> {
-    let (nodes, edges, size) = (graph.node_count(), graph.edge_count(), bytesize::ByteSize(graph.size_bytes()));
+    let (nodes, edges, size) = (graph.node_count(), graph.edge_count(), bytesize::ByteSize(graph.size_bytes));
     let dropped = match graph.dropped_count() {
         0 => String::new(),
         count => format!(" ({count} dangling dropped)"),

@@ -10,9 +10,11 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 
+use crate::compile::{CompileError, GraphStore, Opened, StoreSettings};
 use crate::config::{DaemonConfig, MAX_FILE_BYTES, StreamConfig, default_cache_dir, parse_bytes};
-use crate::graph::{Graph, GraphError, GraphOptions, GraphStore, Opened, Progress, StoreSettings};
+use crate::graph::{Graph, GraphOptions};
 use crate::storage::{Location, Storage};
+use crate::work::Progress;
 
 #[derive(clap::Args)]
 pub struct StoreArgs {
@@ -64,7 +66,7 @@ impl StoreArgs {
 }
 
 impl Graphs {
-    pub fn open(&self, at: &Location, options: &GraphOptions) -> Result<Opened, GraphError> {
+    pub fn open(&self, at: &Location, options: &GraphOptions) -> Result<Opened, CompileError> {
         let progress = Progress::default();
         let (running, finished) = crossbeam_channel::bounded(0);
         let opened = thread::scope(|scope| {

@@ -247,6 +247,6 @@ fn message_splits(node: &Node) -> Result<Vec<String>, ConfigError> {
 
 fn distinct_names(node: &Node) -> Result<Vec<String>, ConfigError> {
     let names = node.list_of(Node::text)?;
-    super::sources::check_distinct(node, &names)?;
+    super::lists::check_distinct(node, &names)?;
     Ok(names)
 }

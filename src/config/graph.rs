@@ -125,7 +125,7 @@ impl GraphConfig {
                 .flat_map(|edges| [&edges.name].into_iter().chain(&edges.reverse))
                 .cloned()
                 .collect();
-            super::sources::check_distinct(entry, &names)?;
+            super::lists::check_distinct(entry, &names)?;
         }
 
         if config.edges.is_empty() {

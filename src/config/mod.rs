@@ -4,6 +4,7 @@ mod batch;
 mod changes;
 mod daemon;
 mod graph;
+mod lists;
 mod schedule;
 mod sources;
 mod stream;

@@ -1,7 +1,7 @@
 //! The `schedule` key of a stream file.
 
 use super::ConfigError;
-use super::sources::one_per_source;
+use super::lists::{one_per_source, weight};
 use super::yaml::Node;
 use crate::mix::{MAX_STEPS, Schedule, Stage, Weights};
 
@@ -83,13 +83,6 @@ fn read_stage(node: &Node, source_count: usize) -> Result<WrittenStage, ConfigEr
     };
     let steps = fields.read("steps", |node| node.integer(1..=MAX_STEPS))?;
     Ok(WrittenStage { stage_type, init: weights(init_key)?, end: weights(end_key)?, steps })
-}
-
-pub(super) fn weight(node: &Node) -> Result<f64, ConfigError> {
-    node.number()
-        .ok()
-        .filter(|weight| *weight >= 0.0)
-        .ok_or_else(|| node.expected_unquoted("a finite weight of 0 or more"))
 }
 
 pub(super) fn normalise(node: &Node, weights: &[f64]) -> Result<Weights, ConfigError> {

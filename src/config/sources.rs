@@ -1,11 +1,10 @@
 //! The keys of a stream file that list its sources.
 
-use std::collections::HashSet;
-
 use arrow::compute::kernels::cast_utils::string_to_timestamp_nanos;
 use serde::Serialize;
 
 use super::ConfigError;
+use super::lists::{check_distinct, one_per_source, weight};
 use super::yaml::{Fields, Node};
 use crate::storage::Location;
 
@@ -122,7 +121,7 @@ fn read_names_weights(node: &Node) -> Result<(Vec<String>, Vec<f64>), ConfigErro
         }
     }
     check_count(node, entries.len())?;
-    let weights = entries.iter().map(|(_, weight)| super::schedule::weight(weight)).collect::<Result<_, _>>()?;
+    let weights = entries.iter().map(|(_, node)| weight(node)).collect::<Result<_, _>>()?;
     let names: Vec<_> = entries.into_iter().map(|(name, _)| name).collect();
     check_names(node, &names)?;
     Ok((names, weights))
@@ -166,20 +165,6 @@ fn time(node: &Node) -> Result<Option<Time>, ConfigError> {
         .ok_or_else(|| node.expected("a number, a date such as 2024-01-31 or 2024-01-31T12:00:00Z, or null"))
 }
 
-pub(super) fn one_per_source<'a, T>(
-    node: &Node<'a>,
-    source_count: usize,
-    noun: &str,
-    read: impl FnMut(&Node<'a>) -> Result<T, ConfigError>,
-) -> Result<Vec<T>, ConfigError> {
-    let expected = format!("a list of {source_count} (one {noun} per source)");
-    match node.value().as_sequence().map(Vec::len) {
-        Some(found) if found == source_count => node.list_of(read),
-        Some(found) => Err(node.error(format!("expected {expected}, found a list of {found}"))),
-        None => Err(node.expected(expected)),
-    }
-}
-
 fn check_count(node: &Node, count: usize) -> Result<(), ConfigError> {
     match count {
         0 => Err(node.error("expected at least one source, found none")),
@@ -196,12 +181,4 @@ fn check_names(node: &Node, names: &[String]) -> Result<(), ConfigError> {
         return Err(node.error(format!("the name {name:?} has a control character")));
     }
     check_distinct(node, names)
-}
-
-pub(super) fn check_distinct(node: &Node, names: &[String]) -> Result<(), ConfigError> {
-    let mut seen = HashSet::new();
-    match names.iter().find(|name| !seen.insert(*name)) {
-        Some(name) => Err(node.error(format!("expected unique names, found {name:?} twice"))),
-        None => Ok(()),
-    }
 }

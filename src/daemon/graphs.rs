@@ -10,9 +10,11 @@ use tokio::sync::watch;
 use super::version::Version;
 use super::{blocking, events};
 use crate::channel::{ErrorKind, Refusal};
+use crate::compile::GraphStore;
 use crate::config::StreamConfig;
-use crate::graph::{Graph, GraphOptions, GraphStore, Progress};
+use crate::graph::{Graph, GraphOptions};
 use crate::storage::Location;
+use crate::work::Progress;
 
 /// Why a stream's version could not be loaded.
 #[derive(Clone, Debug, PartialEq)]

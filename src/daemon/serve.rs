@@ -21,7 +21,7 @@ use super::state::StateFolder;
 use super::streams::{StreamFiles, Streams};
 use super::workers::Workers;
 use super::{Daemon, events, listener, logging, metrics, operator, systemd, upkeep};
-use crate::graph::GraphStore;
+use crate::compile::GraphStore;
 use crate::storage::Storage;
 
 /// An edit starts a blocking thread for each run. They take work in turns, so a longer lifetime would keep them all.

@@ -8,8 +8,8 @@ use std::time::Duration;
 use tracing::Level;
 
 use crate::channel::user_socket_path;
+use crate::compile::StoreSettings;
 use crate::config::{DaemonConfig, LogFormat, MAX_FILE_BYTES, default_cache_dir};
-use crate::graph::StoreSettings;
 use crate::storage::{HdfsSettings, Location, Storage};
 
 /// How `graphfeed serve` was called.

@@ -8,21 +8,17 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::error::{GraphError, listed, quoted};
+use super::error::GraphError;
 use super::mapped::Mapped;
 use super::number::Number;
 use super::time::{DurationUnit, TimeKind};
 use crate::frame::Dtype;
+use crate::text::{listed, plain_name, quoted};
 
 /// The code in a `split` column of a row that is in no split.
-pub(super) const NO_SPLIT: u8 = 0;
+pub const NO_SPLIT: u8 = 0;
 /// The split of the rows that no mask has.
-pub(super) const UNMASKED_SPLIT: &str = "none";
-
-/// The form in which column names are kept and compared.
-pub(super) fn plain_name(name: &str) -> String {
-    name.trim().to_lowercase()
-}
+pub const UNMASKED_SPLIT: &str = "none";
 
 /// Values of one type and width for each row, row after row.
 #[derive(Clone, Debug)]
@@ -35,12 +31,12 @@ pub struct Column {
     /// If it holds durations.
     pub duration_unit: Option<DurationUnit>,
     /// Its name in the table, if that is another.
-    pub(super) alias: Option<String>,
-    pub(super) data: Arc<ColumnData>,
+    pub alias: Option<String>,
+    pub data: Arc<ColumnData>,
 }
 
 #[derive(Debug)]
-pub(super) struct ColumnData {
+pub struct ColumnData {
     file: Arc<File>,
     map: Arc<Mapped>,
     /// Until then, in milliseconds of [`CLOCK`], the column is taken to be in memory.
@@ -100,33 +96,33 @@ impl Column {
     }
 
     /// Whether `feature_dtype` applies: to `feat`, and to other lists of floats that are not labels.
-    pub(super) fn is_feature(&self) -> bool {
+    pub fn is_feature(&self) -> bool {
         let is_float = matches!(self.dtype, Dtype::Float16 | Dtype::Bfloat16 | Dtype::Float32 | Dtype::Float64);
         self.name == "feat" || is_float && self.width.is_some() && self.name != "label"
     }
 
     /// The value at a row of a column of single values.
-    pub(super) fn number(&self, row: usize) -> Number {
+    pub fn number(&self, row: usize) -> Number {
         let size = self.dtype.size_bytes();
         Number::read(self.dtype, &self.bytes()[row * size..][..size])
     }
 
     /// The value at a row of a `time` column, as a key of the graph's kind.
     #[inline]
-    pub(super) fn time_key(&self, row: usize, kind: TimeKind) -> i64 {
+    pub fn time_key(&self, row: usize, kind: TimeKind) -> i64 {
         kind.key(self.number(row), self.duration_unit)
     }
 }
 
 /// Whether a sample of the rows is all in memory.
-pub(super) fn seem_in_memory<R: Copy + Into<u64>>(map: &Mapped, row_bytes: usize, rows: &[R]) -> bool {
+pub fn seem_in_memory<R: Copy + Into<u64>>(map: &Mapped, row_bytes: usize, rows: &[R]) -> bool {
     const PROBES: usize = 256;
     let mut sample = rows.iter().step_by(rows.len().div_ceil(PROBES).max(1));
     sample.all(|&row| map.is_in_memory(row.into() as usize * row_bytes))
 }
 
 /// Starts reading all the rows, and waits for none.
-pub(super) fn read_rows_ahead<R: Copy + Into<u64>>(map: &Mapped, row_bytes: usize, rows: &[R]) {
+pub fn read_rows_ahead<R: Copy + Into<u64>>(map: &Mapped, row_bytes: usize, rows: &[R]) {
     let mut offsets: Vec<_> = rows.iter().map(|&row| row.into() as usize * row_bytes).collect();
     offsets.sort_unstable();
     // Rows less than a page apart share a request.
@@ -138,7 +134,7 @@ pub(super) fn read_rows_ahead<R: Copy + Into<u64>>(map: &Mapped, row_bytes: usiz
 
 /// The `split` column: a code for each row, which is [`NO_SPLIT`] or one more than an index into `names`.
 #[derive(Clone, Debug)]
-pub(super) struct Splits {
+pub struct Splits {
     /// Sorted, trimmed, and in lower case as far as they are ASCII.
     pub names: Vec<String>,
     pub counts: Vec<u64>,
@@ -167,17 +163,17 @@ impl Splits {
 #[derive(Clone, Debug)]
 pub struct Columns {
     /// The start of a message about them, such as "/data/cora: the nodes".
-    pub(super) owner: String,
-    pub(super) usable: Vec<Column>,
+    pub owner: String,
+    pub usable: Vec<Column>,
     /// Names, each with the whole message that says why the column cannot be gathered.
-    pub(super) unusable: Vec<(String, String)>,
+    pub unusable: Vec<(String, String)>,
     /// Likewise for `weight`, `time` and `split`, where they cannot play that role.
-    pub(super) unfit: Vec<(String, String)>,
-    pub(super) splits: Option<Splits>,
+    pub unfit: Vec<(String, String)>,
+    pub splits: Option<Splits>,
     /// The roles that `graph.yaml` sets to `false`.
-    pub(super) denied_roles: Vec<String>,
+    pub denied_roles: Vec<String>,
     /// Where nothing says whether the table has a `time`: the columns that look like one.
-    pub(super) date_columns: Vec<String>,
+    pub date_columns: Vec<String>,
 }
 
 impl Columns {
@@ -193,13 +189,13 @@ impl Columns {
         self.usable(&name).ok_or_else(|| {
             reason(&self.unusable, &name).unwrap_or_else(|| {
                 let known = listed(self.usable.iter().map(|column| &column.name));
-                GraphError::Data(format!("{} have no column {}; they have {known}", self.owner, quoted(&name)))
+                GraphError(format!("{} have no column {}; they have {known}", self.owner, quoted(&name)))
             })
         })
     }
 
     /// The `weight` or `time` column, if there is one.
-    pub(super) fn role(&self, role: &str) -> Result<Option<&Column>, GraphError> {
+    pub fn role(&self, role: &str) -> Result<Option<&Column>, GraphError> {
         match reason(&self.unfit, role) {
             _ if self.denies(role) => Ok(None),
             Some(error) => Err(error),
@@ -207,7 +203,7 @@ impl Columns {
         }
     }
 
-    pub(super) fn denies(&self, role: &str) -> bool {
+    pub fn denies(&self, role: &str) -> bool {
         self.denied_roles.iter().any(|denied| denied == role)
     }
 
@@ -216,7 +212,7 @@ impl Columns {
         self.splits.as_ref().map(|splits| &splits.names[..])
     }
 
-    pub(super) fn splits(&self) -> Result<Option<&Splits>, GraphError> {
+    pub fn splits(&self) -> Result<Option<&Splits>, GraphError> {
         reason(&self.unfit, "split").map_or(Ok(self.splits.as_ref()), Err)
     }
 
@@ -227,7 +223,7 @@ impl Columns {
 }
 
 fn reason(reasons: &[(String, String)], name: &str) -> Option<GraphError> {
-    reasons.iter().find(|(known, _)| known == name).map(|(_, message)| GraphError::Data(message.clone()))
+    reasons.iter().find(|(known, _)| known == name).map(|(_, message)| GraphError(message.clone()))
 }
 
 impl Deref for Columns {

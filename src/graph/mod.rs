@@ -1,34 +1,21 @@
-//! Graphs: tables are compiled once into a cache of flat files, and served from memory maps.
+//! A compiled graph as memory maps: what samplers read.
 
-mod assemble;
-mod cache;
+mod choose_seeds;
 mod column;
-mod compile;
-mod derive;
 mod error;
-mod layout;
-mod leaks;
-mod mapped;
+pub mod mapped;
 mod model;
 mod nodes_by_time;
 mod number;
-mod progress;
-mod seeds;
-mod store;
+mod seed_set;
 mod summary;
-mod tables;
-#[cfg(test)]
-pub mod testing;
-#[cfg(test)]
-mod tests;
 mod time;
-mod workers;
 
-pub use column::{Column, Columns};
-pub use error::{GraphError, listed};
-pub use model::{Csc, EdgeType, Graph, GraphOptions, Indexes, NodeType};
+pub use choose_seeds::is_every_split;
+pub use column::{Column, ColumnData, Columns, NO_SPLIT, Splits, UNMASKED_SPLIT, read_rows_ahead, seem_in_memory};
+pub use error::GraphError;
+pub use model::{Csc, DROPPED, EdgeType, Graph, GraphOptions, Indexes, NodeType};
 pub use nodes_by_time::NodesByTime;
-pub use progress::Progress;
-pub use seeds::Seeds;
-pub use store::{GraphStore, Opened, StoreSettings};
-pub use time::TimeKind;
+pub use number::Number;
+pub use seed_set::SeedSet;
+pub use time::{DurationUnit, TimeKind};

@@ -1,21 +1,21 @@
 //! A compiled graph, as samplers read it.
 
+use std::fmt::Debug;
 use std::fs::File;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::cache::Entry;
 use super::column::Columns;
 use super::mapped::Mapped;
 use super::nodes_by_time::NodesByTime;
-use super::seeds::SeedMemo;
+use super::seed_set::SeedMemo;
 use super::time::TimeKind;
 use crate::config::{BatchConfig, FeatureDtype, SamplerKind, Task};
 use crate::storage::Location;
 
 /// In place of a node number at both ends of a row that `dangling: drop` left out.
-pub(super) const DROPPED: u32 = u32::MAX;
+pub const DROPPED: u32 = u32::MAX;
 
 /// What a stream needs of a graph beyond its tables. The default needs nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -53,7 +53,7 @@ impl GraphOptions {
 #[derive(Debug)]
 pub struct Graph {
     pub location: Location,
-    /// Names this version of the files, for [`GraphStore::reopen`](super::GraphStore::reopen).
+    /// Names this version of the files, by which the cache finds it again.
     pub cache_key: String,
     /// Of the tables' values: the same on any host, however they are cut into files, and for any options.
     pub content_hash: u64,
@@ -62,9 +62,11 @@ pub struct Graph {
     pub edge_types: Vec<EdgeType>,
     /// None when nothing has a `time`, or when no unit relates the times.
     pub time_kind: Option<TimeKind>,
-    pub(super) seeds: SeedMemo,
-    /// Held so that they are not evicted.
-    pub(super) entries: Vec<Arc<Entry>>,
+    pub seeds: SeedMemo,
+    /// The size of its files in the cache.
+    pub size_bytes: u64,
+    /// The cache evicts none of its files while these are held.
+    pub holds: Vec<Arc<dyn Debug + Send + Sync>>,
 }
 
 impl Graph {
@@ -89,9 +91,9 @@ pub struct NodeType {
     pub columns: Columns,
     /// With [`GraphOptions::orders_nodes`], where the nodes have a `time` and could be a seed edge's negatives.
     pub by_time: Option<NodesByTime>,
-    pub(super) id_type: String,
-    pub(super) ids: Arc<File>,
-    pub(super) ids_hash: u64,
+    pub id_type: String,
+    pub ids: Arc<File>,
+    pub ids_hash: u64,
 }
 
 impl NodeType {
@@ -116,17 +118,17 @@ pub struct EdgeType {
     pub columns: Columns,
     pub csc: Csc,
     /// Node numbers by edge number, or [`DROPPED`].
-    pub(super) src: Arc<Mapped>,
-    pub(super) dst: Arc<Mapped>,
-    pub(super) ends_hash: u64,
+    pub src: Arc<Mapped>,
+    pub dst: Arc<Mapped>,
+    pub ends_hash: u64,
     /// Its index among the written edge types.
-    pub(super) table_index: usize,
+    pub table_index: usize,
     /// Whether each split's code is in `message_splits`. None if all edges carry messages.
-    pub(super) message_codes: Option<[bool; 256]>,
+    pub message_codes: Option<[bool; 256]>,
     /// The `table_index` of the types that were written out by hand as its reverse.
-    pub(super) mirror_tables: Vec<usize>,
+    pub mirror_tables: Vec<usize>,
     /// The message about a link that lies in two splits.
-    pub(super) split_link: Option<String>,
+    pub split_link: Option<String>,
 }
 
 impl EdgeType {
@@ -158,12 +160,12 @@ impl Indexes<'_> {
 /// sorted by time (with [`GraphOptions::by_time`]), then sender, then edge number.
 #[derive(Clone, Debug)]
 pub struct Csc {
-    pub(super) is_wide: bool,
-    pub(super) offsets: Arc<Mapped>,
-    pub(super) senders: Arc<Mapped>,
-    pub(super) edge_numbers: Arc<Mapped>,
-    pub(super) times: Option<Arc<Mapped>>,
-    pub(super) cumulative_weights: Option<Arc<Mapped>>,
+    pub is_wide: bool,
+    pub offsets: Arc<Mapped>,
+    pub senders: Arc<Mapped>,
+    pub edge_numbers: Arc<Mapped>,
+    pub times: Option<Arc<Mapped>>,
+    pub cumulative_weights: Option<Arc<Mapped>>,
 }
 
 impl Csc {

@@ -9,9 +9,9 @@ use super::time::TimeKind;
 /// A type's nodes in time order. Times are keys of the graph's [`TimeKind`].
 #[derive(Debug)]
 pub struct NodesByTime {
-    pub(super) times: Column,
-    pub(super) kind: TimeKind,
-    pub(super) order: Arc<Mapped>,
+    pub times: Column,
+    pub kind: TimeKind,
+    pub order: Arc<Mapped>,
 }
 
 impl NodesByTime {

@@ -5,7 +5,7 @@ use bytemuck::pod_read_unaligned as read;
 use crate::frame::Dtype;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Number {
+pub enum Number {
     Int(i64),
     Float(f64),
 }

@@ -80,11 +80,6 @@ impl Graph {
         self.edge_types.iter().filter(|edges| edges.reverse_of.is_none()).map(|edges| edges.dropped_count).sum()
     }
 
-    /// The size of its files in the cache.
-    pub fn size_bytes(&self) -> u64 {
-        self.entries.iter().map(|entry| entry.size_bytes()).sum()
-    }
-
     /// Reads all the edges, for their degrees.
     pub fn summary(&self) -> Summary {
         let node_types = self.node_types.iter().map(|nodes| {
@@ -95,7 +90,7 @@ impl Graph {
             graph: self.location.clone(),
             nodes: self.node_count(),
             edges: self.edge_count(),
-            cache_bytes: self.size_bytes(),
+            cache_bytes: self.size_bytes,
             node_types: node_types.collect(),
             edge_types: self.edge_types.iter().map(|edges| (edges.name.clone(), self.edge_summary(edges))).collect(),
         }

@@ -35,17 +35,6 @@ impl From<TimeUnit> for DurationUnit {
     }
 }
 
-impl From<DurationUnit> for TimeUnit {
-    fn from(unit: DurationUnit) -> Self {
-        match unit {
-            DurationUnit::Seconds => Self::Second,
-            DurationUnit::Milliseconds => Self::Millisecond,
-            DurationUnit::Microseconds => Self::Microsecond,
-            DurationUnit::Nanoseconds => Self::Nanosecond,
-        }
-    }
-}
-
 impl fmt::Display for DurationUnit {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(&format!("{self:?}").to_lowercase())
@@ -62,7 +51,7 @@ pub enum TimeKind {
 }
 
 impl TimeKind {
-    pub(super) fn of(dtype: Dtype, duration_unit: Option<DurationUnit>) -> Self {
+    pub fn of(dtype: Dtype, duration_unit: Option<DurationUnit>) -> Self {
         match (dtype, duration_unit) {
             (_, Some(unit)) => Self::Duration(unit),
             (Dtype::TimestampNs, _) => Self::Timestamp,
@@ -72,7 +61,7 @@ impl TimeKind {
     }
 
     /// The kind that holds times of all these kinds, if there is one.
-    pub(super) fn common(kinds: impl IntoIterator<Item = Self>) -> Option<Self> {
+    pub fn common(kinds: impl IntoIterator<Item = Self>) -> Option<Self> {
         let mut kinds = kinds.into_iter();
         let first = kinds.next()?;
         kinds.try_fold(first, |common, kind| match (common, kind) {
@@ -99,7 +88,7 @@ impl TimeKind {
 
     /// `unit` is that of the column which the time is from.
     #[inline]
-    pub(super) fn key(self, time: Number, unit: Option<DurationUnit>) -> i64 {
+    pub fn key(self, time: Number, unit: Option<DurationUnit>) -> i64 {
         let ticks = match (self, unit) {
             (Self::Duration(finest), Some(unit)) if unit != finest => finest.per_second() / unit.per_second(),
             _ => 1,
@@ -114,7 +103,7 @@ impl TimeKind {
     }
 
     /// The key for an end of a `time_range`. None if only one of the two is a timestamp, as no unit relates them.
-    pub(super) fn bound_key(self, bound: &Time, unit: Option<DurationUnit>) -> Option<i64> {
+    pub fn bound_key(self, bound: &Time, unit: Option<DurationUnit>) -> Option<i64> {
         match (self == Self::Timestamp, bound) {
             (true, Time::Timestamp { unix_ns }) => Some(*unix_ns),
             (false, Time::Int(value)) => Some(self.key(Number::Int(*value), unit)),
@@ -124,7 +113,7 @@ impl TimeKind {
     }
 
     /// A key as a `time_range` on a column with `unit` would have it, rounded up.
-    pub(super) fn show(self, key: i64, unit: Option<DurationUnit>) -> String {
+    pub fn show(self, key: i64, unit: Option<DurationUnit>) -> String {
         match self {
             Self::Float => f64::from_bits(self.value_bits(key)).to_string(),
             Self::Timestamp => arrow::temporal_conversions::timestamp_ns_to_datetime(key)

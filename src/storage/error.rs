@@ -6,8 +6,6 @@ use super::Location;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StorageError {
-    #[error("{text:?} is not a usable location: {reason}")]
-    BadLocation { text: String, reason: String },
     #[error("{at}: no such file or folder")]
     NotFound { at: Location },
     #[error("{at}: expected {expected}, found {found}")]

@@ -8,13 +8,13 @@ use std::path::Path;
 use bytes::Bytes;
 
 use super::file::ReadRange;
-use super::{Entry, File, Location, StorageError};
+use super::{DirEntry, File, Location, StorageError};
 
-pub(super) fn stat(at: &Location, path: &Path) -> Result<Entry, StorageError> {
+pub(super) fn stat(at: &Location, path: &Path) -> Result<DirEntry, StorageError> {
     fs::metadata(path).map(|metadata| entry(at.clone(), &metadata)).map_err(|cause| error(at, cause))
 }
 
-pub(super) fn list(folder: &Location, path: &Path) -> Result<Vec<Entry>, StorageError> {
+pub(super) fn list(folder: &Location, path: &Path) -> Result<Vec<DirEntry>, StorageError> {
     if !stat(folder, path)?.is_dir {
         return Err(StorageError::WrongKind { at: folder.clone(), expected: "a folder", found: "a file" });
     }
@@ -52,9 +52,9 @@ impl ReadRange for fs::File {
     }
 }
 
-fn entry(location: Location, metadata: &Metadata) -> Entry {
+fn entry(location: Location, metadata: &Metadata) -> DirEntry {
     let as_ns = |seconds: i64, ns: i64| i128::from(seconds) * 1_000_000_000 + i128::from(ns);
-    Entry {
+    DirEntry {
         location,
         is_dir: metadata.is_dir(),
         size_bytes: metadata.len(),

@@ -6,7 +6,12 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::StorageError;
+#[derive(Debug, thiserror::Error)]
+#[error("{text:?} is not a usable location: {reason}")]
+pub struct LocationError {
+    text: String,
+    reason: String,
+}
 
 /// An absolute local path or an `hdfs://` URL, free of `.`, `..` and spare slashes.
 ///
@@ -28,7 +33,7 @@ pub(super) enum Place<'a> {
 
 impl Location {
     /// Reads a URL or a path. A relative path starts at the working folder.
-    pub fn parse(text: &str) -> Result<Self, StorageError> {
+    pub fn parse(text: &str) -> Result<Self, LocationError> {
         if let Some(location) = Self::parse_absolute(text)? {
             return Ok(location);
         }
@@ -37,7 +42,7 @@ impl Location {
     }
 
     /// Reads a URL or a path. A relative path starts at this folder; an absolute one is local, even beside a URL.
-    pub fn join(&self, text: &str) -> Result<Self, StorageError> {
+    pub fn join(&self, text: &str) -> Result<Self, LocationError> {
         Ok(Self::parse_absolute(text)?.unwrap_or_else(|| self.child(OsStr::new(text))))
     }
 
@@ -67,7 +72,7 @@ impl Location {
     }
 
     /// `None` for a relative path.
-    fn parse_absolute(text: &str) -> Result<Option<Self>, StorageError> {
+    fn parse_absolute(text: &str) -> Result<Option<Self>, LocationError> {
         if text.is_empty() || text.contains('\0') {
             return Err(bad(text, "expected a path or an hdfs:// URL"));
         }
@@ -105,8 +110,8 @@ impl Location {
     }
 }
 
-fn bad(text: &str, reason: impl Into<String>) -> StorageError {
-    StorageError::BadLocation { text: text.to_owned(), reason: reason.into() }
+fn bad(text: &str, reason: impl Into<String>) -> LocationError {
+    LocationError { text: text.to_owned(), reason: reason.into() }
 }
 
 impl fmt::Display for Location {
@@ -131,17 +136,17 @@ impl From<Location> for String {
 }
 
 impl TryFrom<String> for Location {
-    type Error = StorageError;
+    type Error = LocationError;
 
-    fn try_from(text: String) -> Result<Self, StorageError> {
+    fn try_from(text: String) -> Result<Self, LocationError> {
         Self::parse(&text)
     }
 }
 
 impl std::str::FromStr for Location {
-    type Err = StorageError;
+    type Err = LocationError;
 
-    fn from_str(text: &str) -> Result<Self, StorageError> {
+    fn from_str(text: &str) -> Result<Self, LocationError> {
         Self::parse(text)
     }
 }

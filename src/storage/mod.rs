@@ -3,6 +3,7 @@
 //! Every call blocks, and every wait for HDFS has a deadline. HDFS runs on a tokio runtime of its own, so any thread
 //! may call.
 
+mod entry;
 mod error;
 mod file;
 mod hdfs;
@@ -13,23 +14,12 @@ mod tests;
 
 use std::sync::Arc;
 
+pub use entry::DirEntry;
 pub use error::StorageError;
 pub use file::File;
 pub use hdfs::{HdfsCounters, HdfsSettings};
-pub use location::Location;
 use location::Place;
-
-/// A file or a folder. Symbolic links are followed.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Entry {
-    pub location: Location,
-    pub is_dir: bool,
-    pub size_bytes: u64,
-    /// Since the Unix epoch.
-    pub modified_ns: i128,
-    /// When its bytes or attributes last changed, which no program can set back. HDFS keeps no such time.
-    pub changed_ns: Option<i128>,
-}
+pub use location::{Location, LocationError};
 
 /// Reads files and folders wherever they are. Clones share their HDFS connections and counters.
 #[derive(Clone, Default)]
@@ -44,7 +34,7 @@ impl Storage {
     }
 
     /// What is at `at`, or `None` if nothing is.
-    pub fn stat(&self, at: &Location) -> Result<Option<Entry>, StorageError> {
+    pub fn stat(&self, at: &Location) -> Result<Option<DirEntry>, StorageError> {
         let entry = match at.place() {
             Place::Local(path) => local::stat(at, path),
             Place::Hdfs { cluster, path } => self.hdfs.cluster(cluster).stat(at, path),
@@ -56,7 +46,7 @@ impl Storage {
     }
 
     /// The entries of a folder, in the byte order of their names.
-    pub fn list(&self, folder: &Location) -> Result<Vec<Entry>, StorageError> {
+    pub fn list(&self, folder: &Location) -> Result<Vec<DirEntry>, StorageError> {
         let mut entries = match folder.place() {
             Place::Local(path) => local::list(folder, path),
             Place::Hdfs { cluster, path } => self.hdfs.cluster(cluster).list(folder, path),

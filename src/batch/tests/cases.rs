@@ -7,8 +7,8 @@ use arrow::array::{ArrayRef, TimestampMillisecondArray};
 
 use super::model::Model;
 use super::*;
+use crate::compile::testing::{floats, ints, texts};
 use crate::frame::Dtype;
-use crate::graph::testing::{floats, ints, texts};
 
 /// ```text
 /// 3 -> 2 -> 1 => 0     1 => 0 is two parallel edges; 2 has a self loop; 4 is isolated

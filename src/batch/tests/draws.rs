@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 
 use super::*;
-use crate::graph::testing::{floats, ints, texts};
+use crate::compile::testing::{floats, ints, texts};
 
 const TRIALS: usize = 6_000;
 

@@ -6,7 +6,7 @@ use arrow::ipc::reader::StreamReader;
 
 use super::model::Model;
 use super::*;
-use crate::graph::testing::{features, floats, ints};
+use crate::compile::testing::{features, floats, ints};
 
 /// Six users rate five items, by a formula.
 fn ratings() -> TestGraph {

@@ -10,9 +10,9 @@ mod reference;
 use std::sync::Arc;
 
 use super::{BatchError, Recipe, Request, Scratch};
+use crate::compile::testing::TestGraph;
 use crate::config::StreamConfig;
 use crate::frame::{Batch, Element};
-use crate::graph::testing::TestGraph;
 use crate::graph::{Graph, GraphOptions};
 use crate::mix::{Checkpoint, StepPlan};
 use crate::storage::Location;

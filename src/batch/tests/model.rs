@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use crate::graph::testing::{TestGraph, features, floats, ints, texts};
+use crate::compile::testing::{TestGraph, features, floats, ints, texts};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Edge {

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::model::Model;
 use super::*;
-use crate::graph::testing::{features, ints, texts};
+use crate::compile::testing::{features, ints, texts};
 
 fn with_feat(width: usize) -> TestGraph {
     let feat = features(width, (0..2 * width).map(|value| value as f32));

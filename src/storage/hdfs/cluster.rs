@@ -12,9 +12,17 @@ use hdfs_native::{Client, ClientBuilder};
 use parking_lot::Mutex;
 
 use super::config::{HadoopConfig, NameNodes};
-use super::failure::{Failure, runtime, within};
-use super::{HdfsCounters, HdfsSettings};
-use crate::storage::{Entry, Location, StorageError};
+use super::failure::{HdfsFailure, runtime, within};
+use super::settings::HdfsSettings;
+use crate::storage::{DirEntry, Location, StorageError};
+
+/// Totals over all clusters. An error is a failed attempt, even one that a retry made good.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct HdfsCounters {
+    pub reads: u64,
+    pub read_bytes: u64,
+    pub errors: u64,
+}
 
 /// After a call finds the cluster down, others fail at once for this long, so that many sources share one wait.
 const FAIL_FAST_FOR: Duration = Duration::from_secs(3);
@@ -31,13 +39,13 @@ pub(in crate::storage) struct Cluster {
 
 #[derive(Default)]
 struct State {
-    connection: Option<Arc<Connection>>,
+    connection: Option<Arc<ClusterClient>>,
     /// Counts the connections given up; it decides which NameNode comes first.
     rotation: usize,
-    outage: Option<(Instant, Failure)>,
+    outage: Option<(Instant, HdfsFailure)>,
 }
 
-struct Connection {
+struct ClusterClient {
     client: Client,
     namenode_count: usize,
 }
@@ -47,12 +55,12 @@ impl Cluster {
         Self { authority: authority.to_owned(), settings, counters, state: Mutex::default() }
     }
 
-    pub fn stat(&self, at: &Location, path: &str) -> Result<Entry, StorageError> {
+    pub fn stat(&self, at: &Location, path: &str) -> Result<DirEntry, StorageError> {
         let status = self.call(at, path, |client, path| async move { client.get_file_info(&path).await })?;
         Ok(entry(at.clone(), &status))
     }
 
-    pub fn list(&self, folder: &Location, path: &str) -> Result<Vec<Entry>, StorageError> {
+    pub fn list(&self, folder: &Location, path: &str) -> Result<Vec<DirEntry>, StorageError> {
         let statuses = self.call(folder, path, |client, path| async move { client.list_status(&path, false).await })?;
         // HDFS lists a file as itself.
         if statuses.iter().any(|status| status.path == path) {
@@ -82,7 +90,7 @@ impl Cluster {
             let connection = self.connection().map_err(|failure| failure.at(at))?;
             let failure = match within(self.timeout(), call(connection.client.clone(), path.to_owned())) {
                 Ok(answer) => return Ok(answer),
-                Err(Failure::NotFound) => return Err(Failure::NotFound.at(at)),
+                Err(HdfsFailure::NotFound) => return Err(HdfsFailure::NotFound.at(at)),
                 Err(failure) => failure,
             };
             self.count(|counters| counters.errors += 1);
@@ -93,7 +101,7 @@ impl Cluster {
             if state.connection.take_if(|current| Arc::ptr_eq(current, &connection)).is_some() {
                 state.rotation += usize::from(failure.is_transient());
             }
-            if matches!(failure, Failure::Silent(_)) && attempts < connection.namenode_count {
+            if matches!(failure, HdfsFailure::Silent(_)) && attempts < connection.namenode_count {
                 continue;
             }
             if failure.is_transient() {
@@ -103,7 +111,7 @@ impl Cluster {
         }
     }
 
-    fn connection(&self) -> Result<Arc<Connection>, Failure> {
+    fn connection(&self) -> Result<Arc<ClusterClient>, HdfsFailure> {
         let mut state = self.state.lock();
         if let Some((_, failure)) = state.outage.as_ref().filter(|(since, _)| since.elapsed() < FAIL_FAST_FOR) {
             return Err(failure.clone());
@@ -111,11 +119,11 @@ impl Cluster {
         if let Some(connection) = &state.connection {
             return Ok(connection.clone());
         }
-        let (builder, namenode_count) = self.configure(state.rotation).map_err(Failure::Refused)?;
+        let (builder, namenode_count) = self.configure(state.rotation).map_err(HdfsFailure::Refused)?;
         let builder = builder.with_io_runtime(runtime()?.clone());
         // Building may look up host names and Kerberos tickets.
         let client = within(self.timeout(), async move { builder.build() })?;
-        Ok(state.connection.insert(Arc::new(Connection { client, namenode_count })).clone())
+        Ok(state.connection.insert(Arc::new(ClusterClient { client, namenode_count })).clone())
     }
 
     /// Reads the configuration afresh, so that mending it needs no restart.
@@ -167,7 +175,7 @@ impl Cluster {
     }
 }
 
-fn entry(location: Location, status: &FileStatus) -> Entry {
+fn entry(location: Location, status: &FileStatus) -> DirEntry {
     let modified_ns = i128::from(status.modification_time) * 1_000_000;
-    Entry { location, is_dir: status.isdir, size_bytes: status.length as u64, modified_ns, changed_ns: None }
+    DirEntry { location, is_dir: status.isdir, size_bytes: status.length as u64, modified_ns, changed_ns: None }
 }

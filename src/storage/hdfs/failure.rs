@@ -19,38 +19,41 @@ const PASSING_EXCEPTIONS: [&str; 4] =
     ["ObserverRetryOnActiveException", "RetriableException", "SafeModeException", "NoNamenodesAvailableException"];
 
 #[derive(Clone, Debug)]
-pub(super) enum Failure {
+pub(super) enum HdfsFailure {
     Silent(Duration),
     Unavailable(String),
     NotFound,
     Refused(String),
 }
 
-pub(super) fn runtime() -> Result<&'static Handle, Failure> {
+pub(super) fn runtime() -> Result<&'static Handle, HdfsFailure> {
     static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
         let threads = available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS));
         Builder::new_multi_thread().worker_threads(threads).thread_name("hdfs").enable_all().build()
     });
-    RUNTIME.as_ref().map(Runtime::handle).map_err(|cause| Failure::Refused(format!("cannot start threads: {cause}")))
+    RUNTIME
+        .as_ref()
+        .map(Runtime::handle)
+        .map_err(|cause| HdfsFailure::Refused(format!("cannot start threads: {cause}")))
 }
 
 /// The clock is kept on the calling thread, because Kerberos blocks inside these futures, where no timer could fire.
 pub(super) fn within<T: Send + 'static>(
     limit: Duration,
     call: impl Future<Output = hdfs_native::Result<T>> + Send + 'static,
-) -> Result<T, Failure> {
+) -> Result<T, HdfsFailure> {
     let (sender, receiver) = crossbeam_channel::bounded(1);
     let task = runtime()?.spawn(async move { drop(sender.send(call.await)) });
     let outcome = receiver.recv_timeout(limit);
     task.abort();
     match outcome {
-        Ok(result) => result.map_err(Failure::from),
-        Err(RecvTimeoutError::Timeout) => Err(Failure::Silent(limit)),
-        Err(RecvTimeoutError::Disconnected) => Err(Failure::Unavailable("the HDFS client panicked".to_owned())),
+        Ok(result) => result.map_err(HdfsFailure::from),
+        Err(RecvTimeoutError::Timeout) => Err(HdfsFailure::Silent(limit)),
+        Err(RecvTimeoutError::Disconnected) => Err(HdfsFailure::Unavailable("the HDFS client panicked".to_owned())),
     }
 }
 
-impl Failure {
+impl HdfsFailure {
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Silent(_) | Self::Unavailable(_))
     }
@@ -82,7 +85,7 @@ impl Failure {
     }
 }
 
-impl From<HdfsError> for Failure {
+impl From<HdfsError> for HdfsFailure {
     fn from(error: HdfsError) -> Self {
         match error {
             HdfsError::FileNotFound(_) => Self::NotFound,

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::cluster::Cluster;
 use super::failure::within;
 use crate::storage::file::ReadRange;
-use crate::storage::{Entry, File, Location, StorageError};
+use crate::storage::{DirEntry, File, Location, StorageError};
 
 /// Each piece has a deadline of its own, so a large read on a slow network is not taken for a dead one.
 const PIECE_BYTES: usize = 8 << 20;
@@ -19,7 +19,7 @@ const TIMEOUTS_PER_PIECE: u32 = 4;
 struct HdfsFile {
     cluster: Arc<Cluster>,
     path: String,
-    opened_as: Entry,
+    opened_as: DirEntry,
     reader: Mutex<Arc<FileReader>>,
 }
 
@@ -38,7 +38,7 @@ impl Cluster {
         ))
     }
 
-    fn locate_blocks(&self, entry: &Entry, path: &str) -> Result<Arc<FileReader>, StorageError> {
+    fn locate_blocks(&self, entry: &DirEntry, path: &str) -> Result<Arc<FileReader>, StorageError> {
         let reader = self.call(&entry.location, path, |client, path| async move { client.read(&path).await })?;
         // Ranges are checked against the entry's size, and the library panics on one that passes its own.
         if reader.file_length() as u64 != entry.size_bytes {

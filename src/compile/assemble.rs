@@ -1,0 +1,163 @@
+//! Puts a [`Graph`] together from its cache entry.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use serde_json::json;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::cache::CacheEntry;
+use super::catalog::{Catalog, ColumnCatalog, ColumnsCatalog, FileNames, title};
+use super::leaks;
+use crate::graph::{Column, ColumnData, Columns, Csc, EdgeType, Graph, NodeType, Splits, TimeKind};
+use crate::storage::Location;
+
+/// The graph as it was compiled: all its edges, and its columns as they were stored.
+pub fn plain(at: &Location, cache_key: &str, entry: &Arc<CacheEntry>, catalog: &Catalog) -> io::Result<Graph> {
+    let mut node_types = Vec::new();
+    let mut contents = Vec::new();
+    for (index, nodes) in catalog.nodes.iter().enumerate() {
+        let names = FileNames::nodes(index);
+        let owner = format!("{at}: {}", title("nodes", &nodes.name, catalog.nodes.len()));
+        contents.push(json!([nodes.name, nodes.ids_hash, digest(entry, &names, &nodes.columns)?]));
+        node_types.push(NodeType {
+            name: nodes.name.clone(),
+            count: nodes.count,
+            columns: columns(entry, &names, &nodes.columns, nodes.count.into(), owner)?,
+            id_type: nodes.id_type.clone(),
+            ids: entry.file(&names.ids())?,
+            ids_hash: nodes.ids_hash,
+            by_time: None,
+        });
+    }
+
+    let mut edge_types = Vec::new();
+    for (index, edges) in catalog.edges.iter().enumerate() {
+        let names = FileNames::edges(index);
+        let owner = format!("{at}: {}", title("edges", &edges.name, catalog.edges.len()));
+        let (src, dst) = (names.file("src"), names.file("dst"));
+        let ends_hash = xxh3_64(bytemuck::cast_slice(&[entry.checksum(&src)?, entry.checksum(&dst)?]));
+        let digest = digest(entry, &names, &edges.columns)?;
+        let shape = (&edges.name, edges.from, edges.to, &edges.reverse, edges.undirected);
+        contents.push(json!([shape, ends_hash, digest]));
+        contents.extend(edges.directed.then(|| "directed".into()));
+
+        let node_count =
+            |index: usize| catalog.nodes.get(index).map(|nodes| nodes.count).ok_or(io::ErrorKind::InvalidData);
+        let (sender_count, receiver_count) = (node_count(edges.from)?, node_count(edges.to)?);
+        let forward = EdgeType {
+            name: edges.name.clone(),
+            from: edges.from,
+            to: edges.to,
+            count: edges.row_count.saturating_sub(edges.dropped_count),
+            dropped_count: edges.dropped_count,
+            reverse_of: None,
+            columns: columns(entry, &names, &edges.columns, edges.row_count, owner.clone())?,
+            csc: csc(entry, &names, receiver_count, false)?,
+            src: entry.array(&src, edges.row_count, 4)?,
+            dst: entry.array(&dst, edges.row_count, 4)?,
+            ends_hash,
+            table_index: index,
+            message_codes: None,
+            mirror_tables: leaks::mirror_tables(catalog, index),
+            split_link: leaks::describe_split_link(&owner, edges, edges.split_link.as_ref()),
+        };
+        let reverse = edges.reverse.clone().map(|name| {
+            Ok::<_, io::Error>(EdgeType {
+                name,
+                from: edges.to,
+                to: edges.from,
+                reverse_of: Some(edge_types.len()),
+                columns: forward.columns.clone(),
+                csc: csc(entry, &names.direction(true), sender_count, false)?,
+                src: forward.dst.clone(),
+                dst: forward.src.clone(),
+                ends_hash: !ends_hash,
+                mirror_tables: forward.mirror_tables.clone(),
+                split_link: None,
+                ..forward
+            })
+        });
+        edge_types.extend([forward].into_iter().chain(reverse.transpose()?));
+    }
+
+    let all_columns =
+        node_types.iter().map(|nodes| &nodes.columns).chain(edge_types.iter().map(|edges| &edges.columns));
+    // The type of a column with no rows is its writer's guess.
+    let (rowless, times): (Vec<_>, Vec<_>) =
+        all_columns.filter_map(|columns| columns.role("time").ok()?).partition(|times| times.bytes().is_empty());
+    let times = if times.is_empty() { rowless } else { times };
+    let time_kind = TimeKind::common(times.iter().map(|times| TimeKind::of(times.dtype, times.duration_unit)));
+    Ok(Graph {
+        location: at.clone(),
+        cache_key: cache_key.to_owned(),
+        content_hash: xxh3_64(&serde_json::to_vec(&contents)?),
+        node_types,
+        edge_types,
+        time_kind,
+        seeds: Default::default(),
+        size_bytes: entry.size_bytes(),
+        holds: vec![entry.clone()],
+    })
+}
+
+/// What a type's columns hold, whatever their order.
+fn digest(entry: &CacheEntry, names: &FileNames, catalog: &ColumnsCatalog) -> io::Result<serde_json::Value> {
+    let columns =
+        catalog.usable.iter().map(|column| Ok((&column.name, column.dtype.name(), entry.checksum(&column.file)?)));
+    let mut columns = columns.collect::<io::Result<Vec<_>>>()?;
+    columns.sort();
+    let split_codes = catalog.splits.as_ref().map(|_| entry.checksum(&names.file("split"))).transpose()?;
+    let mut digest = vec![json!(columns), json!(catalog.splits), json!(split_codes)];
+    // The state folder has these hashes, so what most graphs lack adds nothing to them.
+    digest.extend(catalog.denied_roles.iter().map(|role| json!(role)));
+    let units: BTreeMap<_, _> =
+        catalog.usable.iter().filter_map(|column| Some((&column.name, column.duration_unit?))).collect();
+    digest.extend(units.iter().map(|unit| json!(unit)));
+    Ok(digest.into())
+}
+
+fn columns(
+    entry: &CacheEntry,
+    names: &FileNames,
+    catalog: &ColumnsCatalog,
+    row_count: u64,
+    owner: String,
+) -> io::Result<Columns> {
+    let mut usable = Vec::new();
+    for column in &catalog.usable {
+        let row_bytes = column.dtype.size_bytes().saturating_mul(column.width.unwrap_or(1));
+        let data = ColumnData::new(entry.file(&column.file)?, entry.array(&column.file, row_count, row_bytes)?);
+        let ColumnCatalog { name, alias, dtype, width, duration_unit, .. } = column.clone();
+        usable.push(Column { name, alias, dtype, width, duration_unit, data });
+    }
+    let splits = catalog.splits.clone().map(|splits| {
+        let (split_names, counts) = splits.into_iter().unzip();
+        entry.array(&names.file("split"), row_count, 1).map(|codes| Splits { names: split_names, counts, codes })
+    });
+    Ok(Columns {
+        owner,
+        usable,
+        unusable: catalog.unusable.clone(),
+        unfit: catalog.unfit.clone(),
+        splits: splits.transpose()?,
+        denied_roles: catalog.denied_roles.clone(),
+        date_columns: catalog.date_columns.clone(),
+    })
+}
+
+pub fn csc(entry: &CacheEntry, names: &FileNames, receiver_count: u32, has_times: bool) -> io::Result<Csc> {
+    let (offsets, offset_count) = (names.file("offsets"), u64::from(receiver_count) + 1);
+    let index_bytes = if entry.array(&offsets, offset_count, 8).is_ok() { 8 } else { 4 };
+    let senders = entry.map(&names.file("senders"))?;
+    let entry_count = senders.values::<u32>().len() as u64;
+    Ok(Csc {
+        is_wide: index_bytes == 8,
+        offsets: entry.array(&offsets, offset_count, index_bytes)?,
+        senders,
+        edge_numbers: entry.array(&names.file("numbers"), entry_count, index_bytes)?,
+        times: has_times.then(|| entry.array(&names.file("times"), entry_count, 8)).transpose()?,
+        cumulative_weights: None,
+    })
+}

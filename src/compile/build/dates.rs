@@ -1,0 +1,52 @@
+//! Finds the columns that may have been meant as a table's `time`.
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
+
+use crate::frame::Dtype;
+use crate::tables::{Kind, Table, TableError};
+
+/// Columns of these names often count seconds or days in plain numbers.
+const TIME_NAMES: [&str; 6] = ["timestamp", "datetime", "date", "ts", "node_time", "edge_time"];
+/// Looking into a column of text takes a read of its first rows.
+const MAX_TEXTS_READ: usize = 64;
+
+/// The names of the fields that hold dates, other than the `keys`.
+pub fn columns(table: &Table, keys: &[usize]) -> Result<Vec<String>, TableError> {
+    let (mut names, mut texts_read) = (Vec::new(), 0);
+    for (index, field) in table.fields.iter().enumerate().filter(|(index, _)| !keys.contains(index)) {
+        let has_dates = match field.kind {
+            Kind::Scalar(Dtype::TimestampNs) => true,
+            _ if TIME_NAMES.contains(&field.name.as_str()) => true,
+            Kind::Text if texts_read < MAX_TEXTS_READ => {
+                texts_read += 1;
+                match table.search(index, |rows| Some(starts_with_dates(&rows.columns[0]))) {
+                    // A fault in a column that no stream can use stops no compile.
+                    Err(TableError::Data(_)) => false,
+                    found => found? == Some(true),
+                }
+            }
+            _ => false,
+        };
+        if has_dates {
+            names.push(field.name.clone());
+        }
+    }
+    Ok(names)
+}
+
+fn starts_with_dates(values: &ArrayRef) -> bool {
+    const ROWS_JUDGED: usize = 256;
+    let Ok(texts) = cast(&values.slice(0, values.len().min(ROWS_JUDGED)), &DataType::Utf8) else { return false };
+    let texts = || texts.as_string::<i32>().iter().flatten().map(str::trim).filter(|text| !text.is_empty());
+    2 * texts().filter(|text| is_date(text)).count() > texts().count()
+}
+
+/// Such as `2024-01-31T12:00` or `1/31/2024`: the order of day and month does not matter here.
+fn is_date(text: &str) -> bool {
+    let day = text.split([' ', 'T']).next().unwrap_or_default();
+    let digit_count = |number: &str| if number.bytes().all(|byte| byte.is_ascii_digit()) { number.len() } else { 0 };
+    let digit_counts: Vec<_> = day.split(['-', '/', '.']).map(digit_count).collect();
+    matches!(digit_counts[..], [4, 1..=2, 1..=2] | [1..=2, 1..=2, 4])
+}

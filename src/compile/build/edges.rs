@@ -1,0 +1,134 @@
+//! Writes a type's edges in row order: their ends as node numbers, and their columns.
+
+use arrow::array::UInt32Array;
+
+use super::columns::{self, ColumnWriters, Converted};
+use super::context::CompileContext;
+use super::ids::{Numbering, shown};
+use super::input::Input;
+use crate::compile::CompileError;
+use crate::compile::catalog::{EdgeCatalog, FileNames, title};
+use crate::config::GraphConfig;
+use crate::graph::DROPPED;
+use crate::graph::mapped::Mapped;
+use crate::tables::{IdKind, Places, Rows};
+use crate::work::Emit;
+
+struct Item<'a> {
+    src: Vec<u32>,
+    dst: Vec<u32>,
+    /// How many rows were dropped, and what was wrong with the first.
+    dropped: Option<(u64, CompileError)>,
+    columns: Converted,
+    places: Places<'a>,
+}
+
+/// Returns the `src` and `dst` files too.
+pub fn read(
+    context: &CompileContext,
+    input: &Input,
+    graph: &GraphConfig,
+    index: usize,
+    numberings: &[Numbering],
+) -> Result<(EdgeCatalog, [Mapped; 2]), CompileError> {
+    let (config, names) = (&graph.edges[index], FileNames::edges(index));
+    let (mut src, mut dst) = (context.staging.create(&names.file("src"))?, context.staging.create(&names.file("dst"))?);
+    let mut writers = ColumnWriters::new(context, &input.roles, &names)?;
+    let (mut row_count, mut dropped_count, mut first_dropped) = (0, 0, None);
+    let (mut is_sorted, mut last) = (true, (0, 0));
+
+    input.begin_reading(context);
+    let convert = |rows, emit: Emit<_>| {
+        Rows::slices(&rows, input.roles.rows_per_item())
+            .try_for_each(|rows| Ok(emit(number(input, graph, index, numberings, rows)?)?))
+    };
+    input.table.scan(&input.roles.fields(), convert, |item: Item| {
+        if is_sorted {
+            let pairs = item.dst.iter().copied().zip(item.src.iter().copied()).enumerate();
+            let mut kept = pairs.filter(|(_, (dst, _))| *dst != DROPPED);
+            if let Some((row, _)) = kept.find(|(_, pair)| *pair < std::mem::replace(&mut last, *pair)) {
+                if graph.numbered {
+                    let problem = "it is out of order, but `numbered: true` promises edges sorted by `dst`, then `src`";
+                    return Err(CompileError::data(item.places.at(row), problem));
+                }
+                is_sorted = false;
+            }
+        }
+        row_count += item.src.len() as u64;
+        if let Some((count, reason)) = item.dropped {
+            dropped_count += count;
+            first_dropped.get_or_insert(reason);
+        }
+        src.append(&item.src)?;
+        dst.append(&item.dst)?;
+        writers.append(item.columns)
+    })?;
+    if let Some(reason) = first_dropped.filter(|_| dropped_count == row_count) {
+        return Err(CompileError::message(format!(
+            "{reason}. `dangling: drop` would leave no edge: check `src` and `dst`"
+        )));
+    }
+
+    let catalog = EdgeCatalog {
+        name: config.name.clone(),
+        from: config.from,
+        to: config.to,
+        reverse: config.reverse.clone(),
+        undirected: config.undirected,
+        directed: config.directed,
+        row_count,
+        dropped_count,
+        is_sorted,
+        columns: writers.finish(None)?,
+        mirrors: Vec::new(),
+        split_link: None,
+        split_event: None,
+    };
+    Ok((catalog, [src.finish()?, dst.finish()?]))
+}
+
+fn number<'a>(
+    input: &Input,
+    graph: &GraphConfig,
+    index: usize,
+    numberings: &[Numbering],
+    rows: Rows<'a>,
+) -> Result<Item<'a>, CompileError> {
+    let config = &graph.edges[index];
+    let mut src = numberings[config.from].numbers(&rows.columns[0]);
+    let mut dst = numberings[config.to].numbers(&rows.columns[1]);
+    let is_dangling = |row: &usize| src[*row] == DROPPED || dst[*row] == DROPPED;
+    let Some(first) = (0..src.len()).find(is_dangling) else {
+        return Ok(Item {
+            src,
+            dst,
+            dropped: None,
+            columns: columns::convert(input, &rows, None),
+            places: rows.places,
+        });
+    };
+
+    let (end, role, node_type) = if src[first] == DROPPED { (0, "src", config.from) } else { (1, "dst", config.to) };
+    let nodes = title("nodes", &graph.nodes[node_type].name, graph.nodes.len());
+    let mut problem = match shown(&rows.columns[end], first) {
+        None => format!("`{role}` is null"),
+        Some(value) if graph.numbered => format!("`{role}` is {value}, which is not the number of one of {nodes}"),
+        Some(value) => format!("`{role}` is {value}, which is not the id of one of {nodes}"),
+    };
+    if numberings[node_type].kind() == IdKind::Text && input.table.fields[input.roles.keys[end]].id_kind != IdKind::Text
+    {
+        problem += " (their ids are strings, and these are numbers)";
+    }
+    if !config.drops_dangling {
+        problem += "; mend this dangling edge, or set `dangling: drop` in graph.yaml";
+        return Err(CompileError::data(rows.places.at(first), problem));
+    }
+
+    let (dropped, kept): (Vec<_>, Vec<_>) = (0..src.len()).partition(is_dangling);
+    for &row in &dropped {
+        (src[row], dst[row]) = (DROPPED, DROPPED);
+    }
+    let kept = UInt32Array::from_iter_values(kept.into_iter().map(|row| row as u32));
+    let dropped = Some((dropped.len() as u64, CompileError::data(rows.places.at(first), problem)));
+    Ok(Item { src, dst, dropped, columns: columns::convert(input, &rows, Some(&kept)), places: rows.places })
+}

@@ -1,0 +1,129 @@
+//! What the manifest of a compiled graph says, and the names of its files.
+
+use serde::{Deserialize, Serialize};
+
+use super::cache::CacheEntry;
+use crate::frame::Dtype;
+use crate::graph::DurationUnit;
+
+/// Part of each entry's name. Raise it with any change here, or to what a compile makes of the same tables: older
+/// entries are then never found, and leave by eviction.
+pub const CATALOG_VERSION: u64 = 2;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Catalog {
+    pub nodes: Vec<NodeCatalog>,
+    pub edges: Vec<EdgeCatalog>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct NodeCatalog {
+    pub name: String,
+    pub count: u32,
+    /// `int64`, `uint64` or `string`.
+    pub id_type: String,
+    pub ids_hash: u64,
+    pub columns: ColumnsCatalog,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct EdgeCatalog {
+    pub name: String,
+    pub from: usize,
+    pub to: usize,
+    pub reverse: Option<String>,
+    pub undirected: bool,
+    pub directed: bool,
+    pub row_count: u64,
+    pub dropped_count: u64,
+    /// Whether the rows are in order of `dst`, then `src`.
+    pub is_sorted: bool,
+    pub columns: ColumnsCatalog,
+    /// The other tables whose edges this one has backwards.
+    pub mirrors: Vec<Mirror>,
+    /// A link whose rows are in two splits.
+    pub split_link: Option<SplitLink>,
+    /// One whose rows do not differ in `time`.
+    pub split_event: Option<SplitLink>,
+}
+
+/// Says that a table has another's edges backwards: all of them, or those of some splits.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Mirror {
+    /// Into [`Catalog::edges`].
+    pub original: usize,
+    /// The original's splits that have edges here which are not marked as theirs. None stands for rows in no split.
+    pub unmarked_splits: Vec<Option<String>>,
+}
+
+/// Two edges between the same nodes, each with its number and its split.
+pub type SplitLink = [(u64, String); 2];
+
+/// As [`Columns`](crate::graph::Columns).
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ColumnsCatalog {
+    pub usable: Vec<ColumnCatalog>,
+    pub unusable: Vec<(String, String)>,
+    pub unfit: Vec<(String, String)>,
+    /// Names and row counts, in the order of their codes.
+    pub splits: Option<Vec<(String, u64)>>,
+    pub denied_roles: Vec<String>,
+    pub date_columns: Vec<String>,
+}
+
+impl ColumnsCatalog {
+    pub fn denies(&self, role: &str) -> bool {
+        self.denied_roles.iter().any(|denied| denied == role)
+    }
+
+    pub fn times(&self) -> Option<&ColumnCatalog> {
+        self.usable.iter().find(|column| column.name == "time" && column.width.is_none() && !self.denies("time"))
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ColumnCatalog {
+    pub name: String,
+    pub alias: Option<String>,
+    pub dtype: Dtype,
+    pub width: Option<usize>,
+    pub duration_unit: Option<DurationUnit>,
+    pub file: String,
+}
+
+/// Names the files of one type.
+#[derive(Clone, Debug)]
+pub struct FileNames(String);
+
+impl FileNames {
+    pub fn nodes(index: usize) -> Self {
+        Self(format!("nodes{index}"))
+    }
+
+    pub fn edges(index: usize) -> Self {
+        Self(format!("edges{index}"))
+    }
+
+    /// For the reverse of an edge type, which has adjacency files of its own.
+    pub fn direction(self, is_reverse: bool) -> Self {
+        if is_reverse { Self(self.file("reverse")) } else { self }
+    }
+
+    /// `src`, `dst` and `split`; `offsets`, `senders`, `numbers`, `times` and `weights`; `by_time`.
+    pub fn file(&self, kind: &str) -> String {
+        format!("{}.{kind}", self.0)
+    }
+
+    pub fn ids(&self) -> String {
+        self.file("ids") + CacheEntry::SHARED
+    }
+
+    pub fn column(&self, index: usize) -> String {
+        self.file(&format!("column{index}")) + CacheEntry::SHARED
+    }
+}
+
+/// How messages call a type: "the `user` nodes", or "the nodes" if there are no others.
+pub fn title(noun: &str, type_name: &str, type_count: usize) -> String {
+    if type_count == 1 { format!("the {noun}") } else { format!("the `{type_name}` {noun}") }
+}

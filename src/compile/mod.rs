@@ -1,0 +1,17 @@
+//! Tables to graphs, and their cache. [`GraphStore`] is the way in.
+
+mod assemble;
+mod build;
+mod cache;
+mod catalog;
+mod derive;
+mod error;
+mod leaks;
+mod store;
+#[cfg(test)]
+pub mod testing;
+#[cfg(test)]
+mod tests;
+
+pub use error::CompileError;
+pub use store::{GraphStore, Opened, StoreSettings};

@@ -1,0 +1,156 @@
+//! A source's seeds: the rows of one type that are in its split and its time range.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use super::column::Column;
+use super::error::GraphError;
+use super::mapped::Mapped;
+use super::time::TimeKind;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SeedEdge {
+    pub number: u64,
+    pub src: u32,
+    pub dst: u32,
+}
+
+/// Seeds in the order of their node or edge numbers.
+#[derive(Debug)]
+pub struct SeedSet {
+    /// Into the graph's node types, or its edge types for [`Task::Link`].
+    pub type_index: usize,
+    /// Of the ids and the seeds: it changes when a seed's index comes to mean another node or edge.
+    pub fingerprint: u64,
+    pub(super) rows: RowSet,
+    pub(super) ends: Option<[Arc<Mapped>; 2]>,
+    pub(super) times: Result<(Column, TimeKind), String>,
+    pub(super) earliest_time: OnceLock<Option<i64>>,
+    pub(super) why_empty: String,
+}
+
+impl SeedSet {
+    pub fn len(&self) -> u64 {
+        self.rows.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Why there are no seeds, if there are none.
+    pub fn why_empty(&self) -> &str {
+        &self.why_empty
+    }
+
+    pub fn node(&self, index: u64) -> u32 {
+        self.rows.select(index) as u32
+    }
+
+    /// Only for seeds of [`Task::Link`].
+    pub fn edge(&self, index: u64) -> SeedEdge {
+        let row = self.rows.select(index);
+        let [src, dst] = self.ends.as_ref().expect("seeds of a link task").each_ref().map(|end| end.values()[row]);
+        SeedEdge { number: row as u64, src, dst }
+    }
+
+    /// A key of the graph's [`TimeKind`]. None if [`Self::check_times`] fails.
+    pub fn time(&self, index: u64) -> Option<i64> {
+        self.times.as_ref().ok().map(|(column, kind)| column.time_key(self.rows.select(index), *kind))
+    }
+
+    /// The least [`Self::time`].
+    pub fn earliest_time(&self) -> Option<i64> {
+        let (column, kind) = self.times.as_ref().ok()?;
+        *self.earliest_time.get_or_init(|| self.numbers().map(|row| column.time_key(row, *kind)).min())
+    }
+
+    /// A time's key, as it would be written in the source's `time_range`.
+    pub fn show_time(&self, key: i64) -> Option<String> {
+        self.times.as_ref().ok().map(|(column, kind)| kind.show(key, column.duration_unit))
+    }
+
+    /// All their node or edge numbers.
+    pub fn numbers(&self) -> impl Iterator<Item = usize> {
+        self.rows.iter()
+    }
+
+    /// Says why, if the seeds have no times.
+    pub fn check_times(&self) -> Result<(), GraphError> {
+        self.times.as_ref().map(drop).map_err(|message| GraphError(message.clone()))
+    }
+}
+
+/// What picks a set of seeds.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct SeedChoice {
+    pub(super) is_link: bool,
+    pub(super) type_index: usize,
+    pub(super) split: Option<String>,
+    pub(super) time_keys: [Option<i64>; 2],
+}
+
+/// The sets that a graph has been asked for.
+#[derive(Debug, Default)]
+pub struct SeedMemo(Mutex<HashMap<SeedChoice, Arc<SeedSet>>>);
+
+impl SeedMemo {
+    pub(super) fn get_or_pick(&self, choice: SeedChoice, pick: impl FnOnce(&SeedChoice) -> SeedSet) -> Arc<SeedSet> {
+        const MAX_UNUSED: usize = 16;
+        if let Some(seeds) = self.0.lock().get(&choice) {
+            return seeds.clone();
+        }
+        let seeds = Arc::new(pick(&choice));
+        let mut memo = self.0.lock();
+        if memo.values().filter(|seeds| Arc::strong_count(seeds) == 1).count() >= MAX_UNUSED {
+            memo.retain(|_, seeds| Arc::strong_count(seeds) > 1);
+        }
+        memo.entry(choice).or_insert(seeds).clone()
+    }
+}
+
+/// A set of rows at a bit each, where a list of a billion seed edges would take 8 GB.
+#[derive(Debug)]
+pub(super) struct RowSet {
+    words: Vec<u64>,
+    /// The number of rows before each block of words, then in all.
+    ranks: Vec<u64>,
+}
+
+impl RowSet {
+    const BLOCK_WORDS: usize = 8;
+
+    pub fn new(words: Vec<u64>) -> Self {
+        let mut ranks = vec![0];
+        for block in words.chunks(Self::BLOCK_WORDS) {
+            ranks.push(ranks[ranks.len() - 1] + block.iter().map(|word| u64::from(word.count_ones())).sum::<u64>());
+        }
+        Self { words, ranks }
+    }
+
+    fn len(&self) -> u64 {
+        self.ranks[self.ranks.len() - 1]
+    }
+
+    fn iter(&self) -> impl Iterator<Item = usize> {
+        let rows_in = |(index, &word): (usize, &u64)| {
+            (0..64).filter(move |bit| word >> bit & 1 == 1).map(move |bit| index * 64 + bit)
+        };
+        self.words.iter().enumerate().filter(|(_, word)| **word != 0).flat_map(rows_in)
+    }
+
+    /// The row that has `index` rows of the set before it.
+    fn select(&self, index: u64) -> usize {
+        let block = self.ranks.partition_point(|&rank| rank <= index) - 1;
+        let mut to_skip = (index - self.ranks[block]) as u32;
+        let mut word_index = block * Self::BLOCK_WORDS;
+        while self.words[word_index].count_ones() <= to_skip {
+            to_skip -= self.words[word_index].count_ones();
+            word_index += 1;
+        }
+        let word = (0..to_skip).fold(self.words[word_index], |word, _| word & (word - 1));
+        word_index * 64 + word.trailing_zeros() as usize
+    }
+}

@@ -1,0 +1,45 @@
+//! Rows that know where they came from.
+
+use arrow::array::ArrayRef;
+
+use crate::storage::Location;
+
+/// Some consecutive rows of one part.
+#[derive(Clone)]
+pub struct Rows<'a> {
+    /// In the order asked for. Those from text files and folder names are still text.
+    pub columns: Vec<ArrayRef>,
+    pub places: Places<'a>,
+}
+
+#[derive(Clone)]
+pub struct Places<'a> {
+    pub(super) file: &'a Location,
+    pub(super) first_row: u64,
+    pub len: usize,
+    /// In a text file, each row's line.
+    pub(super) lines: Option<Vec<u64>>,
+}
+
+impl Places<'_> {
+    /// The file and the row or line, to start a message with.
+    pub fn at(&self, index: usize) -> String {
+        match &self.lines {
+            Some(lines) => format!("{}, line {}", self.file, lines[index]),
+            None => format!("{}, row {}", self.file, self.first_row + index as u64),
+        }
+    }
+}
+
+impl Rows<'_> {
+    /// The same rows, at most `len` at a time.
+    pub fn slices(&self, len: usize) -> impl Iterator<Item = Self> {
+        let Places { file, first_row, len: total, lines } = &self.places;
+        (0..*total).step_by(len).map(move |start| {
+            let len = len.min(total - start);
+            let lines = lines.as_ref().map(|lines| lines[start..start + len].to_vec());
+            let places = Places { file, first_row: first_row + start as u64, len, lines };
+            Self { columns: self.columns.iter().map(|column| column.slice(start, len)).collect(), places }
+        })
+    }
+}

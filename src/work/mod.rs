@@ -1,0 +1,7 @@
+//! Long work on several threads, and how far it has come.
+
+mod pipeline;
+mod progress;
+
+pub use pipeline::{Emit, ITEM_BYTES, Pipeline, PipelineError};
+pub use progress::{Counter, Progress};
