@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::format::Format;
+use super::encode::FrameFields;
 use super::source::Source;
 use super::{BatchError, checks};
 use crate::config::{PerType, StreamConfig};
@@ -17,10 +17,8 @@ pub struct Recipe {
     pub(super) config: StreamConfig,
     graphs: Vec<Arc<Graph>>,
     pub(super) sources: Vec<Source>,
-    /// For each source, the first one whose graph has the same content.
-    pub(super) graph_ids: Vec<u32>,
     /// For each source: with node columns, and without. Sources share them where they can.
-    pub(super) formats: Vec<Arc<[Format; 2]>>,
+    pub(super) fields: Vec<Arc<[FrameFields; 2]>>,
     mixer: Mixer,
     warnings: Vec<String>,
     digest: u64,
@@ -34,7 +32,8 @@ impl Recipe {
         let mut sources = Vec::with_capacity(graphs.len());
         for (source, graph) in config.sources.iter().zip(&graphs) {
             let in_source = |problem| refuse(format!("source `{}`: {problem}", source.name));
-            sources.push(Source::new(source, &config.batch, graph.clone()).map_err(in_source)?);
+            let graph_id = graphs.iter().take_while(|other| other.content_hash != graph.content_hash).count();
+            sources.push(Source::new(source, &config.batch, graph.clone(), graph_id as u32).map_err(in_source)?);
         }
         checks::check(&config, &sources).map_err(refuse)?;
         let seed_count: u64 = sources.iter().map(|source| source.seeds.len()).sum();
@@ -45,11 +44,8 @@ impl Recipe {
                 config.file, config.global_batch_size
             ));
         }
-        let graph_id =
-            |graph: &Arc<Graph>| graphs.iter().take_while(|other| other.content_hash != graph.content_hash).count();
         Ok(Self {
-            graph_ids: graphs.iter().map(|graph| graph_id(graph) as u32).collect(),
-            formats: formats(&config, &sources).map_err(refuse)?,
+            fields: fields(&config, &sources).map_err(refuse)?,
             mixer: config.mixer(sources.iter().map(|source| (source.seeds.len(), source.seeds.fingerprint))),
             digest: digest(&config, &sources),
             config,
@@ -167,10 +163,10 @@ fn check_type_names(config: &StreamConfig, graphs: &[Arc<Graph>]) -> Result<(), 
     config.batch.node_columns.iter().try_for_each(|columns| check("node_columns", columns, "node", &node_types))
 }
 
-fn formats(config: &StreamConfig, sources: &[Source]) -> Result<Vec<Arc<[Format; 2]>>, String> {
-    let mut formats: Vec<Arc<_>> = Vec::with_capacity(sources.len());
+fn fields(config: &StreamConfig, sources: &[Source]) -> Result<Vec<Arc<[FrameFields; 2]>>, String> {
+    let mut fields: Vec<Arc<_>> = Vec::with_capacity(sources.len());
     for source in sources {
-        let shared = match (formats.first(), config.level) {
+        let shared = match (fields.first(), config.level) {
             (Some(first), Level::Sample) => match sources[0].mismatch(source, config.batch.task) {
                 Some(mismatch) => {
                     return Err(format!(
@@ -180,15 +176,15 @@ fn formats(config: &StreamConfig, sources: &[Source]) -> Result<Vec<Arc<[Format;
                 }
                 None => Some(first),
             },
-            _ => formats.iter().zip(sources).find_map(|(format, other)| {
+            _ => fields.iter().zip(sources).find_map(|(own, other)| {
                 (Arc::ptr_eq(&other.graph, &source.graph) && other.seeds.type_index == source.seeds.type_index)
-                    .then_some(format)
+                    .then_some(own)
             }),
         };
-        let new = || Arc::new([true, false].map(|has_node_columns| Format::new(config, source, has_node_columns)));
-        formats.push(shared.cloned().unwrap_or_else(new));
+        let new = || Arc::new([true, false].map(|has_node_columns| FrameFields::new(config, source, has_node_columns)));
+        fields.push(shared.cloned().unwrap_or_else(new));
     }
-    Ok(formats)
+    Ok(fields)
 }
 
 fn digest(config: &StreamConfig, sources: &[Source]) -> u64 {

@@ -19,6 +19,8 @@ pub struct Source {
     pub name: String,
     pub name_key: Key,
     pub graph: Arc<Graph>,
+    /// The same for sources whose graphs have the same content.
+    pub graph_id: u32,
     pub seeds: Arc<SeedSet>,
     pub is_merged: bool,
     /// For each edge type, one for each hop.
@@ -33,7 +35,7 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn new(config: &SourceConfig, batch: &BatchConfig, graph: Arc<Graph>) -> Result<Self, Problem> {
+    pub fn new(config: &SourceConfig, batch: &BatchConfig, graph: Arc<Graph>, graph_id: u32) -> Result<Self, Problem> {
         let node_count: u64 = graph.node_types.iter().map(|nodes| u64::from(nodes.count)).sum();
         if node_count > u32::MAX.into() {
             return Err(
@@ -70,6 +72,7 @@ impl Source {
             time_kind: graph.time_kind.filter(|_| batch.temporal),
             seeds,
             graph,
+            graph_id,
         })
     }
 

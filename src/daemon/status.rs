@@ -257,7 +257,7 @@ fn judge(rank: &RankStatus, meter: &RankMeter) -> (Option<Bottleneck>, String) {
 
 fn mix(meter: &Meter) -> Vec<SourceStatus> {
     let Some(work) = &meter.latest else { return Vec::new() };
-    let sources = work.version.recipe.mixer().sources.iter().zip(&work.plan.weights);
+    let sources = work.version.recipe.mixer().sources.iter().zip(&work.mix.weights);
     let describe = |(source, &weight): (&crate::mix::MixSource, &f64)| {
         let (wanted, delivered) = meter.totals.shares(&source.name);
         let passes = work.state_after.position(&source.name).unwrap_or(0) as f64 / source.seed_count.max(1) as f64;

@@ -47,7 +47,7 @@ pub struct Mixer {
 
 /// One step over all ranks. Each list has an entry per source.
 #[derive(Clone, Debug, PartialEq)]
-pub struct StepPlan {
+pub struct StepMix {
     pub step: u64,
     pub seed: u64,
     /// In `eval` mode, each source's share of this step.
@@ -66,7 +66,7 @@ pub struct DrawnSeed {
     pub position: u64,
 }
 
-impl StepPlan {
+impl StepMix {
     pub fn has_seeds_for(&self, rank: u32, world_size: u32) -> bool {
         self.first_seed_of(rank, world_size) < self.counts.iter().sum()
     }
@@ -104,7 +104,7 @@ impl Mixer {
 
     /// Plans `state.step()` and moves `state` past it; None at the end of the stream. A source with no entry or with
     /// another fingerprint starts afresh. The cost does not grow with the batch size.
-    pub fn advance(&self, state: &mut Checkpoint) -> Option<StepPlan> {
+    pub fn advance(&self, state: &mut Checkpoint) -> Option<StepMix> {
         let mut sources = self.load(state);
         let (weights, counts) = match self.mode {
             Mode::Train => self.follow_schedule(state.step, &mut sources)?,
@@ -115,23 +115,23 @@ impl Mixer {
             source.position += count;
         }
         self.store(state, sources);
-        let plan = StepPlan { step: state.step, seed: state.seed, weights, counts, positions };
+        let mix = StepMix { step: state.step, seed: state.seed, weights, counts, positions };
         state.step += 1;
-        Some(plan)
+        Some(mix)
     }
 
     /// Replaces `out` with this rank's share of the step, grouped by source in source order.
     ///
     /// The step's seeds are dealt to the ranks in turn. The first rank changes from step to step, or a rare source's
     /// one seed would always go to the same rank.
-    pub fn rank_seeds(&self, plan: &StepPlan, rank: u32, world_size: u32, out: &mut Vec<DrawnSeed>) {
+    pub fn rank_seeds(&self, mix: &StepMix, rank: u32, world_size: u32, out: &mut Vec<DrawnSeed>) {
         out.clear();
         // Counted from the start of the current source's group.
-        let mut offset = plan.first_seed_of(rank, world_size);
+        let mut offset = mix.first_seed_of(rank, world_size);
         for (number, source) in self.sources.iter().enumerate() {
-            let source_key = xxh3_64_with_seed(source.name.as_bytes(), plan.seed);
-            while offset < plan.counts[number] {
-                let position = plan.positions[number] + offset;
+            let source_key = xxh3_64_with_seed(source.name.as_bytes(), mix.seed);
+            while offset < mix.counts[number] {
+                let position = mix.positions[number] + offset;
                 let (pass, index) = (position / source.seed_count, position % source.seed_count);
                 let index = match self.mode {
                     Mode::Train => permute(hash(source_key, pass), source.seed_count, index),
@@ -140,7 +140,7 @@ impl Mixer {
                 out.push(DrawnSeed { source: number as u32, index, position });
                 offset += u64::from(world_size);
             }
-            offset -= plan.counts[number];
+            offset -= mix.counts[number];
         }
     }
 

@@ -9,5 +9,5 @@ mod shuffle;
 mod tests;
 
 pub use checkpoint::{Checkpoint, CheckpointError, MAX_STEPS};
-pub use mixer::{DrawnSeed, Level, MixSource, Mixer, Mode, StepPlan};
+pub use mixer::{DrawnSeed, Level, MixSource, Mixer, Mode, StepMix};
 pub use schedule::{Schedule, Stage, Weights};

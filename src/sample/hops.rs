@@ -1,15 +1,15 @@
 //! The hop loop, which every layout, strategy and kind of graph goes through.
 //!
-//! It hands the commonest runs of columns to [`plain`], which picks the same edges faster.
+//! It hands the commonest spans of columns to [`plain`], which picks the same edges faster.
 
 use std::ops::Range;
 
 use super::cpu::{Cpu, LINE_BYTES, prefetch};
 use super::exclusions::Exclusions;
-use super::number::{Job, MAX_INDEX, Numberer};
-use super::pick::{Column, Picker};
+use super::number::{HopSenders, MAX_INDEX, Numberer};
+use super::pick::{InEdges, Picker};
 use super::plain;
-use super::subgraphs::{Hop, Part, Subgraphs};
+use super::subgraphs::{Hop, Subgraph, Subgraphs};
 use super::topology::{Relation, Topology, prefetch_index};
 use crate::config::{Layout, SamplerKind};
 
@@ -32,27 +32,27 @@ pub struct Rules {
 
 /// How large the result may grow, and the least that each of its nodes and edges will cost.
 #[derive(Clone, Copy, Debug)]
-pub struct Budget {
+pub struct SizeLimit {
     pub limit_bytes: usize,
     pub node_bytes: usize,
     pub edge_bytes: usize,
 }
 
 #[derive(Debug)]
-pub struct OverBudget;
+pub struct OverLimit;
 
-impl Budget {
+impl SizeLimit {
     /// What is left beside an array of so many int64 values.
-    pub fn less_int64s(self, count: usize) -> Result<Self, OverBudget> {
+    pub fn less_int64s(self, count: usize) -> Result<Self, OverLimit> {
         let limit_bytes = self.limit_bytes.checked_sub(count.saturating_mul(size_of::<i64>()));
-        limit_bytes.filter(|_| count <= MAX_INDEX).map(|limit_bytes| Self { limit_bytes, ..self }).ok_or(OverBudget)
+        limit_bytes.filter(|_| count <= MAX_INDEX).map(|limit_bytes| Self { limit_bytes, ..self }).ok_or(OverLimit)
     }
 
     /// How many edges fit beside these nodes.
-    pub fn edges_beside(self, node_count: usize) -> Result<usize, OverBudget> {
+    pub fn edges_beside(self, node_count: usize) -> Result<usize, OverLimit> {
         let left_bytes = self.limit_bytes.checked_sub(node_count.saturating_mul(self.node_bytes));
         let indexes_left = MAX_INDEX.checked_sub(node_count);
-        left_bytes.zip(indexes_left).map(|(bytes, indexes)| indexes.min(bytes / self.edge_bytes)).ok_or(OverBudget)
+        left_bytes.zip(indexes_left).map(|(bytes, indexes)| indexes.min(bytes / self.edge_bytes)).ok_or(OverLimit)
     }
 }
 
@@ -76,15 +76,15 @@ struct Setting<'a> {
 }
 
 impl<'a> Setting<'a> {
-    /// The relation and the fanout, if [`plain`] can sample this part.
+    /// The relation and the fanout, if [`plain`] can sample this subgraph.
     #[inline(always)]
-    fn plain(self, part: Part, hop: usize) -> Option<(&'a Relation<'a>, usize)> {
+    fn plain(self, subgraph: Subgraph, hop: usize) -> Option<(&'a Relation<'a>, usize)> {
         let Rules { kind, replace, keeps_edge_numbers, keeps_edge_types, .. } = self.rules;
-        let sees_all = part.time.is_none() && self.exclusions.is_empty();
+        let sees_all = subgraph.time.is_none() && self.exclusions.is_empty();
         if kind != SamplerKind::Uniform || replace || keeps_edge_numbers || keeps_edge_types || !sees_all {
             return None;
         }
-        let relation = self.topologies[part.topology as usize].only_relation()?;
+        let relation = self.topologies[subgraph.topology as usize].only_relation()?;
         let fanout = usize::try_from(relation.fanouts[hop]).ok()?;
         (fanout <= plain::MAX_FANOUT).then_some((relation, fanout))
     }
@@ -96,18 +96,18 @@ impl Sampler {
         &mut self,
         cpu: Cpu,
         rules: Rules,
-        budget: Budget,
+        limit: SizeLimit,
         topologies: &[Topology<'_>],
         exclusions: &Exclusions,
         out: &mut Subgraphs,
-    ) -> Result<(), OverBudget> {
+    ) -> Result<(), OverLimit> {
         let setting = Setting { rules, topologies, exclusions };
         self.picker.picks.clear();
         self.stretches.clear();
         for hop in 0..rules.hop_count {
             let first_level = if rules.layout == Layout::Blocks { 0 } else { hop };
             let column_count = out.indptr.len() + out.nodes.len() - out.level(first_level).start;
-            let max_edges = budget.less_int64s(column_count)?.edges_beside(out.nodes.len())?;
+            let max_edges = limit.less_int64s(column_count)?.edges_beside(out.nodes.len())?;
             cpu.run(
                 #[inline(always)]
                 || self.pick_edges(setting, first_level..hop + 1, max_edges, out),
@@ -128,25 +128,26 @@ impl Sampler {
         levels: Range<usize>,
         max_edges: usize,
         out: &mut Subgraphs,
-    ) -> Result<(), OverBudget> {
+    ) -> Result<(), OverLimit> {
         let Setting { rules, topologies, exclusions } = setting;
         let (hop, first_edge, first_start) = (out.hops.len(), out.senders.len(), out.indptr.len());
         out.indptr.push(first_edge as u32);
-        let part_count = out.parts.len();
-        for (level, part_index) in levels.clone().flat_map(|level| (0..part_count).map(move |part| (level, part))) {
-            let part = out.parts[part_index];
-            let (topology, key) = (&topologies[part.topology as usize], part.key.with(hop as u64));
-            let run = out.run(level, part_index);
-            if run.len() >= plain::MIN_COLUMNS
-                && let Some((relation, fanout)) = setting.plain(part, hop)
-                && out.senders.len() + self.picker.picks.all().len() + fanout * run.len() <= max_edges
+        let member_count = out.members.len();
+        for (level, member) in levels.clone().flat_map(|level| (0..member_count).map(move |subgraph| (level, subgraph)))
+        {
+            let subgraph = out.members[member];
+            let (topology, key) = (&topologies[subgraph.topology as usize], subgraph.key.with(hop as u64));
+            let span = out.span(level, member);
+            if span.len() >= plain::MIN_COLUMNS
+                && let Some((relation, fanout)) = setting.plain(subgraph, hop)
+                && out.senders.len() + self.picker.picks.all().len() + fanout * span.len() <= max_edges
             {
                 self.load_picks(setting, out);
-                plain::pick(relation, fanout, key, run, out);
+                plain::pick(relation, fanout, key, span, out);
                 continue;
             }
-            let searches = rules.kind != SamplerKind::Uniform || part.time.is_some();
-            for position in run {
+            let searches = rules.kind != SamplerKind::Uniform || subgraph.time.is_some();
+            for position in span {
                 look_ahead(topology, &out.nodes[position..], searches.then_some(rules.kind));
                 let node = out.nodes[position];
                 for index in topology.incoming(node) {
@@ -156,7 +157,7 @@ impl Sampler {
                         continue;
                     }
                     let mut edges = relation.edges_to(node);
-                    if let (Some(seed_time), Some(times)) = (part.time, relation.times) {
+                    if let (Some(seed_time), Some(times)) = (subgraph.time, relation.times) {
                         edges.end = edges.start + times[edges.clone()].partition_point(|&time| time < seed_time);
                     }
                     if edges.is_empty() {
@@ -165,9 +166,9 @@ impl Sampler {
                     let most = fanout
                         .map_or(edges.len(), |fanout| if rules.replace { fanout } else { fanout.min(edges.len()) });
                     if out.senders.len() + self.picker.picks.all().len() + most > max_edges {
-                        return Err(OverBudget);
+                        return Err(OverLimit);
                     }
-                    let column = Column { relation, node, edges, fanout, key };
+                    let column = InEdges { relation, node, edges, fanout, key };
                     if relation.is_excludable && exclusions.may_concern(topology.graph_id, node) {
                         let sender = |edge: usize| relation.first_sender + relation.senders[edge];
                         let allowed = |edge| !exclusions.contains(topology.graph_id, node, sender(edge));
@@ -175,7 +176,7 @@ impl Sampler {
                     } else {
                         self.picker.pick(rules.kind, rules.replace, column, |_| true);
                     }
-                    self.queue_loads(rules, relation, [part.topology as usize, index]);
+                    self.queue_loads(rules, relation, [subgraph.topology as usize, index]);
                 }
                 out.indptr.push((out.senders.len() + self.picker.picks.all().len()) as u32);
                 if self.picker.picks.all().len() >= PICKS_PER_LOAD {
@@ -229,19 +230,19 @@ impl Sampler {
     #[inline(always)]
     fn number_senders(&mut self, topologies: &[Topology<'_>], levels: Range<usize>, out: &mut Subgraphs) {
         let hop = out.hops[out.hops.len() - 1].clone();
-        for part in 0..out.parts.len() {
+        for subgraph in 0..out.members.len() {
             self.known.clear();
-            self.known.extend((0..levels.end).map(|level| out.run(level, part)));
+            self.known.extend((0..levels.end).map(|level| out.span(level, subgraph)));
             self.edges.clear();
-            self.edges.extend(self.known[levels.clone()].iter().map(|run| out.edges_to(&hop, run.clone())));
-            self.numberer.number(Job {
-                node_count: topologies[out.parts[part].topology as usize].node_count(),
+            self.edges.extend(self.known[levels.clone()].iter().map(|span| out.edges_to(&hop, span.clone())));
+            self.numberer.number(HopSenders {
+                node_count: topologies[out.members[subgraph].topology as usize].node_count(),
                 nodes: &mut out.nodes,
                 senders: &mut out.senders,
                 known: &self.known,
                 edges: &self.edges,
             });
-            out.run_ends.push(out.nodes.len() as u32);
+            out.span_ends.push(out.nodes.len() as u32);
         }
     }
 }

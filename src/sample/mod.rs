@@ -16,7 +16,7 @@ mod topology;
 mod weighted;
 
 pub use exclusions::Exclusions;
-pub use hops::{Budget, OverBudget, Rules, Sampler};
+pub use hops::{OverLimit, Rules, Sampler, SizeLimit};
 pub use random::{Draws, Key};
-pub use subgraphs::{Part, Subgraphs};
+pub use subgraphs::{Subgraph, Subgraphs};
 pub use topology::Topology;

@@ -1,7 +1,7 @@
 //! Gives the senders that a hop found their positions in the batch.
 //!
-//! A sender that the part already has keeps its first position. The others are appended in ascending order. Two
-//! methods give that same result: a bitmap of the graph's nodes where it is no larger than the job, and else a sort.
+//! A sender that the subgraph already has keeps its first position. The others are appended in ascending order. Two
+//! methods give that same result: a bitmap of the graph's nodes where it is no larger than the hop, and else a sort.
 
 use std::hint::select_unpredictable;
 use std::ops::Range;
@@ -9,19 +9,19 @@ use std::ops::Range;
 /// Positions and edge indexes stay below this, which leaves a bit to tell them apart.
 pub const MAX_INDEX: usize = 1 << 31;
 
-/// One part's share of one hop.
-pub struct Job<'a> {
+/// One subgraph's share of one hop.
+pub struct HopSenders<'a> {
     /// Flat numbers, all below `node_count`.
     pub nodes: &'a mut Vec<u32>,
     /// Flat numbers at `edges`, to be replaced by positions.
     pub senders: &'a mut Vec<u32>,
-    /// The part's positions so far, in ascending order.
+    /// The subgraph's positions so far, in ascending order.
     pub known: &'a [Range<usize>],
     pub edges: &'a [Range<usize>],
     pub node_count: usize,
 }
 
-impl Job<'_> {
+impl HopSenders<'_> {
     #[inline(always)]
     fn edge_count(&self) -> usize {
         self.edges.iter().map(Range::len).sum()
@@ -41,11 +41,11 @@ pub struct Numberer {
 
 impl Numberer {
     #[inline(always)]
-    pub fn number(&mut self, job: Job<'_>) {
-        match job.edge_count() {
+    pub fn number(&mut self, hop: HopSenders<'_>) {
+        match hop.edge_count() {
             0 => {}
-            edges if job.node_count / 64 <= edges + job.known_count() => self.bitmap.number(job),
-            _ => self.sort.number(job),
+            edges if hop.node_count / 64 <= edges + hop.known_count() => self.bitmap.number(hop),
+            _ => self.sort.number(hop),
         }
     }
 }
@@ -128,34 +128,34 @@ struct ByBitmap {
 
 impl ByBitmap {
     #[inline(always)]
-    fn number(&mut self, job: Job<'_>) {
-        self.known.reset(job.node_count);
-        for run in job.known {
-            self.known.insert_all(&job.nodes[run.clone()]);
+    fn number(&mut self, hop: HopSenders<'_>) {
+        self.known.reset(hop.node_count);
+        for run in hop.known {
+            self.known.insert_all(&hop.nodes[run.clone()]);
         }
         self.known_positions.resize(self.known.count(), 0);
         let (known_rank, known_positions) = (self.known.ranks(), &mut self.known_positions[..]);
         // Backwards, so that a seed drawn twice is left with its first position.
-        for run in job.known.iter().rev() {
-            for (position, &node) in run.clone().zip(&job.nodes[run.clone()]).rev() {
+        for run in hop.known.iter().rev() {
+            for (position, &node) in run.clone().zip(&hop.nodes[run.clone()]).rev() {
                 known_positions[known_rank(node).1 as usize] = position as u32;
             }
         }
 
-        self.new.reset(job.node_count);
-        for edges in job.edges {
-            self.new.insert_all(&job.senders[edges.clone()]);
+        self.new.reset(hop.node_count);
+        for edges in hop.edges {
+            self.new.insert_all(&hop.senders[edges.clone()]);
         }
         for (new, known) in self.new.words.iter_mut().zip(&self.known.words) {
             *new &= !known;
         }
-        let first_new = job.nodes.len();
-        self.new.list(job.nodes);
+        let first_new = hop.nodes.len();
+        self.new.list(hop.nodes);
 
         // Whether a sender is new is a coin toss, so the known ones are set aside without a branch.
         let new_rank = self.new.ranks();
-        for edges in job.edges {
-            for senders in job.senders[edges.clone()].chunks_mut(64) {
+        for edges in hop.edges {
+            for senders in hop.senders[edges.clone()].chunks_mut(64) {
                 let mut set_aside = 0u64;
                 for (index, sender) in senders.iter_mut().enumerate() {
                     let (is_new, rank) = new_rank(*sender);
@@ -172,7 +172,7 @@ impl ByBitmap {
     }
 }
 
-/// Sorts known nodes and senders together. Its time and memory follow the job alone.
+/// Sorts known nodes and senders together. Its time and memory follow the hop alone.
 #[derive(Default)]
 struct BySort {
     /// A flat number in the high half. In the low half its position, or `MAX_INDEX` plus the index of its edge.
@@ -183,23 +183,23 @@ struct BySort {
 
 impl BySort {
     #[inline(always)]
-    fn number(&mut self, job: Job<'_>) {
+    fn number(&mut self, hop: HopSenders<'_>) {
         let item = |(&node, tag): (&u32, usize)| u64::from(node) << 32 | tag as u64;
         self.items.clear();
-        for run in job.known {
-            self.items.extend(job.nodes[run.clone()].iter().zip(run.clone()).map(item));
+        for run in hop.known {
+            self.items.extend(hop.nodes[run.clone()].iter().zip(run.clone()).map(item));
         }
-        for edges in job.edges {
+        for edges in hop.edges {
             let tags = MAX_INDEX + edges.start..MAX_INDEX + edges.end;
-            self.items.extend(job.senders[edges.clone()].iter().zip(tags).map(item));
+            self.items.extend(hop.senders[edges.clone()].iter().zip(tags).map(item));
         }
-        self.sort(job.node_count);
+        self.sort(hop.node_count);
 
         // Every item writes to both lists, which is faster than a branch; each list has a place for what is not meant.
-        let (mut next, unmeant) = (job.nodes.len(), job.senders.len());
-        job.nodes.resize(next + job.edge_count() + 1, 0);
-        job.senders.push(0);
-        let (nodes, senders) = (&mut job.nodes[..], &mut job.senders[..]);
+        let (mut next, discard_index) = (hop.nodes.len(), hop.senders.len());
+        hop.nodes.resize(next + hop.edge_count() + 1, 0);
+        hop.senders.push(0);
+        let (nodes, senders) = (&mut hop.nodes[..], &mut hop.senders[..]);
         let (mut previous, mut position) = (u32::MAX, 0);
         for &item in &self.items {
             let (node, tag) = ((item >> 32) as u32, item as u32 as usize);
@@ -207,11 +207,11 @@ impl BySort {
             position = select_unpredictable(is_first, select_unpredictable(is_sender, next, tag), position);
             nodes[next] = node;
             next += usize::from(is_first & is_sender);
-            senders[select_unpredictable(is_sender, tag % MAX_INDEX, unmeant)] = position as u32;
+            senders[select_unpredictable(is_sender, tag % MAX_INDEX, discard_index)] = position as u32;
             previous = node;
         }
-        job.nodes.truncate(next);
-        job.senders.truncate(unmeant);
+        hop.nodes.truncate(next);
+        hop.senders.truncate(discard_index);
     }
 
     /// A radix sort on the high halves. It is stable, and the low halves already ascend.
@@ -265,7 +265,7 @@ mod tests {
             let pool: Vec<_> = (0..size).map(|_| random.u32(..node_count)).chain([0, node_count - 1]).collect();
             let mut draw = || (0..size).map(|_| pool[random.usize(..pool.len())]).collect::<Vec<_>>();
             let (nodes, senders) = (draw(), draw());
-            // The gaps belong to other parts.
+            // The gaps belong to other members.
             let (known, edges) = ([0..size / 8, size / 2..size * 2 / 3], [0..size / 3, size / 3 + 1..size]);
 
             let mut positions = BTreeMap::new();
@@ -284,11 +284,11 @@ mod tests {
             for by_bitmap in [false, node_count < u32::MAX] {
                 let mut found = (nodes.clone(), senders.clone());
                 let (nodes, senders) = (&mut found.0, &mut found.1);
-                let job = Job { nodes, senders, known: &known, edges: &edges, node_count: node_count as usize };
+                let hop = HopSenders { nodes, senders, known: &known, edges: &edges, node_count: node_count as usize };
                 if by_bitmap {
-                    numberer.bitmap.number(job)
+                    numberer.bitmap.number(hop)
                 } else {
-                    numberer.sort.number(job)
+                    numberer.sort.number(hop)
                 }
                 assert!(found == expected, "seed {seed}, by bitmap: {by_bitmap}");
             }
@@ -300,7 +300,7 @@ mod tests {
         let (mut nodes, mut senders) = (vec![4_000_000_000], vec![7, 4_000_000_000, 5, 7]);
         let (known, edges) = (0..1, 0..4);
         let mut numberer = Numberer::default();
-        numberer.number(Job {
+        numberer.number(HopSenders {
             nodes: &mut nodes,
             senders: &mut senders,
             known: &[known],

@@ -10,7 +10,7 @@ use super::weighted::Weighted;
 use crate::config::SamplerKind;
 
 /// What to choose from.
-pub struct Column<'a> {
+pub struct InEdges<'a> {
     pub relation: &'a Relation<'a>,
     /// The receiver's flat number.
     pub node: u32,
@@ -18,7 +18,7 @@ pub struct Column<'a> {
     pub edges: Range<usize>,
     /// None means all.
     pub fanout: Option<usize>,
-    /// The key of the part and the hop.
+    /// The key of the subgraph and the hop.
     pub key: Key,
 }
 
@@ -35,8 +35,8 @@ impl Picker {
     /// Picks among the edges that are `allowed`, just as if the others were not in the graph. An edge type that lacks
     /// the weights or times that a strategy needs is sampled uniformly.
     #[inline(always)]
-    pub fn pick(&mut self, kind: SamplerKind, replace: bool, column: Column<'_>, allowed: impl Fn(usize) -> bool) {
-        let Column { relation, node, edges, fanout, key } = column;
+    pub fn pick(&mut self, kind: SamplerKind, replace: bool, column: InEdges<'_>, allowed: impl Fn(usize) -> bool) {
+        let InEdges { relation, node, edges, fanout, key } = column;
         let draws = || relation.draws(key, node);
         let picks = &mut self.picks;
         picks.start_column();

@@ -11,19 +11,19 @@ use super::topology::Relation;
 
 /// Past this, searching a column's picks for a repeat gets slow.
 pub const MAX_FANOUT: usize = 32;
-/// A shorter run would spend its time waiting for its last senders, where the general loop goes on to the next run.
+/// A shorter span would spend its time waiting for its last senders, where the general loop goes on to the next span.
 pub const MIN_COLUMNS: usize = 8;
 /// A sender is read so many picks after it was prefetched.
 const LAG: usize = 64;
 
-/// Adds a column for each node of `run`. The relation must be its graph's only one, between nodes of its only type.
+/// Adds a column for each node of `span`. The relation must be its graph's only one, between nodes of its only type.
 #[inline(always)]
-pub fn pick(relation: &Relation<'_>, fanout: usize, key: Key, run: Range<usize>, out: &mut Subgraphs) {
+pub fn pick(relation: &Relation<'_>, fanout: usize, key: Key, span: Range<usize>, out: &mut Subgraphs) {
     let (first_edge, first_end) = (out.senders.len(), out.indptr.len());
-    out.senders.resize(first_edge + fanout * run.len(), 0);
-    out.indptr.resize(first_end + run.len(), 0);
+    out.senders.resize(first_edge + fanout * span.len(), 0);
+    out.indptr.resize(first_end + span.len(), 0);
     let mut senders = LaggingCopy { out: &mut out.senders[first_edge..], coming: [&0; LAG], count: 0 };
-    let (nodes, picks) = (&out.nodes[run], &mut [0; MAX_FANOUT][..fanout]);
+    let (nodes, picks) = (&out.nodes[span], &mut [0; MAX_FANOUT][..fanout]);
     let group = |start: usize| &nodes[start.min(nodes.len())..(start + GROUP).min(nodes.len())];
     prefetch_offsets(relation, group(0));
     prefetch_offsets(relation, group(GROUP));

@@ -15,10 +15,10 @@ impl Key {
         Self(xxh3_64(name.as_bytes()))
     }
 
-    /// The key of a narrower purpose: SplitMix64's output at index `part`.
+    /// The key of a narrower purpose: SplitMix64's output at index `subgraph`.
     #[inline(always)]
-    pub fn with(self, part: impl Into<u64>) -> Self {
-        let state = self.0.wrapping_add(part.into().wrapping_add(1).wrapping_mul(GOLDEN_RATIO));
+    pub fn with(self, subgraph: impl Into<u64>) -> Self {
+        let state = self.0.wrapping_add(subgraph.into().wrapping_add(1).wrapping_mul(GOLDEN_RATIO));
         let state = (state ^ state >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         let state = (state ^ state >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
         Self(state ^ state >> 31)
@@ -57,7 +57,7 @@ impl Draws {
         (product >> 64) as u64 ^ product as u64
     }
 
-    /// Uniform in `0..end`, to within `end` parts in 2^64.
+    /// Uniform in `0..end`, to within `end` members in 2^64.
     #[inline(always)]
     pub fn below(&mut self, end: usize) -> usize {
         ((u128::from(self.bits()) * end as u128) >> 64) as usize

@@ -34,7 +34,7 @@ impl Relation<'_> {
         flat.wrapping_sub(self.first_receiver)
     }
 
-    /// The random numbers of a receiver's column, given the key of the part and the hop.
+    /// The random numbers of a receiver's column, given the key of the subgraph and the hop.
     #[inline(always)]
     pub fn draws(&self, key: Key, flat: u32) -> Draws {
         key.with(u64::from(self.name_key) ^ u64::from(self.receiver(flat))).draws()
@@ -117,7 +117,7 @@ impl<'a> Topology<'a> {
 
     /// A number past the last node counts as the last type's.
     #[inline(always)]
-    pub fn type_of(&self, flat: u32) -> usize {
+    fn type_of(&self, flat: u32) -> usize {
         self.node_types[1..].partition_point(|(nodes, _)| nodes.start <= flat)
     }
 

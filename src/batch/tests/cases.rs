@@ -70,7 +70,7 @@ fn draws_follow_the_source_name_and_not_its_index_or_the_rank() {
         let recipe = recipe(graphs, &format!("names_weights: {names}; global_batch_size: 20; fanouts: [1]"));
         let step = steps(&recipe).nth(3).unwrap();
         let mut draws = BTreeMap::new();
-        for batch in (0..world_size).map(|rank| make(&recipe, &step.request(rank, world_size))) {
+        for batch in (0..world_size).map(|rank| make(&recipe, &step.spec(rank, world_size))) {
             let columns = senders_by_column(&batch, 0).into_iter().zip(batch.node_ids()).zip(batch.node_source());
             let of_b = columns.filter(|(_, source)| batch.sources()[**source as usize] == "b");
             draws.extend(of_b.map(|((senders, &node), _)| (node, senders)));
@@ -88,7 +88,7 @@ fn a_rank_without_seeds_gets_a_whole_empty_frame() {
     let keys = "sources: [{path: x, type: rates}]; names: [a]; task: link; temporal: true; global_batch_size: 1";
     let recipe = recipe(&[&model.files], keys);
     let step = steps(&recipe).next().unwrap();
-    let mut pair = [0, 1].map(|rank| make(&recipe, &step.request(rank, 2)));
+    let mut pair = [0, 1].map(|rank| make(&recipe, &step.spec(rank, 2)));
     pair.sort_by_key(Batch::num_seeds);
     let [empty, other] = pair;
     assert_eq!((empty.counts(), other.counts(), empty.plan()), (&[0][..], &[1][..], other.plan()));
@@ -149,11 +149,11 @@ fn a_runaway_batch_is_refused_before_it_is_sampled_and_scratch_is_given_back() {
     for keys in too_large {
         let recipe = recipe(&[&graph], keys);
         let (step, mut scratch) = (steps(&recipe).next().unwrap(), Scratch::default());
-        let request = Request { max_frame_bytes: 20 << 20, ..step.request(0, 1) };
-        let error = recipe.sample(&request, &mut scratch).err().unwrap();
+        let spec = BatchSpec { max_frame_bytes: 20 << 20, ..step.spec(0, 1) };
+        let error = recipe.sample(&spec, &mut scratch).err().unwrap();
         assert!(error.is_limit());
         assert!(error.to_string().contains("step 0 is over the frame size limit of 20.0 MiB"), "{error}");
-        assert_eq!(scratch.makings.subgraphs.senders.capacity(), 0);
+        assert_eq!(scratch.expanded.subgraphs.senders.capacity(), 0);
     }
 }
 
@@ -161,9 +161,9 @@ fn a_runaway_batch_is_refused_before_it_is_sampled_and_scratch_is_given_back() {
 fn the_frame_size_limit_is_exact() {
     let recipe = recipe(&[&Model::random(3, false).files], "global_batch_size: 64");
     let step = steps(&recipe).next().unwrap();
-    let frame_bytes = make(&recipe, &step.request(0, 1)).frame().len();
+    let frame_bytes = make(&recipe, &step.spec(0, 1)).frame().len();
     let fits = |max_frame_bytes| {
-        recipe.sample(&Request { max_frame_bytes, ..step.request(0, 1) }, &mut Scratch::default()).is_ok()
+        recipe.sample(&BatchSpec { max_frame_bytes, ..step.spec(0, 1) }, &mut Scratch::default()).is_ok()
     };
     assert!(fits(frame_bytes) && !fits(frame_bytes - 1));
 }
@@ -176,9 +176,9 @@ fn scratch_shrinks_after_a_freak_batch_but_not_between_regular_large_ones() {
     let mut scratch = Scratch::default();
     let mut capacity_after = |recipe: &Recipe, count| {
         for step in steps(recipe).take(count) {
-            recipe.sample(&step.request(0, 1), &mut scratch).unwrap();
+            recipe.sample(&step.spec(0, 1), &mut scratch).unwrap();
         }
-        scratch.makings.subgraphs.senders.capacity()
+        scratch.expanded.subgraphs.senders.capacity()
     };
     for _ in 0..2 {
         assert!(capacity_after(&large, 1) >= 80_000 && capacity_after(&small, 50) >= 80_000);

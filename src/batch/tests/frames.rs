@@ -87,7 +87,7 @@ fn resident_features_leave_out_the_node_columns_and_nothing_else() {
     let recipe = recipe(&[&Model::random(5, false).files], "global_batch_size: 8; edge_columns: [mark]");
     let step = steps(&recipe).next().unwrap();
     let [full, bare] =
-        [false, true].map(|resident_features| make(&recipe, &Request { resident_features, ..step.request(0, 1) }));
+        [false, true].map(|resident_features| make(&recipe, &BatchSpec { resident_features, ..step.spec(0, 1) }));
     assert!(full.nodes("feat").is_some() && bare.nodes("feat").is_none() && bare.edges("mark").is_some());
     assert_eq!((bare.plan(), bare.hops(), bare.edges("mark")), (full.plan(), full.hops(), full.edges("mark")));
 }
@@ -95,7 +95,7 @@ fn resident_features_leave_out_the_node_columns_and_nothing_else() {
 #[test]
 fn the_plan_fingerprint_follows_the_step_and_the_stream() {
     let graph = ring();
-    let plans = |keys| Vec::from_iter(batches(&recipe(&[&graph], keys)).take(2).map(|batch| batch.plan()));
-    let (first, other) = (plans("global_batch_size: 2; fanouts: [1]"), plans("global_batch_size: 2; fanouts: [2]"));
+    let mixes = |keys| Vec::from_iter(batches(&recipe(&[&graph], keys)).take(2).map(|batch| batch.plan()));
+    let (first, other) = (mixes("global_batch_size: 2; fanouts: [1]"), mixes("global_batch_size: 2; fanouts: [2]"));
     assert!(first[0] != first[1] && first[0] != other[0]);
 }

@@ -9,12 +9,12 @@ mod reference;
 
 use std::sync::Arc;
 
-use super::{BatchError, Recipe, Request, Scratch};
+use super::{BatchError, BatchSpec, Recipe, Scratch};
 use crate::compile::testing::TestGraph;
 use crate::config::StreamConfig;
 use crate::frame::{Batch, Element};
 use crate::graph::{Graph, GraphOptions};
-use crate::mix::{Checkpoint, StepPlan};
+use crate::mix::{Checkpoint, StepMix};
 use crate::storage::Location;
 
 /// A stream file with these keys. Unless they list the sources, these are `a`, `b`, ... with equal weights.
@@ -40,25 +40,25 @@ fn recipe(graphs: &[&TestGraph], keys: &str) -> Recipe {
 }
 
 struct Step {
-    plan: StepPlan,
+    mix: StepMix,
     state_after: Checkpoint,
 }
 
 impl Step {
-    fn request(&self, rank: u32, world_size: u32) -> Request<'_> {
-        let Self { plan, state_after } = self;
-        Request { plan, state_after, rank, world_size, resident_features: false, max_frame_bytes: 1 << 30 }
+    fn spec(&self, rank: u32, world_size: u32) -> BatchSpec<'_> {
+        let Self { mix, state_after } = self;
+        BatchSpec { mix, state_after, rank, world_size, resident_features: false, max_frame_bytes: 1 << 30 }
     }
 }
 
 fn steps(recipe: &Recipe) -> impl Iterator<Item = Step> {
     let mut state = Checkpoint::new(recipe.config().seed);
-    std::iter::from_fn(move || Some(Step { plan: recipe.mixer().advance(&mut state)?, state_after: state.clone() }))
+    std::iter::from_fn(move || Some(Step { mix: recipe.mixer().advance(&mut state)?, state_after: state.clone() }))
 }
 
 /// Writes a batch over a slot that is full of `old_word`.
-fn make_over(recipe: &Recipe, request: &Request<'_>, scratch: &mut Scratch, old_word: u64) -> Batch {
-    let sampled = recipe.sample(request, scratch).unwrap();
+fn make_over(recipe: &Recipe, spec: &BatchSpec<'_>, scratch: &mut Scratch, old_word: u64) -> Batch {
+    let sampled = recipe.sample(spec, scratch).unwrap();
     let mut slot = vec![old_word; sampled.frame_bytes() / 8];
     sampled.write(bytemuck::cast_slice_mut(&mut slot));
     let batch = Batch::decode(bytemuck::cast_slice(&slot)).unwrap();
@@ -66,14 +66,14 @@ fn make_over(recipe: &Recipe, request: &Request<'_>, scratch: &mut Scratch, old_
     batch
 }
 
-fn make(recipe: &Recipe, request: &Request<'_>) -> Batch {
-    make_over(recipe, request, &mut Scratch::default(), 0)
+fn make(recipe: &Recipe, spec: &BatchSpec<'_>) -> Batch {
+    make_over(recipe, spec, &mut Scratch::default(), 0)
 }
 
 /// The batches of a lone trainer.
 fn batches(recipe: &Recipe) -> impl Iterator<Item = Batch> {
     let mut scratch = Scratch::default();
-    steps(recipe).map(move |step| make_over(recipe, &step.request(0, 1), &mut scratch, 0))
+    steps(recipe).map(move |step| make_over(recipe, &step.spec(0, 1), &mut scratch, 0))
 }
 
 fn first_batch(graphs: &[&TestGraph], keys: &str) -> Batch {

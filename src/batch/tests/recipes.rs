@@ -38,8 +38,8 @@ fn sources_in_one_batch_must_match() {
 fn with_level_batch_each_source_has_its_own_columns_even_on_a_rank_without_seeds() {
     let recipe = recipe(&[&with_feat(2), &with_feat(3)], "level: batch; global_batch_size: 1");
     for step in steps(&recipe).take(4) {
-        let width = if step.plan.counts[0] == 1 { 2 } else { 3 };
-        for batch in [0, 1].map(|rank| make(&recipe, &step.request(rank, 2))) {
+        let width = if step.mix.counts[0] == 1 { 2 } else { 3 };
+        for batch in [0, 1].map(|rank| make(&recipe, &step.spec(rank, 2))) {
             let expected: Vec<_> =
                 batch.node_ids().iter().flat_map(|id| id * width..(id + 1) * width).map(|x| x as f32).collect();
             assert_eq!(batch.nodes("feat").unwrap().width(), Some(width as usize));

@@ -254,9 +254,9 @@ impl Reference<'_> {
     }
 }
 
-fn compare(recipe: &Recipe, models: &[&Model], request: &Request<'_>, batch: &Batch) {
+fn compare(recipe: &Recipe, models: &[&Model], spec: &BatchSpec<'_>, batch: &Batch) {
     let mut drawn = Vec::new();
-    recipe.mixer().rank_seeds(request.plan, request.rank, request.world_size, &mut drawn);
+    recipe.mixer().rank_seeds(spec.mix, spec.rank, spec.world_size, &mut drawn);
     let (stream, config) = (recipe.config(), &recipe.config().batch);
     let (parts, nodes, levels, edges, label_index, excluded) = Default::default();
     let mut reference = Reference { stream, config, models, batch, parts, nodes, levels, edges, label_index, excluded };
@@ -269,8 +269,8 @@ fn compare(recipe: &Recipe, models: &[&Model], request: &Request<'_>, batch: &Ba
 
     let count = |source| drawn.iter().filter(|seed| seed.source == source).count() as i64;
     reference.check("counts".into(), (0..models.len() as u32).map(count));
-    assert_eq!((batch.step(), batch.weights()), (request.plan.step, &request.plan.weights[..]));
-    assert_eq!(&serde_json::from_slice::<Checkpoint>(batch.state()).unwrap(), request.state_after);
+    assert_eq!((batch.step(), batch.weights()), (spec.mix.step, &spec.mix.weights[..]));
+    assert_eq!(&serde_json::from_slice::<Checkpoint>(batch.state()).unwrap(), spec.state_after);
     let model = models[0];
     reference.check_nodes(None, !model.is_typed());
     reference.check_edges(None, !model.is_typed());
@@ -342,13 +342,13 @@ fn random_streams_agree_with_the_reference_on_any_scratch_slot_and_processor() {
             let recipe = Recipe::new(config, [0, 1, 0].map(|index| graphs[index].clone()).into()).unwrap();
             let step = steps(&recipe).nth(random.usize(..9)).unwrap();
             let world_size = random.u32(1..4);
-            let request = step.request(random.u32(..world_size), world_size);
+            let spec = step.spec(random.u32(..world_size), world_size);
 
-            let batch = make_over(&recipe, &request, &mut used_scratch, 0);
-            compare(&recipe, &[&x, &y, &x], &request, &batch);
+            let batch = make_over(&recipe, &spec, &mut used_scratch, 0);
+            compare(&recipe, &[&x, &y, &x], &spec, &batch);
             let mut portable = Scratch::default();
-            portable.makings.cpu = Cpu::PORTABLE;
-            assert!(make_over(&recipe, &request, &mut portable, u64::MAX).frame() == batch.frame());
+            (portable.hops.cpu, portable.encoder.cpu) = (Cpu::PORTABLE, Cpu::PORTABLE);
+            assert!(make_over(&recipe, &spec, &mut portable, u64::MAX).frame() == batch.frame());
             edge_count += batch.edge_index()[0].len();
         }
     }

@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::Outcome;
 use crate::config::{MAX_FILE_BYTES, StreamConfig};
-use crate::mix::{Checkpoint, MAX_STEPS, Mode, StepPlan};
+use crate::mix::{Checkpoint, MAX_STEPS, Mode, StepMix};
 use crate::storage::{Location, Storage};
 
 /// For an endless stream whose schedule is shorter.
@@ -54,26 +54,26 @@ pub fn run(args: Args) -> Outcome {
     // The counts of a training stream do not depend on how many seeds its sources have.
     let mixer = config.mixer(std::iter::repeat((1, 0)));
     let mut state = Checkpoint::new(config.seed);
-    let plans = (0..steps).map_while(|_| mixer.advance(&mut state));
+    let mixes = (0..steps).map_while(|_| mixer.advance(&mut state));
     let mut out = BufWriter::new(io::stdout().lock());
     if let Some(path) = &args.svg {
         let picture = svg::draw(file.file_name(), &names, &config.schedule, steps);
         std::fs::write(path, picture).map_err(|error| format!("cannot write {}: {error}", path.display()))?;
     }
     if args.json {
-        write_json(&mut out, &names, plans)?;
+        write_json(&mut out, &names, mixes)?;
     } else if args.svg.is_none() {
-        write_table(&mut out, &names, plans, steps.saturating_mul(config.global_batch_size))?;
+        write_table(&mut out, &names, mixes, steps.saturating_mul(config.global_batch_size))?;
     }
     out.flush()?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn write_json(out: &mut impl Write, names: &[&str], plans: impl Iterator<Item = StepPlan>) -> io::Result<()> {
+fn write_json(out: &mut impl Write, names: &[&str], mixes: impl Iterator<Item = StepMix>) -> io::Result<()> {
     fn by_name(names: &[&str], values: Vec<impl Into<Value>>) -> Map<String, Value> {
         names.iter().zip(values).map(|(name, value)| (name.to_string(), value.into())).collect()
     }
-    for StepPlan { step, weights, counts, .. } in plans {
+    for StepMix { step, weights, counts, .. } in mixes {
         writeln!(
             out,
             "{}",
@@ -86,7 +86,7 @@ fn write_json(out: &mut impl Write, names: &[&str], plans: impl Iterator<Item = 
 fn write_table(
     out: &mut impl Write,
     names: &[&str],
-    plans: impl Iterator<Item = StepPlan>,
+    mixes: impl Iterator<Item = StepMix>,
     total_seeds: u64,
 ) -> io::Result<()> {
     let digits = total_seeds.to_string().len().max("seeds".len());
@@ -101,9 +101,9 @@ fn write_table(
     row("", names.iter().map(ToString::to_string).collect())?;
     row("step", vec![format!("weight {:>digits$}", "seeds"); names.len()])?;
     let mut totals = vec![0; names.len()];
-    for plan in plans {
-        row(&plan.step.to_string(), plan.weights.iter().zip(&plan.counts).map(|(w, n)| cell(*w, *n)).collect())?;
-        totals.iter_mut().zip(&plan.counts).for_each(|(total, count)| *total += count);
+    for mix in mixes {
+        row(&mix.step.to_string(), mix.weights.iter().zip(&mix.counts).map(|(w, n)| cell(*w, *n)).collect())?;
+        totals.iter_mut().zip(&mix.counts).for_each(|(total, count)| *total += count);
     }
     row("total", totals.iter().map(|seeds| cell(*seeds as f64 / total_seeds as f64, *seeds)).collect())
 }

@@ -147,7 +147,7 @@ impl Meter {
         self.totals.bytes += bytes as u64;
         self.totals.wait_seconds.blend(1.0, &waits);
         let seeds = counts.iter().sum::<i64>() as f64;
-        for ((source, weight), &count) in work.version.recipe.mixer().sources.iter().zip(&work.plan.weights).zip(counts)
+        for ((source, weight), &count) in work.version.recipe.mixer().sources.iter().zip(&work.mix.weights).zip(counts)
         {
             self.totals.add_source(&source.name, SourceTotals { wanted_seeds: weight * seeds, seeds: count as u64 });
         }

@@ -15,7 +15,7 @@ use crate::channel::{ErrorKind, Refusal};
 use crate::daemon::version::{StreamText, Version};
 use crate::daemon::workers::Share;
 use crate::daemon::{Daemon, blocking, events};
-use crate::mix::{Checkpoint, StepPlan};
+use crate::mix::{Checkpoint, StepMix};
 
 pub struct Run {
     pub key: RunKey,
@@ -48,7 +48,7 @@ pub struct RunState {
 /// A step that has been started: all that its batch depends on.
 pub struct Work {
     pub version: Arc<Version>,
-    pub plan: StepPlan,
+    pub mix: StepMix,
     pub state_after: Checkpoint,
 }
 
@@ -219,12 +219,12 @@ impl Run {
         let mut state = self.state.lock();
         let step = cursor.step();
         let version = state.version_at(step)?.clone();
-        let plan = version.recipe.mixer().advance(cursor);
-        if plan.is_some() || is_awaited && self.shape.world_size > 1 {
+        let mix = version.recipe.mixer().advance(cursor);
+        if mix.is_some() || is_awaited && self.shape.world_size > 1 {
             state.timeline.mark_started(rank, step);
         }
         drop(state);
-        Ok(plan.map(|plan| Work { version, plan, state_after: cursor.clone() }))
+        Ok(mix.map(|mix| Work { version, mix, state_after: cursor.clone() }))
     }
 }
 

@@ -64,7 +64,7 @@ impl Feed {
     /// Sizes the slots by a trial batch and reserves them, so that a connection that cannot be served never begins.
     pub async fn open(order: Order, version: Arc<Version>, mut state: Checkpoint) -> Result<Self, Refusal> {
         let mut slots = Slots::new(Account::new(order.daemon.budget.clone()));
-        let trial = version.recipe.mixer().advance(&mut state).map(|plan| Work { version, plan, state_after: state });
+        let trial = version.recipe.mixer().advance(&mut state).map(|mix| Work { version, mix, state_after: state });
         if let Some(work) = trial {
             match order.submit(Arc::new(work), None, 0).await.map_err(|_| job::panicked())?.0 {
                 Made::TooLarge(bytes) | Made::Frame(Frame { bytes, .. }) => slots.fit(bytes),
@@ -144,7 +144,7 @@ impl Feed {
         let window_steps = self.window_steps();
         let spare = Need::Spare { promised_bytes: self.missing_ranks().saturating_mul(self.slots.reserved_bytes()) };
         while let Some(cursor) = &mut self.cursor {
-            let step = self.redo.front().map_or(cursor.step(), |work| work.plan.step);
+            let step = self.redo.front().map_or(cursor.step(), |work| work.mix.step);
             let is_awaited = self.demand.is_some() && step == self.sent_below;
             if !is_awaited && (self.failing || step >= self.asked_below + window_steps) {
                 break;
@@ -277,7 +277,7 @@ impl Feed {
     }
 
     async fn send_batch(&mut self, link: &mut Link, work: &Arc<Work>, lease: Lease, frame: &Frame) -> io::Result<()> {
-        let step = work.plan.step;
+        let step = work.mix.step;
         if !self.described.as_ref().is_some_and(|described| Arc::ptr_eq(described, &work.version)) {
             let mut info = tables::info(&self.order.run.key.stream, &work.version);
             if self.order.resident_features {

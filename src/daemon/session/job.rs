@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
-use crate::batch::{Request, Scratch};
+use crate::batch::{BatchSpec, Scratch};
 use crate::channel::{ErrorKind, Refusal, Slot};
 use crate::daemon::Daemon;
 use crate::daemon::runs::{Run, Work};
@@ -46,9 +46,9 @@ impl Order {
         let (rank, world_size, resident_features) = (self.rank, self.run.shape.world_size, self.resident_features);
         let max_frame_bytes = self.daemon.budget.max_frame_bytes();
         self.daemon.workers.run(&self.run.share, move |scratch| {
-            let (plan, state_after) = (&work.plan, &work.state_after);
-            let request = Request { plan, state_after, rank, world_size, resident_features, max_frame_bytes };
-            let made = make(&work, &request, scratch, &mut slot, slot_bytes);
+            let (mix, state_after) = (&work.mix, &work.state_after);
+            let spec = BatchSpec { mix, state_after, rank, world_size, resident_features, max_frame_bytes };
+            let made = make(&work, &spec, scratch, &mut slot, slot_bytes);
             (made.unwrap_or_else(Made::Failed), slot)
         })
     }
@@ -56,13 +56,13 @@ impl Order {
 
 fn make(
     work: &Work,
-    request: &Request,
+    spec: &BatchSpec,
     scratch: &mut Scratch,
     slot: &mut Option<Slot>,
     slot_bytes: usize,
 ) -> Result<Made, Refusal> {
     let started = Instant::now();
-    let sampled = work.version.recipe.sample(request, scratch).map_err(refusal)?;
+    let sampled = work.version.recipe.sample(spec, scratch).map_err(refusal)?;
     let (bytes, sampling) = (sampled.frame_bytes(), started.elapsed());
     if bytes > slot_bytes {
         return Ok(Made::TooLarge(bytes));

@@ -51,16 +51,16 @@ fn random_mixer(rng: &mut Rng, max_sources: usize) -> Mixer {
     }
 }
 
-fn rank_seeds(mixer: &Mixer, plan: &StepPlan, rank: u32, world_size: u32) -> Vec<DrawnSeed> {
+fn rank_seeds(mixer: &Mixer, mix: &StepMix, rank: u32, world_size: u32) -> Vec<DrawnSeed> {
     let mut seeds = Vec::new();
-    mixer.rank_seeds(plan, rank, world_size, &mut seeds);
+    mixer.rank_seeds(mix, rank, world_size, &mut seeds);
     seeds
 }
 
 /// The next step's seeds over all ranks, in the order that one rank alone would get them.
 fn next_seeds(mixer: &Mixer, state: &mut Checkpoint, world_size: u32) -> Vec<DrawnSeed> {
-    let plan = mixer.advance(state).unwrap();
-    let mut seeds: Vec<_> = (0..world_size).flat_map(|rank| rank_seeds(mixer, &plan, rank, world_size)).collect();
+    let mix = mixer.advance(state).unwrap();
+    let mut seeds: Vec<_> = (0..world_size).flat_map(|rank| rank_seeds(mixer, &mix, rank, world_size)).collect();
     seeds.sort_by_key(|seed| (seed.source, seed.position));
     seeds
 }

@@ -89,14 +89,14 @@ fn a_steps_seeds_are_the_same_for_any_world_size_and_dealt_evenly() {
         let mut state = Checkpoint::new(seed);
         for world_size in [2, 3, 8, 100].repeat(5) {
             assert_eq!(next_seeds(&mixer, &mut state.clone(), world_size), next_seeds(&mixer, &mut state.clone(), 1));
-            let plan = mixer.advance(&mut state).unwrap();
+            let mix = mixer.advance(&mut state).unwrap();
             for rank in 0..world_size {
-                let seeds = rank_seeds(&mixer, &plan, rank, world_size);
+                let seeds = rank_seeds(&mixer, &mix, rank, world_size);
                 let is_even = |own: usize, all: u64| (own as f64 - all as f64 / f64::from(world_size)).abs() < 1.0;
                 assert!(seeds.is_sorted_by_key(|seed| seed.source));
                 assert!(is_even(seeds.len(), mixer.global_batch_size), "seed {seed}");
                 let first_source = seeds.iter().filter(|seed| seed.source == 0).count();
-                assert!(is_even(first_source, plan.counts[0]), "seed {seed}");
+                assert!(is_even(first_source, mix.counts[0]), "seed {seed}");
             }
         }
     }
@@ -107,8 +107,8 @@ fn every_rank_sees_a_source_that_gives_one_seed_every_eighth_step() {
     let mixer = constant_mixer(&[("common", 999, 63.0), ("rare", 999, 1.0)], 8);
     let (mut state, mut counts) = (Checkpoint::new(0), HashMap::new());
     for _ in 0..4000 {
-        let plan = mixer.advance(&mut state).unwrap();
-        for rank in (0..8).filter(|rank| rank_seeds(&mixer, &plan, *rank, 8)[0].source == 1) {
+        let mix = mixer.advance(&mut state).unwrap();
+        for rank in (0..8).filter(|rank| rank_seeds(&mixer, &mix, *rank, 8)[0].source == 1) {
             *counts.entry(rank).or_default() += 1;
         }
     }
@@ -120,9 +120,9 @@ fn every_rank_sees_a_source_that_gives_one_seed_every_eighth_step() {
 fn eval_gives_4097_seeds_to_four_ranks_once_each_in_equal_steps() {
     let mixer = Mixer { mode: Mode::Eval, total_steps: Some(2), ..constant_mixer(&[("a", 4097, 1.0)], 1024) };
     let mut state = Checkpoint::new(0);
-    let plans: Vec<_> = std::iter::from_fn(|| mixer.advance(&mut state)).collect();
-    assert_eq!((plans.len(), mixer.end_step()), (5, Some(5)));
-    let shares = plans.iter().flat_map(|plan| (0..4).map(|rank| rank_seeds(&mixer, plan, rank, 4)));
+    let mixes: Vec<_> = std::iter::from_fn(|| mixer.advance(&mut state)).collect();
+    assert_eq!((mixes.len(), mixer.end_step()), (5, Some(5)));
+    let shares = mixes.iter().flat_map(|mix| (0..4).map(|rank| rank_seeds(&mixer, mix, rank, 4)));
     let shares: Vec<_> = shares.collect();
     assert_eq!(shares[16..].iter().filter(|share| share.is_empty()).count(), 3);
     let mut indexes: Vec<_> = shares.concat().iter().map(|seed| seed.index).collect();
@@ -138,7 +138,7 @@ fn eval_ignores_weights_and_keeps_sources_apart_at_level_batch() {
     for (level, expected) in [(Level::Sample, by_sample), (Level::Batch, by_batch)] {
         let mixer = Mixer { mode: Mode::Eval, level, ..constant_mixer(&sources, 4) };
         let mut state = Checkpoint::new(0);
-        let counts: Vec<_> = std::iter::from_fn(|| mixer.advance(&mut state)).map(|plan| plan.counts).collect();
+        let counts: Vec<_> = std::iter::from_fn(|| mixer.advance(&mut state)).map(|mix| mix.counts).collect();
         assert_eq!(counts, expected);
         assert_eq!(mixer.end_step(), Some(expected.len() as u64));
     }
@@ -187,8 +187,8 @@ fn the_seed_order_matches_its_golden_file() {
     let mixer = constant_mixer(&[("tiny", 5, 3.0), ("small", 100, 2.0), ("huge", 6_000_000_000, 2.0)], 9);
     let mut state = Checkpoint::new(7);
     let step = |_| {
-        let plan = mixer.advance(&mut state).unwrap();
-        let pairs = |rank| rank_seeds(&mixer, &plan, rank, 2).iter().map(|s| json!([s.source, s.index])).collect();
+        let mix = mixer.advance(&mut state).unwrap();
+        let pairs = |rank| rank_seeds(&mixer, &mix, rank, 2).iter().map(|s| json!([s.source, s.index])).collect();
         json!([0, 1].map(|rank| -> Value { pairs(rank) })).to_string() + "\n"
     };
     let text: String = (0..8).map(step).collect();

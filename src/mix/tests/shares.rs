@@ -9,12 +9,12 @@ fn worst_drift(mixer: &Mixer, steps: u64) -> f64 {
     let unit = if mixer.level == Level::Batch { batch_size } else { 1.0 };
     let (mut state, mut owed, mut worst) = (Checkpoint::new(0), vec![0.0; mixer.sources.len()], 0.0);
     for _ in 0..steps {
-        let plan = mixer.advance(&mut state).unwrap();
-        assert_eq!(plan.counts.iter().sum::<u64>(), mixer.global_batch_size);
+        let mix = mixer.advance(&mut state).unwrap();
+        assert_eq!(mix.counts.iter().sum::<u64>(), mixer.global_batch_size);
         if mixer.level == Level::Batch {
-            assert!(plan.counts.contains(&mixer.global_batch_size));
+            assert!(mix.counts.contains(&mixer.global_batch_size));
         }
-        for ((owed, weight), count) in owed.iter_mut().zip(plan.weights).zip(plan.counts) {
+        for ((owed, weight), count) in owed.iter_mut().zip(mix.weights).zip(mix.counts) {
             assert!(weight > 0.0 || count == 0, "a source with no weight was drawn");
             *owed += (weight * batch_size - count as f64) / unit;
             worst = owed.abs().max(worst);
@@ -118,6 +118,6 @@ fn weights_are_normalised_at_any_scale_and_bad_ones_refused() {
 fn total_steps_ends_the_stream() {
     let mixer = Mixer { total_steps: Some(3), ..constant_mixer(&[("a", 5, 1.0)], 2) };
     let mut state = Checkpoint::new(0);
-    assert_eq!(std::iter::from_fn(|| mixer.advance(&mut state)).map(|plan| plan.step).collect::<Vec<_>>(), [0, 1, 2]);
+    assert_eq!(std::iter::from_fn(|| mixer.advance(&mut state)).map(|mix| mix.step).collect::<Vec<_>>(), [0, 1, 2]);
     assert_eq!((state.step(), mixer.end_step()), (3, Some(3)));
 }

@@ -1,11 +1,12 @@
 //! Which arrays a stream's frames have: the tables of docs/frame-format.md.
 
-use super::source::{Gathered, Source};
+use crate::batch::expand::EdgeDetails;
+use crate::batch::source::{Gathered, Source};
 use crate::config::{StreamConfig, Task};
 use crate::frame::Dtype::{Float32, Float64, Int32, Int64, Uint8, Uint64};
 use crate::frame::{Description, Dtype, Field, FrameSchema};
 use crate::graph::Column;
-use crate::sample::Budget;
+use crate::sample::SizeLimit;
 
 /// The whole batch, or the share of one node or edge type.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,7 +27,7 @@ impl Scope {
 
 /// What an array holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Content {
+pub enum ArrayKind {
     Step,
     Plan,
     State,
@@ -67,21 +68,22 @@ pub enum Content {
     },
 }
 
-pub struct Format {
+pub struct FrameFields {
     pub schema: FrameSchema,
     /// One for each of the schema's fields.
-    pub contents: Vec<Content>,
+    pub kinds: Vec<ArrayKind>,
     pub is_typed: bool,
+    pub edge_details: EdgeDetails,
     node_bytes: usize,
     edge_bytes: usize,
 }
 
-impl Format {
-    /// The format of frames whose sources match `source`.
+impl FrameFields {
+    /// The fields of frames whose sources match `source`.
     pub fn new(config: &StreamConfig, source: &Source, has_node_columns: bool) -> Self {
         let no_columns = vec![Vec::new(); source.node_columns.len()];
         let node_columns = if has_node_columns { &source.node_columns } else { &no_columns };
-        let mut fields = Fields { config, source, node_columns, fields: Vec::new(), contents: Vec::new() };
+        let mut fields = FieldList { config, source, node_columns, fields: Vec::new(), kinds: Vec::new() };
         fields.add_all();
         let description = Description {
             sources: config.sources.iter().map(|source| source.name.clone()).collect(),
@@ -98,16 +100,20 @@ impl Format {
         let copies = if source.is_typed() { 2 } else { 1 };
         Self {
             schema: FrameSchema::new(&description, fields.fields),
-            contents: fields.contents,
+            kinds: fields.kinds,
             is_typed: source.is_typed(),
+            edge_details: EdgeDetails {
+                numbers: config.batch.edge_ids || source.edge_columns.iter().any(|columns| !columns.is_empty()),
+                types: source.is_typed(),
+            },
             // An id, a source and perhaps a seed for a node; two positions and perhaps an id for an edge.
             node_bytes: copies * if has_node_seed(config) { 20 } else { 12 } + narrowest(node_columns),
             edge_bytes: copies * if config.batch.edge_ids { 24 } else { 16 } + narrowest(&source.edge_columns),
         }
     }
 
-    pub fn budget(&self, limit_bytes: usize) -> Budget {
-        Budget { limit_bytes, node_bytes: self.node_bytes, edge_bytes: self.edge_bytes }
+    pub fn size_limit(&self, limit_bytes: usize) -> SizeLimit {
+        SizeLimit { limit_bytes, node_bytes: self.node_bytes, edge_bytes: self.edge_bytes }
     }
 }
 
@@ -115,45 +121,45 @@ fn has_node_seed(config: &StreamConfig) -> bool {
     config.sources.iter().any(|source| !source.merged)
 }
 
-struct Fields<'a> {
+struct FieldList<'a> {
     config: &'a StreamConfig,
     source: &'a Source,
     node_columns: &'a Gathered,
     fields: Vec<Field>,
-    contents: Vec<Content>,
+    kinds: Vec<ArrayKind>,
 }
 
-impl Fields<'_> {
-    fn add(&mut self, name: impl Into<String>, dtype: Dtype, content: Content) {
+impl FieldList<'_> {
+    fn add(&mut self, name: impl Into<String>, dtype: Dtype, kind: ArrayKind) {
         self.fields.push(Field { name: name.into(), dtype, width: None });
-        self.contents.push(content);
+        self.kinds.push(kind);
     }
 
-    fn add_column(&mut self, name: String, column: &Column, content: Content) {
+    fn add_column(&mut self, name: String, column: &Column, kind: ArrayKind) {
         self.fields.push(Field { name, dtype: column.dtype, width: column.width });
-        self.contents.push(content);
+        self.kinds.push(kind);
     }
 
     fn add_all(&mut self) {
         let (source, batch) = (self.source, &self.config.batch);
-        self.add("step", Uint64, Content::Step);
-        self.add("plan", Uint64, Content::Plan);
-        self.add("state", Uint8, Content::State);
-        self.add("weights", Float64, Content::Weights);
-        self.add("counts", Int64, Content::Counts);
+        self.add("step", Uint64, ArrayKind::Step);
+        self.add("plan", Uint64, ArrayKind::Plan);
+        self.add("state", Uint8, ArrayKind::State);
+        self.add("weights", Float64, ArrayKind::Weights);
+        self.add("counts", Int64, ArrayKind::Counts);
         if let Some(kind) = source.time_kind {
-            self.add("seed_time", kind.dtype(), Content::SeedTime);
+            self.add("seed_time", kind.dtype(), ArrayKind::SeedTime);
         }
         match (batch.task, &source.label) {
             (Task::Node, _) => {}
-            (Task::Link, Some(label)) => self.add_column("edge_label".into(), label, Content::EdgeLabel),
-            (Task::Link, None) => self.add("edge_label", Float32, Content::EdgeLabel),
+            (Task::Link, Some(label)) => self.add_column("edge_label".into(), label, ArrayKind::EdgeLabel),
+            (Task::Link, None) => self.add("edge_label", Float32, ArrayKind::EdgeLabel),
         }
         self.add_nodes("", Scope::Whole);
         self.add_edges("", Scope::Whole);
         (0..batch.hop_count()).for_each(|hop| self.add_hop(hop));
         if source.is_typed() {
-            self.add("node_type", Int32, Content::NodeType);
+            self.add("node_type", Int32, ArrayKind::NodeType);
             (0..source.node_columns.len()).for_each(|t| self.add_nodes(&format!("node_type/{t}/"), Scope::Type(t)));
             (0..source.edge_columns.len()).for_each(|t| self.add_edges(&format!("edge_type/{t}/"), Scope::Type(t)));
         }
@@ -165,48 +171,48 @@ impl Fields<'_> {
     }
 
     fn add_nodes(&mut self, prefix: &str, scope: Scope) {
-        self.add(format!("{prefix}num_sampled_nodes"), Int64, Content::NodeCounts(scope));
-        self.add(format!("{prefix}node_ids"), Int64, Content::NodeIds(scope));
-        self.add(format!("{prefix}node_source"), Int32, Content::NodeSource(scope));
+        self.add(format!("{prefix}num_sampled_nodes"), Int64, ArrayKind::NodeCounts(scope));
+        self.add(format!("{prefix}node_ids"), Int64, ArrayKind::NodeIds(scope));
+        self.add(format!("{prefix}node_source"), Int32, ArrayKind::NodeSource(scope));
         if has_node_seed(self.config) {
-            self.add(format!("{prefix}node_seed"), Int64, Content::NodeSeed(scope));
+            self.add(format!("{prefix}node_seed"), Int64, ArrayKind::NodeSeed(scope));
         }
         for (index, column) in self.columns_in(scope, self.node_columns).iter().enumerate() {
-            self.add_column(format!("{prefix}nodes/{}", column.name), column, Content::NodeColumn(scope, index));
+            self.add_column(format!("{prefix}nodes/{}", column.name), column, ArrayKind::NodeColumn(scope, index));
         }
     }
 
     fn add_edges(&mut self, prefix: &str, scope: Scope) {
         let (source, batch) = (self.source, &self.config.batch);
-        self.add(format!("{prefix}num_sampled_edges"), Int64, Content::EdgeCounts(scope));
-        self.add(format!("{prefix}edge_index"), Int64, Content::EdgeIndex(scope));
+        self.add(format!("{prefix}num_sampled_edges"), Int64, ArrayKind::EdgeCounts(scope));
+        self.add(format!("{prefix}edge_index"), Int64, ArrayKind::EdgeIndex(scope));
         if batch.edge_ids {
-            self.add(format!("{prefix}edge_ids"), Int64, Content::EdgeIds(scope));
+            self.add(format!("{prefix}edge_ids"), Int64, ArrayKind::EdgeIds(scope));
         }
         if batch.task == Task::Link && [Scope::Whole, Scope::Type(source.seeds.type_index)].contains(&scope) {
-            self.add(format!("{prefix}edge_label_index"), Int64, Content::EdgeLabelIndex(scope));
+            self.add(format!("{prefix}edge_label_index"), Int64, ArrayKind::EdgeLabelIndex(scope));
         }
         for (index, column) in self.columns_in(scope, &source.edge_columns).iter().enumerate() {
-            self.add_column(format!("{prefix}edges/{}", column.name), column, Content::EdgeColumn(scope, index));
+            self.add_column(format!("{prefix}edges/{}", column.name), column, ArrayKind::EdgeColumn(scope, index));
         }
     }
 
     fn add_hop(&mut self, hop: usize) {
         let name = |field| format!("hop/{hop}/{field}");
-        let [edge_index, node_ids, edge_ids] = [Content::EdgeIndex, Content::NodeIds, Content::EdgeIds]
-            .map(|content| self.contents.iter().position(|other| *other == content(Scope::Whole)));
-        self.add(name("indptr"), Int64, Content::Indptr { hop });
+        let [edge_index, node_ids, edge_ids] = [ArrayKind::EdgeIndex, ArrayKind::NodeIds, ArrayKind::EdgeIds]
+            .map(|kind| self.kinds.iter().position(|other| *other == kind(Scope::Whole)));
+        self.add(name("indptr"), Int64, ArrayKind::Indptr { hop });
         let slices = [
-            ("indices", edge_index.map(|of| Content::HopEdges { hop, of })),
-            ("reverse_column_node_ids", node_ids.map(|of| Content::HopColumns { hop, of })),
-            ("reverse_row_node_ids", node_ids.map(|of| Content::HopRows { hop, of })),
-            ("reverse_edge_ids", edge_ids.map(|of| Content::HopEdges { hop, of })),
+            ("indices", edge_index.map(|of| ArrayKind::HopEdges { hop, of })),
+            ("reverse_column_node_ids", node_ids.map(|of| ArrayKind::HopColumns { hop, of })),
+            ("reverse_row_node_ids", node_ids.map(|of| ArrayKind::HopRows { hop, of })),
+            ("reverse_edge_ids", edge_ids.map(|of| ArrayKind::HopEdges { hop, of })),
         ];
-        for (field, content) in slices {
-            content.into_iter().for_each(|content| self.add(name(field), Int64, content));
+        for (field, kind) in slices {
+            kind.into_iter().for_each(|kind| self.add(name(field), Int64, kind));
         }
         if self.source.is_typed() {
-            self.add(name("type_per_edge"), Int32, Content::TypePerEdge { hop });
+            self.add(name("type_per_edge"), Int32, ArrayKind::TypePerEdge { hop });
         }
     }
 }

@@ -1,48 +1,17 @@
 //! Sorts sampled nodes and edges by source and by type, as frames show them.
 
-use std::ops::Range;
-
-use super::format::Scope;
-use super::seeds::{Owner, Seeds};
-use crate::sample::{Subgraphs, Topology};
-
-/// An array in which equal values mostly come together.
-#[derive(Default)]
-pub struct Runs {
-    /// Each value, with the index at which its run ends.
-    ends: Vec<(i64, usize)>,
-}
-
-impl Runs {
-    pub fn clear(&mut self) {
-        self.ends.clear();
-    }
-
-    pub fn len(&self) -> usize {
-        self.ends.last().map_or(0, |&(_, end)| end)
-    }
-
-    #[inline]
-    pub fn push(&mut self, value: i64, count: usize) {
-        match self.ends.last_mut() {
-            _ if count == 0 => {}
-            Some((last, end)) if *last == value => *end += count,
-            _ => self.ends.push((value, self.len() + count)),
-        }
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (i64, Range<usize>)> {
-        self.ends.iter().scan(0, |start, &(value, end)| Some((value, std::mem::replace(start, end)..end)))
-    }
-}
+use super::fields::Scope;
+use super::run_lengths::RunLengths;
+use crate::batch::expand::{Expanded, Owner};
+use crate::sample::Subgraphs;
 
 /// The nodes of the batch, or of one type.
 #[derive(Default)]
 pub struct NodeList {
     /// Numbers within the type. Left empty where the sampler's own list serves.
     pub ids: Vec<u32>,
-    pub sources: Runs,
-    pub seeds: Runs,
+    pub sources: RunLengths,
+    pub seeds: RunLengths,
     /// For each level.
     pub counts: Vec<i64>,
 }
@@ -71,7 +40,7 @@ pub struct EdgeList {
     pub senders: Vec<u32>,
     pub receivers: Vec<u32>,
     pub numbers: Vec<u64>,
-    pub sources: Runs,
+    pub sources: RunLengths,
     /// For each hop.
     pub counts: Vec<i64>,
 }
@@ -100,7 +69,7 @@ pub struct Lists {
     // The rest is for typed frames only.
     nodes_by_type: Vec<NodeList>,
     edges_by_type: Vec<EdgeList>,
-    pub node_types: Runs,
+    pub node_types: RunLengths,
     /// Each node's position among those of its type.
     typed_positions: Vec<u32>,
     pub typed_label_index: Vec<u32>,
@@ -121,12 +90,12 @@ impl Lists {
         }
     }
 
-    pub fn list_all(&mut self, subgraphs: &Subgraphs, owners: &[Owner]) {
+    pub fn list_all(&mut self, Expanded { subgraphs, owners, .. }: &Expanded) {
         self.all_nodes.reset(subgraphs.hops.len() + 1);
         self.all_edges.reset(subgraphs.hops.len());
         for level in 0..=subgraphs.hops.len() {
-            for (part, &owner) in owners.iter().enumerate() {
-                self.all_nodes.count(level, owner, subgraphs.run(level, part).len());
+            for (index, &owner) in owners.iter().enumerate() {
+                self.all_nodes.count(level, owner, subgraphs.span(level, index).len());
             }
         }
         for (index, hop) in subgraphs.hops.iter().enumerate() {
@@ -137,35 +106,30 @@ impl Lists {
     }
 
     /// Follows [`Self::list_all`] for a typed frame.
-    pub fn list_by_type(
-        &mut self,
-        subgraphs: &Subgraphs,
-        seeds: &Seeds,
-        topologies: &[Topology<'_>],
-        type_counts: [usize; 2],
-    ) {
+    pub fn list_by_type(&mut self, expanded: &Expanded, type_counts: [usize; 2]) {
         // The lists of more types than this graph has keep their memory for the next graph.
         self.nodes_by_type.resize_with(self.nodes_by_type.len().max(type_counts[0]), NodeList::default);
         self.edges_by_type.resize_with(self.edges_by_type.len().max(type_counts[1]), EdgeList::default);
-        self.list_nodes_by_type(subgraphs, &seeds.owners, topologies);
-        self.list_edges_by_type(subgraphs);
+        self.list_nodes_by_type(expanded);
+        self.list_edges_by_type(&expanded.subgraphs);
         self.typed_label_index.clear();
         self.typed_label_index
-            .extend(seeds.label_index.iter().map(|&position| self.typed_positions[position as usize]));
+            .extend(expanded.label_index.iter().map(|&position| self.typed_positions[position as usize]));
     }
 
-    fn list_nodes_by_type(&mut self, subgraphs: &Subgraphs, owners: &[Owner], topologies: &[Topology<'_>]) {
+    fn list_nodes_by_type(&mut self, expanded: &Expanded) {
+        let Expanded { subgraphs, owners, .. } = expanded;
         self.nodes_by_type.iter_mut().for_each(|list| list.reset(subgraphs.hops.len() + 1));
         self.node_types.clear();
         self.typed_positions.clear();
         for level in 0..=subgraphs.hops.len() {
-            for (index, (part, &owner)) in subgraphs.parts.iter().zip(owners).enumerate() {
-                let topology = &topologies[part.topology as usize];
-                // A run is in order of type, even among the seeds.
-                let mut rest = &subgraphs.nodes[subgraphs.run(level, index)];
+            for (index, &owner) in owners.iter().enumerate() {
+                let node_types = expanded.node_types_of(index);
+                // A span is in order of type, even among the seeds.
+                let mut rest = &subgraphs.nodes[subgraphs.span(level, index)];
                 while let Some(&first) = rest.first() {
-                    let node_type = topology.type_of(first);
-                    let flat = topology.nodes_of(node_type);
+                    let node_type = node_types.partition_point(|flat| flat.end <= first);
+                    let flat = &node_types[node_type];
                     let nodes;
                     (nodes, rest) = rest.split_at(rest.partition_point(|&node| node < flat.end));
                     let list = &mut self.nodes_by_type[node_type];

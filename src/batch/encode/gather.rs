@@ -14,19 +14,24 @@ const STREAMED_FROM_BYTES: usize = 4 << 20;
 
 /// Node or edge numbers.
 #[derive(Clone, Copy)]
-pub enum Rows<'a> {
+pub enum RowNumbers<'a> {
     Nodes(&'a [u32]),
     Edges(&'a [u64]),
 }
 
 /// Each run names a column, and which of `rows` come from it. The columns have rows of one size.
-pub fn gather<'a>(cpu: Cpu, runs: impl Iterator<Item = (&'a Column, Range<usize>)>, rows: Rows<'_>, out: &mut [u8]) {
+pub fn gather<'a>(
+    cpu: Cpu,
+    runs: impl Iterator<Item = (&'a Column, Range<usize>)>,
+    rows: RowNumbers<'_>,
+    out: &mut [u8],
+) {
     let streams = cpu.likes_streaming && out.len() >= STREAMED_FROM_BYTES;
     for (column, run) in runs {
         let out = &mut out[run.start * column.row_bytes()..run.end * column.row_bytes()];
         match rows {
-            Rows::Nodes(rows) => gather_run(cpu, streams, column, &rows[run], out),
-            Rows::Edges(rows) => gather_run(cpu, streams, column, &rows[run], out),
+            RowNumbers::Nodes(rows) => gather_run(cpu, streams, column, &rows[run], out),
+            RowNumbers::Edges(rows) => gather_run(cpu, streams, column, &rows[run], out),
         }
     }
 }

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use super::gather::{Rows, gather};
-use super::lists::Runs;
-use super::source::Source;
+use super::gather::{RowNumbers, gather};
+use super::run_lengths::RunLengths;
+use crate::batch::source::Source;
 use crate::frame::Extent;
 use crate::graph::Column;
 use crate::sample::Subgraphs;
@@ -50,8 +50,8 @@ pub enum Values<'a> {
     WidenBoth([&'a [u32]; 2]),
     /// All senders, then all receivers.
     EdgeIndex(&'a Subgraphs),
-    Runs32(&'a Runs),
-    Runs64(&'a Runs),
+    Runs32(&'a RunLengths),
+    Runs64(&'a RunLengths),
     /// As float32: so many ones, then zeros.
     Ones {
         ones: usize,
@@ -60,8 +60,8 @@ pub enum Values<'a> {
     /// Rows of the sources' columns, then zeros up to `rows`.
     Gather {
         path: ColumnPath,
-        wanted: Rows<'a>,
-        sources: &'a Runs,
+        wanted: RowNumbers<'a>,
+        sources: &'a RunLengths,
         rows: usize,
     },
 }
@@ -75,7 +75,7 @@ impl<'a> Values<'a> {
         Self::Widen { values, minus: 0 }
     }
 
-    pub fn gather(path: ColumnPath, wanted: Rows<'a>, sources: &'a Runs) -> Self {
+    pub fn gather(path: ColumnPath, wanted: RowNumbers<'a>, sources: &'a RunLengths) -> Self {
         Self::Gather { path, wanted, sources, rows: sources.len() }
     }
 
@@ -136,7 +136,7 @@ fn widen(values: &[u32], minus: u32, out: &mut [i64]) {
 }
 
 #[inline(always)]
-fn write_runs<T: Copy>(runs: &Runs, convert: impl Fn(i64) -> T, out: &mut [T]) {
+fn write_runs<T: Copy>(runs: &RunLengths, convert: impl Fn(i64) -> T, out: &mut [T]) {
     for (value, rows) in runs.iter() {
         fill_forwards(out, rows, convert(value));
     }

@@ -1,0 +1,177 @@
+//! Says where each of a frame's arrays comes from, and writes them.
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::fields::{ArrayKind, FrameFields, Scope};
+use super::gather::RowNumbers;
+use super::lists::Lists;
+use super::run_lengths::RunLengths;
+use super::values::{ColumnPath, Values};
+use crate::batch::expand::Expanded;
+use crate::batch::seeds::BatchSeeds;
+use crate::batch::source::Source;
+use crate::frame::FrameLayout;
+use crate::mix::Checkpoint;
+use crate::sample::cpu::Cpu;
+
+/// What a frame is written from.
+#[derive(Clone, Copy)]
+pub struct FrameInputs<'a> {
+    pub fields: &'a FrameFields,
+    pub sources: &'a [Source],
+    /// A source that the fields fit.
+    pub leader: &'a Source,
+    pub weights: &'a [f64],
+    pub state_after: &'a Checkpoint,
+    /// Of the recipe.
+    pub digest: u64,
+    pub seeds: &'a BatchSeeds,
+    pub expanded: &'a Expanded,
+}
+
+#[derive(Default)]
+pub struct Encoder {
+    pub cpu: Cpu,
+    arrays: SmallArrays,
+    layout: FrameLayout,
+}
+
+/// The arrays that are worked out before the frame's size is known.
+#[derive(Default)]
+struct SmallArrays {
+    lists: Lists,
+    state: Vec<u8>,
+    plan: u64,
+    /// Seeds for each source.
+    counts: Vec<i64>,
+    seed_sources: RunLengths,
+    /// The user's own values.
+    seed_times: Vec<u64>,
+    link_numbers: Vec<u64>,
+}
+
+/// A frame whose size is known, and which only waits for a slot.
+pub struct SizedFrame<'a> {
+    encoder: &'a Encoder,
+    inputs: FrameInputs<'a>,
+}
+
+impl Encoder {
+    /// Returns the frame's size in bytes.
+    pub fn lay_out(&mut self, inputs: FrameInputs<'_>) -> usize {
+        self.arrays.fill(inputs);
+        let extents = inputs.fields.kinds.iter().map(|&kind| self.arrays.values(inputs, kind).extent());
+        self.layout.arrange(&inputs.fields.schema, extents);
+        self.layout.frame_bytes()
+    }
+
+    /// The frame that was last laid out, from those same inputs.
+    pub fn frame<'a>(&'a self, inputs: FrameInputs<'a>) -> SizedFrame<'a> {
+        SizedFrame { encoder: self, inputs }
+    }
+}
+
+impl SizedFrame<'_> {
+    pub fn frame_bytes(&self) -> usize {
+        self.encoder.layout.frame_bytes()
+    }
+
+    /// Each source's seeds in this batch.
+    pub fn counts(&self) -> &[i64] {
+        &self.encoder.arrays.counts
+    }
+
+    /// Writes the frame at the start of `slot`, which is aligned to at least 8 bytes. It writes every byte of the
+    /// frame and reads none, since a trainer may have written to the slot.
+    pub fn write(&self, slot: &mut [u8]) {
+        let (Encoder { cpu, arrays, layout }, inputs) = (self.encoder, self.inputs);
+        layout.write(&inputs.fields.schema, slot, |field, out| {
+            let values = arrays.values(inputs, inputs.fields.kinds[field]);
+            cpu.run(
+                #[inline(always)]
+                || values.write(*cpu, inputs.sources, out),
+            );
+        });
+    }
+}
+
+impl SmallArrays {
+    fn fill(&mut self, inputs: FrameInputs<'_>) {
+        let FrameInputs { leader, seeds, expanded, .. } = inputs;
+        self.lists.list_all(expanded);
+        if inputs.fields.is_typed {
+            self.lists.list_by_type(expanded, [leader.graph.node_types.len(), leader.graph.edge_types.len()]);
+        }
+        self.state.clear();
+        serde_json::to_writer(&mut self.state, inputs.state_after).expect("a checkpoint is plain JSON values");
+        self.plan = xxh3_64_with_seed(&self.state, inputs.digest);
+
+        self.counts.clear();
+        self.counts.resize(inputs.sources.len(), 0);
+        self.seed_sources.clear();
+        for own in seeds.seeds.chunk_by(|left, right| left.source == right.source) {
+            self.counts[own[0].source as usize] = own.len() as i64;
+            self.seed_sources.push(own[0].source.into(), own.len());
+        }
+        self.seed_times.clear();
+        if let Some(kind) = leader.time_kind {
+            let rows = seeds.seeds.iter().cycle().take(seeds.row_count());
+            self.seed_times.extend(rows.filter_map(|seed| seed.time).map(|time| kind.value_bits(time)));
+        }
+        self.link_numbers.clear();
+        self.link_numbers.extend(seeds.links.iter().map(|link| link.edge_number));
+    }
+
+    fn values<'a>(&'a self, inputs: FrameInputs<'a>, kind: ArrayKind) -> Values<'a> {
+        let Self { lists, state, plan, counts, seed_sources, seed_times, link_numbers } = self;
+        let FrameInputs { leader, weights, seeds, expanded, .. } = inputs;
+        let subgraphs = &expanded.subgraphs;
+        let node_ids = |scope| if inputs.fields.is_typed { &lists.nodes(scope).ids } else { &subgraphs.nodes };
+        let edge_numbers =
+            |scope| if scope == Scope::Whole { &subgraphs.edge_numbers } else { &lists.edges(scope).numbers };
+        match kind {
+            ArrayKind::Step => Values::copy(std::slice::from_ref(&seeds.step)),
+            ArrayKind::Plan => Values::copy(std::slice::from_ref(plan)),
+            ArrayKind::State => Values::copy(state),
+            ArrayKind::Weights => Values::copy(weights),
+            ArrayKind::Counts => Values::copy(counts),
+            ArrayKind::SeedTime => Values::copy(seed_times),
+            ArrayKind::EdgeLabel => {
+                let (wanted, rows) = (RowNumbers::Edges(link_numbers), seeds.row_count());
+                match leader.label {
+                    Some(_) => Values::Gather { path: ColumnPath::Label, wanted, sources: seed_sources, rows },
+                    None => Values::Ones { ones: seeds.links.len(), rows },
+                }
+            }
+            ArrayKind::EdgeLabelIndex(Scope::Whole) => Values::widen(&expanded.label_index),
+            ArrayKind::EdgeLabelIndex(Scope::Type(_)) => Values::widen(&lists.typed_label_index),
+            ArrayKind::NodeCounts(scope) => Values::copy(&lists.nodes(scope).counts),
+            ArrayKind::NodeIds(scope) => Values::widen(node_ids(scope)),
+            ArrayKind::NodeSource(scope) => Values::Runs32(&lists.nodes(scope).sources),
+            ArrayKind::NodeSeed(scope) => Values::Runs64(&lists.nodes(scope).seeds),
+            ArrayKind::NodeType => Values::Runs32(&lists.node_types),
+            ArrayKind::NodeColumn(scope, index) => {
+                let path = ColumnPath::Node { node_type: scope.type_index(), index };
+                Values::gather(path, RowNumbers::Nodes(node_ids(scope)), &lists.nodes(scope).sources)
+            }
+            ArrayKind::EdgeCounts(scope) => Values::copy(&lists.edges(scope).counts),
+            ArrayKind::EdgeIndex(Scope::Whole) => Values::EdgeIndex(subgraphs),
+            ArrayKind::EdgeIndex(scope) => {
+                Values::WidenBoth([&lists.edges(scope).senders, &lists.edges(scope).receivers])
+            }
+            ArrayKind::EdgeIds(scope) => Values::copy(edge_numbers(scope)),
+            ArrayKind::EdgeColumn(scope, index) => {
+                let path = ColumnPath::Edge { edge_type: scope.type_index(), index };
+                Values::gather(path, RowNumbers::Edges(edge_numbers(scope)), &lists.edges(scope).sources)
+            }
+            ArrayKind::Indptr { hop } => {
+                let starts = subgraphs.column_starts(&subgraphs.hops[hop]);
+                Values::Widen { values: starts, minus: starts[0] }
+            }
+            ArrayKind::TypePerEdge { hop } => Values::copy(&subgraphs.edge_types[subgraphs.hops[hop].edges.clone()]),
+            ArrayKind::HopEdges { hop, of } => Values::Slice { of, rows: subgraphs.hops[hop].edges.clone() },
+            ArrayKind::HopColumns { hop, of } => Values::Slice { of, rows: subgraphs.hops[hop].columns.clone() },
+            ArrayKind::HopRows { hop, of } => Values::Slice { of, rows: 0..subgraphs.level(hop + 1).end },
+        }
+    }
+}

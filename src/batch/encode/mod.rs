@@ -1,0 +1,11 @@
+//! The third step: lays a frame out, and then produces each of its arrays straight into the slot.
+
+mod encoder;
+mod fields;
+mod gather;
+mod lists;
+mod run_lengths;
+mod values;
+
+pub use encoder::{Encoder, FrameInputs, SizedFrame};
+pub use fields::FrameFields;

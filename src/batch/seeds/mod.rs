@@ -1,0 +1,8 @@
+//! The first step: which nodes or edges a batch is about. Each way of choosing them fills a [`BatchSeeds`].
+
+mod batch_seeds;
+mod mixed;
+mod negatives;
+
+pub use batch_seeds::{BatchSeeds, Purpose, Seed};
+pub use mixed::{MixedSeeds, Turn};
