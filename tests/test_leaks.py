@@ -39,14 +39,60 @@ def edge_counts(read_graph, source, **keys):
 
 @pytest.mark.parametrize(
     "rows",
-    [slice(None), slice(None, None, -1), slice(10, None), np.r_[:600, :20]],
-    ids=["in order", "in another order", "a few missing", "a few twice"],
+    [slice(None), slice(None, None, -1), slice(200, None), np.r_[:600, :20]],
+    ids=["in order", "in another order", "a third missing", "a few twice"],
 )
 def test_a_reverse_type_without_the_split_is_refused(read_graph, tmp_path, rows):
     buys = purchases()
     error = read_graph.error(shop(tmp_path, buys, backwards(buys, rows=rows)), **LINKS)
     assert "the `bought_by` edges are the `buys` edges backwards, but have no `split`" in error
     assert "`test`" in error and "`reverse`" in error and "`split: false`" in error
+
+
+def test_a_reverse_type_with_the_edges_that_were_filtered_out_is_refused(read_graph, tmp_path):
+    buys = purchases()
+    source = shop(tmp_path, {name: values[:450] for name, values in buys.items()}, backwards(buys))
+    assert "the `bought_by` edges are the `buys` edges backwards" in read_graph.error(source, **LINKS)
+
+
+def test_a_reverse_type_with_rounded_times_is_refused(read_graph, tmp_path):
+    buys = purchases()
+    source = shop(tmp_path, buys, backwards(buys, "split") | {"time": buys["time"] // 10 * 10.0})
+    error = read_graph.error(source, **LINKS, temporal=True)
+    assert "differ in their `time`" in error and "`reverse`" in error
+
+
+def test_a_directed_type_is_still_hidden_in_its_reverse(read_graph, tmp_path):
+    buys = purchases()
+    source = shop(tmp_path, buys, backwards(buys, "split"), buys_keys={"directed": True})
+    assert edge_counts(read_graph, source) == {"buys": 0, "bought_by": 0}
+
+
+def test_each_of_two_relations_has_its_own_reverse_table(read_graph, tmp_path):
+    views = {end: purchases()[end] for end in ("src", "dst")}
+    buys = {end: nodes[:400] for end, nodes in views.items()}
+    files = {"buys": buys, "bought_by": backwards(buys), "views": views, "viewed_by": backwards(views)}
+    ends = [{"from": "user", "to": "item"}, {"from": "item", "to": "user"}] * 2
+    description = {"edges": [{"type": name} | own for name, own in zip(files, ends, strict=True)]}
+    tables.write(tmp_path, {f"{name}.parquet": table for name, table in files.items()})
+    source = {"path": tables.write(tmp_path, {"graph.yaml": json.dumps(description)}), "type": "buys"}
+    assert edge_counts(read_graph, source, split="all") == {"buys": 0, "bought_by": 0, "views": 600, "viewed_by": 600}
+
+
+def test_two_relations_that_are_listed_both_ways_are_not_each_others_reverse(read_graph, tmp_path):
+    both_ways = "src,dst\n0,1\n1,0\n1,2\n2,1\n"
+    files = {"knows.csv": both_ways, "calls.csv": both_ways, "graph.yaml": "edges: [{type: knows}, {type: calls}]"}
+    source = {"path": tables.write(tmp_path, files), "type": "knows"}
+    assert edge_counts(read_graph, source, split="all") == {"knows": 0, "calls": 4}
+
+
+def test_pairs_that_are_labelled_as_no_link_are_not_served_as_positives(read_graph, tmp_path):
+    graph = tables.write(tmp_path, {"edges.csv": "src,dst,label\n0,1,1\n1,2,0\n"})
+    assert "write `label_column: label`" in read_graph.error(graph, task="link")
+    assert "needs `negatives`" in read_graph.error(graph, task="link", label_column="label")
+    assert read_graph.batch(graph, task="link", label_column="label", negatives=0)[0].edge_label.tolist() == [1, 0]
+    tables.write(graph, {"graph.yaml": "edges: [{label: false}]"})
+    assert read_graph.batch(graph, task="link", negatives=0)[0].edge_label.tolist() == [1, 1]
 
 
 def test_a_tiny_test_split_in_a_reverse_type_is_found(read_graph, tmp_path):
@@ -59,7 +105,7 @@ def test_a_reverse_type_that_was_split_on_its_own_is_refused(read_graph, tmp_pat
     buys = purchases()
     other = backwards(buys) | {"split": np.roll(buys["split"], 1)}
     error = read_graph.error(shop(tmp_path / "a", buys, other), **LINKS)
-    assert "lie in different splits" in error and "`reverse`" in error and "`directed: true`" in error
+    assert "differ in their `split`" in error and "`reverse`" in error and "`directed: true`" in error
     assert edge_counts(read_graph, shop(tmp_path / "b", buys, other, directed=True)) == {"buys": 0, "bought_by": 480}
 
 

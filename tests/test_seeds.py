@@ -57,6 +57,13 @@ def test_masks_that_are_no_split_are_refused(read_graph, tmp_path, masks, expect
     assert expected in error and "`split: false`" in error
 
 
+@pytest.mark.parametrize("name", ["trainMask", "train_mask_0", "is_train", "mask_test"])
+def test_a_column_that_is_nearly_a_mask_is_refused(read_graph, tmp_path, name):
+    graph = tables.write(tmp_path, RING | {"nodes.parquet": {"id": range(4), name: MASKS["train_mask"]}})
+    error = read_graph.error(graph, mode="train", split=None)
+    assert f"`{name.lower()}` looks like a split's mask" in error and "`split: false`" in error
+
+
 def test_a_split_column_wins_over_masks(read_graph, tmp_path):
     nodes = {"id": range(4), "split": ["val", "val", "val", "train"]} | MASKS
     assert seeds(read_graph, tables.write(tmp_path, RING | {"nodes.parquet": nodes}), split="train") == [3]

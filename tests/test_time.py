@@ -113,6 +113,8 @@ DAYS = [datetime.date(2024, 1, 30), datetime.date(2024, 1, 31)]
         ("created", [None, datetime.datetime(2024, 1, 31, 12)]),
         ("created", ["2024-01-30", "2024-01-31 12:00"]),
         ("created", ["1/30/2024", "1/31/2024"]),
+        ("created", ["01-Jan-1995", "02-Feb-1995"]),
+        ("created", ["2024-01", "2024-02"]),
         ("timestamp", [964982224, 964981247]),
     ],
 )
@@ -123,6 +125,23 @@ def test_a_type_with_dates_but_no_time_is_refused(read_graph, tmp_path, name, va
     assert f"the nodes have no `time`, but have dates in `{name}`" in error and "`time: false`" in error
     read_graph.batch(tmp_path, temporal={"nodes": False}, **keys)
     read_graph.batch(tables.write(tmp_path, {"graph.yaml": "nodes: [{time: false}]"}), temporal=True, **keys)
+
+
+def test_a_fault_in_the_times_of_nodes_names_the_way_to_ignore_them(read_graph, tmp_path):
+    tables.write(tmp_path, {"nodes.csv": "id,time\n0,1\n1,\n", "edges.csv": "src,dst,time\n0,1,5\n"})
+    error = read_graph.error(tmp_path, task="link", temporal=True)
+    assert "nodes.csv, line 3: `time` is null" in error and "`temporal: {nodes: false}`" in error
+    assert read_graph.batch(tmp_path, task="link", temporal={"nodes": False})[0].seed_time.tolist() == [5, 5]
+
+
+def test_timeless_lines_of_timed_orders_get_a_warning(read_graph, tmp_path):
+    description = (
+        "nodes: [{type: order}]\nedges: [{type: of, from: line, to: order}, {type: at, from: order, to: shop}]"
+    )
+    files = {"order.csv": "id,time\n0,1\n1,2\n", "of.csv": "src,dst\n0,0\n1,0\n2,1\n", "at.csv": "src,dst\n0,0\n1,0\n"}
+    source = {"path": tables.write(tmp_path, files | {"graph.yaml": description}), "type": "order"}
+    with pytest.warns(UserWarning, match="each `line` seems to belong to one `order`, but has no `time`"):
+        read_graph.batch(source, node_types=(), temporal=True)
 
 
 def test_time_false_makes_a_time_column_an_ordinary_one(read_graph, tmp_path):

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::source::Source;
 use crate::config::{BatchConfig, SourceConfig, StreamConfig, Task};
-use crate::graph::is_every_split;
+use crate::graph::{NodeType, is_every_split};
 use crate::mix::Mode;
 use crate::text::listed;
 
@@ -17,7 +17,7 @@ pub fn check(stream: &StreamConfig, sources: &[Source]) -> Result<(), String> {
             check_messages(&stream.batch, source)?;
             match stream.batch.task {
                 Task::Node => check_neighbours(source),
-                Task::Link => check_negatives(&stream.batch, source),
+                Task::Link => check_labels(&stream.batch, source).and_then(|()| check_negatives(&stream.batch, source)),
             }
         };
         check_source().map_err(|problem| format!("source `{}` {problem}", source.name))?;
@@ -82,6 +82,21 @@ fn check_neighbours(source: &Source) -> Result<(), String> {
         .to_owned())
 }
 
+/// Labels of 0 and 1 mostly say which of some listed pairs are links at all.
+fn check_labels(batch: &BatchConfig, source: &Source) -> Result<(), String> {
+    let labels = source.seed_columns(Task::Link).role("label").ok().flatten();
+    let Some(labels) = labels.filter(|labels| batch.label_column.is_none() && labels.width.is_none()) else {
+        return Ok(());
+    };
+    let values = || source.seeds.numbers().map(|row| labels.number(row).as_f64());
+    if values().all(|value| value == 0.0 || value == 1.0) && values().any(|value| value == 0.0) {
+        return Err("has seed edges whose `label` is 0 or 1, and all would be served with the label 1; write \
+                    `label_column: label` and `negatives`, or give the edges `label: false` in graph.yaml if all are links"
+            .to_owned());
+    }
+    Ok(())
+}
+
 fn check_negatives(batch: &BatchConfig, source: &Source) -> Result<(), String> {
     let Source { graph, seeds, .. } = source;
     let nodes = &graph.node_types[graph.edge_types[seeds.type_index].to];
@@ -101,6 +116,24 @@ fn check_negatives(batch: &BatchConfig, source: &Source) -> Result<(), String> {
         ));
     }
     Ok(())
+}
+
+/// In a temporal stream, says so if the nodes of a type have no times but look like parts of nodes that have.
+pub fn doubt_timeless_parts(batch: &BatchConfig, source: &Source) -> Option<String> {
+    let types = &source.graph.node_types;
+    let is_part = |part: &NodeType, whole: &NodeType, edge_count: u64| {
+        let is_timeless = !part.columns.has("time") && !part.columns.denies("time");
+        is_timeless && whole.columns.has("time") && edge_count == u64::from(part.count) && part.count > whole.count
+    };
+    let mut links = source.graph.edge_types.iter().filter(|_| batch.temporal_nodes).flat_map(|edges| {
+        [[edges.from, edges.to], [edges.to, edges.from]].map(|[part, whole]| (&types[part], &types[whole], edges.count))
+    });
+    let (part, whole, _) = links.find(|&(part, whole, edge_count)| is_part(part, whole, edge_count))?;
+    Some(format!(
+        "source `{}`: each `{}` seems to belong to one `{}`, but has no `time` of its own, so seeds of any time see it; \
+         give those nodes a `time`, or `time: false` in graph.yaml",
+        source.name, part.name, whole.name
+    ))
 }
 
 /// Beside graphs that hold rows out, one without splits has most likely lost them.

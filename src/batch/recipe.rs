@@ -37,7 +37,8 @@ impl Recipe {
         }
         checks::check(&config, &sources).map_err(refuse)?;
         let seed_count: u64 = sources.iter().map(|source| source.seeds.len()).sum();
-        let mut warnings = Vec::new();
+        let doubts = sources.iter().filter_map(|source| checks::doubt_timeless_parts(&config.batch, source));
+        let mut warnings: Vec<_> = doubts.map(|doubt| format!("{}: {doubt}", config.file)).collect();
         if config.mode == Mode::Train && config.global_batch_size > seed_count {
             warnings.push(format!(
                 "{}: `global_batch_size` is {}, but the stream has only {seed_count} seeds, so each batch repeats some",

@@ -60,7 +60,7 @@ pub fn plain(at: &Location, cache_key: &str, entry: &Arc<CacheEntry>, catalog: &
             ends_hash,
             table_index: index,
             message_codes: None,
-            mirror_tables: leaks::mirror_tables(catalog, index),
+            mirror_tables: leaks::mirror_tables(catalog, edges),
             split_link: leaks::describe_split_link(&owner, edges, edges.split_link.as_ref()),
         };
         let reverse = edges.reverse.clone().map(|name| {

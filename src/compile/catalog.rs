@@ -47,13 +47,16 @@ pub struct EdgeCatalog {
     pub split_event: Option<SplitLink>,
 }
 
-/// Says that a table has another's edges backwards: all of them, or those of some splits.
+/// Says that a table has another's edges backwards.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Mirror {
     /// Into [`Catalog::edges`].
     pub original: usize,
+    /// Whether one of the two is called `rev_` and the other's name.
+    pub is_named: bool,
     /// The original's splits that have edges here which are not marked as theirs. None stands for rows in no split.
     pub unmarked_splits: Vec<Option<String>>,
+    pub has_other_times: bool,
 }
 
 /// Two edges between the same nodes, each with its number and its split.

@@ -12,7 +12,7 @@ use super::catalog::{Catalog, FileNames};
 use super::{CompileError, leaks};
 use crate::config::FeatureDtype;
 use crate::frame::Dtype;
-use crate::graph::{ColumnData, Columns, EdgeType, Graph, GraphOptions, NodeType, NodesByTime, TimeKind};
+use crate::graph::{Column, ColumnData, Columns, EdgeType, Graph, GraphOptions, NodeType, NodesByTime, TimeKind};
 use crate::text::listed;
 use crate::work::Progress;
 
@@ -29,8 +29,8 @@ pub struct Deriver<'a> {
 
 impl Deriver<'_> {
     pub fn apply(&mut self, graph: &mut Graph, options: &GraphOptions) -> Result<(), CompileError> {
-        check(graph, options)?;
         leaks::check(graph, self.catalog, options)?;
+        check(graph, options)?;
         let time_kind = options.by_time.then(|| graph.common_time_kind()).transpose()?;
         for (index, nodes) in graph.node_types.iter_mut().enumerate() {
             self.convert_features(&mut nodes.columns, &FileNames::nodes(index), options.feature_dtype)?;
@@ -80,7 +80,7 @@ impl Deriver<'_> {
     }
 
     fn order_nodes(&mut self, nodes: &mut NodeType, names: &FileNames, kind: TimeKind) -> Result<(), CompileError> {
-        let Some(times) = nodes.columns.role("time")? else { return Ok(()) };
+        let Some(times) = times_of_nodes(nodes)? else { return Ok(()) };
         let file = names.file("by_time");
         let entry = self.derive(&file, |context| derived::order_by_time(context, times, kind, &file))?;
         let order = entry.array(&file, nodes.count.into(), 4).map_err(|error| self.cache.error(error))?;
@@ -162,8 +162,17 @@ fn times_of<'a>(
 ) -> Result<Option<EdgeTimes<'a>>, CompileError> {
     Ok(match edges.role("time")? {
         Some(own) => Some(EdgeTimes::Own(own)),
-        None if options.temporal_nodes => senders.columns.role("time")?.map(EdgeTimes::OfSender),
+        None if options.temporal_nodes => times_of_nodes(senders)?.map(EdgeTimes::OfSender),
         None => None,
+    })
+}
+
+fn times_of_nodes(nodes: &NodeType) -> Result<Option<&Column>, CompileError> {
+    nodes.columns.role("time").map_err(|fault| {
+        CompileError::message(format!(
+            "{fault}. Under `temporal` a node exists from its `time` on; if that is not meant, write \
+             `temporal: {{nodes: false}}`, or `time: false` in graph.yaml"
+        ))
     })
 }
 
@@ -186,9 +195,6 @@ fn check(graph: &Graph, options: &GraphOptions) -> Result<(), CompileError> {
     for edges in &graph.edge_types {
         has_weights |= options.weighted && edges.columns.role("weight")?.is_some();
         has_times |= options.by_time && times_of(&edges.columns, &graph.node_types[edges.from], options)?.is_some();
-        if !options.message_splits.is_empty() {
-            edges.columns.splits()?;
-        }
     }
     for (is_lacking, role, user) in [
         (options.weighted && !has_weights, "weight", "`sampler: weighted` needs"),

@@ -12,19 +12,18 @@ pub fn check(graph: &Graph, catalog: &Catalog, options: &GraphOptions) -> Result
     }
     let written_types = graph.edge_types.iter().filter(|edges| edges.reverse_of.is_none());
     for (edges, table) in written_types.zip(&catalog.edges) {
+        edges.columns.splits()?;
         let link = if options.temporal { &table.split_event } else { &table.split_link };
         if let Some(problem) = describe_split_link(&edges.columns.owner, table, link.as_ref()) {
             return Err(CompileError::message(problem));
         }
+    }
+    for table in &catalog.edges {
         for mirror in &table.mirrors {
             let Some(original) = catalog.edges.get(mirror.original) else { continue };
-            if let Some((fault, own_key)) = fault_of(table, original, mirror, options) {
-                let (name, original) = (quoted(&table.name), quoted(&original.name));
-                let problem = format!(
-                    "the {name} edges are the {original} edges backwards, but {fault}. In graph.yaml, remove their \
-                     entry and name them as the `reverse` of {original}; or, if they are a relation of their own, \
-                     give them {own_key}"
-                );
+            let problem = what_it_lacks(table, original, mirror, options)
+                .or_else(|| how_they_disagree(table, original, mirror, options));
+            if let Some(problem) = problem {
                 return Err(CompileError::data(&graph.location, problem));
             }
         }
@@ -32,28 +31,54 @@ pub fn check(graph: &Graph, catalog: &Catalog, options: &GraphOptions) -> Result
     Ok(())
 }
 
-/// What would go wrong in a stream with these options, and the key that says that it is meant.
-fn fault_of(
+fn what_it_lacks(
     table: &EdgeCatalog,
     original: &EdgeCatalog,
     mirror: &Mirror,
     options: &GraphOptions,
-) -> Option<(String, &'static str)> {
+) -> Option<String> {
     let (ours, theirs) = (&table.columns, &original.columns);
     let carries_messages = |name: &String| options.message_splits.iter().any(|split| split.eq_ignore_ascii_case(name));
     let held_out = mirror.unmarked_splits.iter().filter(|split| !split.as_ref().is_some_and(carries_messages));
     let held_out: Vec<_> = held_out.map(|split| split.as_deref().unwrap_or("null")).collect();
-    if ours.splits.is_none() && !ours.denies("split") && !held_out.is_empty() {
-        let fault = format!("have no `split`, so edges of the splits {} would carry messages", listed(held_out));
-        return Some((fault, "`split: false`"));
-    }
-    if ours.splits.is_some() && !mirror.unmarked_splits.is_empty() && !table.directed && !original.directed {
-        let fault = "an edge and its mirror lie in different splits, so held-out edges would carry messages";
-        return Some((fault.to_owned(), "`directed: true`"));
-    }
-    let lacks_times = theirs.times().is_some() && ours.times().is_none() && !ours.denies("time");
-    (options.by_time && lacks_times)
-        .then(|| ("have no `time`, so they would be sampled whatever their time".to_owned(), "`time: false`"))
+    let (role, effect) = if ours.splits.is_none() && !ours.denies("split") && !held_out.is_empty() {
+        ("split", format!("edges of the splits {} would carry messages", listed(held_out)))
+    } else if options.by_time && theirs.times().is_some() && ours.times().is_none() && !ours.denies("time") {
+        ("time", "they would be sampled whatever their time".to_owned())
+    } else {
+        return None;
+    };
+    let (name, original) = (quoted(&table.name), quoted(&original.name));
+    Some(format!(
+        "the {name} edges are the {original} edges backwards, but have no `{role}`, so {effect}. In graph.yaml, remove \
+         their entry and name them as the `reverse` of {original}; or, if they are a relation of their own, give them \
+         `{role}: false`"
+    ))
+}
+
+fn how_they_disagree(
+    table: &EdgeCatalog,
+    original: &EdgeCatalog,
+    mirror: &Mirror,
+    options: &GraphOptions,
+) -> Option<String> {
+    let role = match () {
+        () if table.directed || original.directed => return None,
+        () if has_other_splits(table, mirror) => "split",
+        () if options.temporal && mirror.has_other_times => "time",
+        () => return None,
+    };
+    Some(format!(
+        "the {} and {} edges are each other backwards, but an edge and its mirror differ in their `{role}`, so one \
+         would show what the other hides. In graph.yaml, keep the type whose `{role}` is right, and name the other as \
+         its `reverse` in place of its entry; or, if they are two relations, give one `directed: true`",
+        quoted(&table.name),
+        quoted(&original.name)
+    ))
+}
+
+fn has_other_splits(table: &EdgeCatalog, mirror: &Mirror) -> bool {
+    table.columns.splits.is_some() && !mirror.unmarked_splits.is_empty()
 }
 
 /// The message about a link that lies in two splits. `owner` starts it.
@@ -72,18 +97,22 @@ pub fn describe_split_link(owner: &str, table: &EdgeCatalog, link: Option<&Split
     ))
 }
 
-/// The other tables that hold the same relation as the one at `index`, backwards.
-pub fn mirror_tables(catalog: &Catalog, index: usize) -> Vec<usize> {
-    let mirrors =
-        |table: usize, original| catalog.edges[table].mirrors.iter().any(|mirror| mirror.original == original);
-    let is_set_apart = |table: usize, other: usize| {
-        let (table, other) = (&catalog.edges[table], &catalog.edges[other].columns);
-        table.directed
-            || table.columns.denies("split") && other.splits.is_some()
-            || table.columns.denies("time") && other.times().is_some()
+/// The other tables that hold the same relation as this one, backwards.
+pub fn mirror_tables(catalog: &Catalog, table: &EdgeCatalog) -> Vec<usize> {
+    let denies_what_it_has = |one: &EdgeCatalog, other: &EdgeCatalog| {
+        one.columns.denies("split") && other.columns.splits.is_some()
+            || one.columns.denies("time") && other.columns.times().is_some()
     };
-    let is_mirror = |&other: &usize| {
-        (mirrors(index, other) || mirrors(other, index)) && !is_set_apart(index, other) && !is_set_apart(other, index)
+    let is_set_apart = |mirror: &Mirror, other: &EdgeCatalog| {
+        // A table may also be `directed` for the sake of its own rows, which says nothing of its reverse.
+        let disagrees = has_other_splits(table, mirror) || mirror.has_other_times;
+        other.directed
+            || table.directed && disagrees
+            || denies_what_it_has(table, other)
+            || denies_what_it_has(other, table)
     };
-    (0..catalog.edges.len()).filter(is_mirror).collect()
+    let is_same_relation = |mirror: &&Mirror| {
+        catalog.edges.get(mirror.original).is_some_and(|other| mirror.is_named || !is_set_apart(mirror, other))
+    };
+    table.mirrors.iter().filter(is_same_relation).map(|mirror| mirror.original).collect()
 }

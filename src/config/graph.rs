@@ -12,7 +12,7 @@ const TABLE_KEYS: [&str; 6] = ["type", "files", "header", "delimiter", "comment"
 const NODE_ROLES: [&str; 5] = ["id", "feat", "label", "split", "time"];
 const EDGE_ROLES: [&str; 7] = ["src", "dst", "feat", "label", "split", "time", "weight"];
 /// The roles for which `false` says that no column plays them.
-const DENIABLE_ROLES: [&str; 2] = ["split", "time"];
+const DENIABLE_ROLES: [&str; 3] = ["label", "split", "time"];
 const EDGE_KEYS: [&str; 6] = ["from", "to", "reverse", "undirected", "directed", "dangling"];
 const PLAIN_NODE_TYPE: &str = "node";
 const PLAIN_EDGE_TYPE: &str = "edge";
@@ -313,7 +313,7 @@ edges:
             ("edges: [{from: a, to: b, undirected: true}]", "use `reverse`"),
             ("edges: [{directed: true, undirected: true}]", "cannot both be true"),
             ("edges: [{directed: false}]", "write `undirected: true`"),
-            ("edges: [{label: false}]", "`edges[0].label`: expected a column's name"),
+            ("edges: [{feat: false}]", "`edges[0].feat`: expected a column's name"),
             ("edges: [{from: a}]", "`to` is missing"),
             ("nodes: [{type: user}]\nedges: [{from: users, to: user}]", "did you mean \"user\"?"),
             ("nodes: [{type: a}, {type: b}]", "`edges` is missing"),

@@ -194,7 +194,7 @@ impl Columns {
         })
     }
 
-    /// The `weight` or `time` column, if there is one.
+    /// The `weight`, `label` or `time` column, if there is one.
     pub fn role(&self, role: &str) -> Result<Option<&Column>, GraphError> {
         match reason(&self.unfit, role) {
             _ if self.denies(role) => Ok(None),

@@ -43,10 +43,18 @@ fn starts_with_dates(values: &ArrayRef) -> bool {
     2 * texts().filter(|text| is_date(text)).count() > texts().count()
 }
 
-/// Such as `2024-01-31T12:00` or `1/31/2024`: the order of day and month does not matter here.
+/// Such as `2024-01-31T12:00`, `1/31/2024`, `31-Jan-2024` or `2024-01`. The order of day and month does not matter here.
 fn is_date(text: &str) -> bool {
     let day = text.split([' ', 'T']).next().unwrap_or_default();
-    let digit_count = |number: &str| if number.bytes().all(|byte| byte.is_ascii_digit()) { number.len() } else { 0 };
-    let digit_counts: Vec<_> = day.split(['-', '/', '.']).map(digit_count).collect();
-    matches!(digit_counts[..], [4, 1..=2, 1..=2] | [1..=2, 1..=2, 4])
+    let has_digits = |piece: &str, count| piece.len() <= count && piece.parse::<u16>().is_ok();
+    let is_year = |piece: &str| piece.len() == 4 && has_digits(piece, 4);
+    let is_month =
+        |piece: &str| has_digits(piece, 2) || piece.len() == 3 && piece.bytes().all(|byte| byte.is_ascii_alphabetic());
+    match day.split(['-', '/', '.']).collect::<Vec<_>>()[..] {
+        [first, month, last] => {
+            is_month(month) && (is_year(first) && has_digits(last, 2) || has_digits(first, 2) && is_year(last))
+        }
+        [year, month] => is_year(year) && month.len() == 2 && has_digits(month, 2) && day.contains('-'),
+        _ => false,
+    }
 }

@@ -65,11 +65,9 @@ fn find_leaks(context: &CompileContext, catalog: &mut Catalog) -> Result<(), Com
     context.progress.begin("looking for edges that are listed twice", 0);
     let tables = (0..catalog.edges.len()).map(|index| links::Links::open(context.staging, catalog, index));
     let tables = tables.collect::<Result<Vec<_>, _>>()?;
-    let mut findings = Vec::new();
-    for (index, table) in tables.iter().enumerate() {
-        findings.push((mirrors::find(&tables, index), split_links::find(context, table)?));
-    }
-    for (edges, (mirrors, found)) in catalog.edges.iter_mut().zip(findings) {
+    let mirrors = mirrors::find(&tables);
+    let split_links = tables.iter().map(|table| split_links::find(context, table)).collect::<Result<Vec<_>, _>>()?;
+    for ((edges, mirrors), found) in catalog.edges.iter_mut().zip(mirrors).zip(split_links) {
         (edges.mirrors, edges.split_link, edges.split_event) = (mirrors, found.link, found.event);
     }
     Ok(())

@@ -5,13 +5,15 @@ use std::sync::OnceLock;
 
 use crate::compile::CompileError;
 use crate::compile::cache::Staging;
-use crate::compile::catalog::{Catalog, EdgeCatalog, FileNames};
+use crate::compile::catalog::{Catalog, ColumnCatalog, EdgeCatalog, FileNames};
 use crate::graph::mapped::Mapped;
-use crate::graph::{DROPPED, Indexes};
+use crate::graph::{DROPPED, Indexes, Number, TimeKind};
 use crate::graph::{NO_SPLIT, UNMASKED_SPLIT};
 
 /// So many edges tell a share to within a few percent, whatever the table's size.
 const SAMPLE_EDGES: u64 = 1024;
+/// It leaves room for a table that was filtered after its rows were doubled.
+pub const NEARLY_ALL: f64 = 0.8;
 
 /// An edge's `src` and `dst`.
 pub type Ends = [u32; 2];
@@ -25,9 +27,8 @@ pub struct Links<'a> {
     senders: Mapped,
     numbers: Mapped,
     codes: Option<Mapped>,
-    /// With the size of one value.
-    times: Option<(Mapped, usize)>,
-    /// The ends of evenly spread rows.
+    times: Option<(Mapped, &'a ColumnCatalog)>,
+    /// The distinct ends of evenly spread rows.
     pub sample: Vec<Ends>,
     samples_by_code: OnceLock<Vec<Vec<Ends>>>,
 }
@@ -46,15 +47,19 @@ impl<'a> Links<'a> {
             senders: map("senders")?,
             numbers: map("numbers")?,
             codes: columns.splits.as_ref().map(|_| map("split")).transpose()?,
-            times: times
-                .map(|times| staging.map(&times.file).map(|map| (map, times.dtype.size_bytes())))
-                .transpose()?,
+            times: times.map(|column| staging.map(&column.file).map(|values| (values, column))).transpose()?,
             sample: Vec::new(),
             samples_by_code: OnceLock::new(),
         };
-        let rows = (0..catalog.row_count as usize).step_by(stride(catalog.row_count - catalog.dropped_count));
+        let rows = (0..catalog.row_count as usize).step_by(stride(links.edge_count()));
         links.sample = rows.filter_map(|row| links.ends(row)).collect();
+        links.sample.sort_unstable();
+        links.sample.dedup();
         Ok(links)
+    }
+
+    pub fn edge_count(&self) -> u64 {
+        self.catalog.row_count - self.catalog.dropped_count
     }
 
     pub fn src(&self) -> &[u32] {
@@ -114,7 +119,7 @@ impl<'a> Links<'a> {
     /// Each code, with its number of edges.
     pub fn code_counts(&self) -> Vec<(u8, u64)> {
         let counts = || self.catalog.columns.splits.iter().flatten().map(|(_, count)| *count);
-        let unsplit = self.catalog.row_count - self.catalog.dropped_count - counts().sum::<u64>();
+        let unsplit = self.edge_count() - counts().sum::<u64>();
         (NO_SPLIT..=u8::MAX).zip([unsplit].into_iter().chain(counts())).collect()
     }
 
@@ -127,10 +132,15 @@ impl<'a> Links<'a> {
         self.split_name(code).is_some_and(|name| name != UNMASKED_SPLIT)
     }
 
-    /// Equal for rows with equal times, and for all rows of a table that has none.
-    pub fn time_bits(&self, row: usize) -> u64 {
-        let bytes = self.times.iter().flat_map(|(times, size)| &times.bytes()[row * size..][..*size]);
-        bytes.fold(0, |bits, &byte| bits << 8 | u64::from(byte))
+    pub fn time_kind(&self) -> Option<TimeKind> {
+        self.times.as_ref().map(|(_, column)| TimeKind::of(column.dtype, column.duration_unit))
+    }
+
+    /// The same for all rows of a table that has no times.
+    pub fn time_key(&self, row: usize, kind: TimeKind) -> i64 {
+        let Some((values, ColumnCatalog { dtype, duration_unit, .. })) = &self.times else { return 0 };
+        let size = dtype.size_bytes();
+        kind.key(Number::read(*dtype, &values.bytes()[row * size..][..size]), *duration_unit)
     }
 
     /// The distinct ends of evenly spread rows of one split. A small test split would be missed by [`Self::sample`].
@@ -157,18 +167,15 @@ impl<'a> Links<'a> {
         }
     }
 
-    /// Whether this table has at least nine in ten of those edges backwards.
-    pub fn has_nearly_all_backwards(&self, sample: &[Ends]) -> bool {
-        const CHANCE_MISSES: usize = 24;
-        let mut misses = 0;
-        for (seen, &[src, dst]) in sample.iter().enumerate() {
-            misses += usize::from(self.entries_between([dst, src]).is_empty());
-            // Most pairs of types have nothing in common, and a graph may have thousands of pairs.
-            if 10 * misses > sample.len() || misses > CHANCE_MISSES && misses > seen {
-                return false;
-            }
+    /// The share of those edges that this table has backwards, or 0 once it is plainly small.
+    pub fn share_backwards(&self, sample: &[Ends]) -> f64 {
+        // Most pairs of types have nothing in common, and a graph may have thousands of pairs.
+        const GLANCE_EDGES: usize = 24;
+        let is_found = |&&[src, dst]: &&Ends| !self.entries_between([dst, src]).is_empty();
+        if !sample.iter().step_by((sample.len() / GLANCE_EDGES).max(1)).any(|ends| is_found(&ends)) {
+            return 0.0;
         }
-        !sample.is_empty()
+        sample.iter().filter(is_found).count() as f64 / sample.len() as f64
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use globset::Glob;
 
 use super::dates;
-use super::splits::{MASKS, SplitColumns};
+use super::splits::{MASKS, SplitColumns, check_for_stray_masks};
 use super::values::{self, Form};
 use crate::compile::CompileError;
 use crate::config::ColumnRef;
@@ -65,10 +65,11 @@ impl Roles {
         }
         let denied = &table.config.denied_roles;
         roles.denied_roles = denied.iter().map(|role| role.to_string()).collect();
-        if let Some(columns) = if denied.contains(&"split") { None } else { finder.split()? } {
-            not_features.extend(columns.fields());
-            match columns.check(table) {
-                Ok(()) => roles.split = Some(columns),
+        if !denied.contains(&"split") {
+            let columns = finder.split()?;
+            not_features.extend(columns.iter().flat_map(SplitColumns::fields));
+            match columns.as_ref().map_or_else(|| check_for_stray_masks(table), |columns| columns.check(table)) {
+                Ok(()) => roles.split = columns,
                 Err(problem) => roles.unfit.push(("split".to_owned(), problem)),
             }
         }

@@ -7,10 +7,11 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::context::CompileContext;
-use super::links::Links;
+use super::links::{Links, NEARLY_ALL};
 use super::spill::SpillVec;
 use crate::compile::CompileError;
 use crate::compile::catalog::SplitLink;
+use crate::graph::TimeKind;
 use crate::work::ITEM_BYTES;
 
 const ITEM_NODES: usize = 1 << 14;
@@ -33,7 +34,7 @@ pub fn find(context: &CompileContext, table: &Links) -> Result<Found, CompileErr
         return Ok(found);
     }
     let without_loops: Vec<_> = table.sample.iter().copied().filter(|[src, dst]| src != dst).collect();
-    if !catalog.undirected && !table.has_nearly_all_backwards(&without_loops) {
+    if !catalog.undirected && table.share_backwards(&without_loops) < NEARLY_ALL {
         return Ok(found);
     }
 
@@ -141,9 +142,10 @@ impl Search<'_> {
         };
         found.link.get_or_insert_with(|| describe([first, other]));
 
+        let kind = table.time_kind().unwrap_or(TimeKind::Int);
         scratch.clear();
         for row in rows {
-            scratch.extend(&[[table.time_bits(row), codes[row].into(), row as u64]])?;
+            scratch.extend(&[[table.time_key(row, kind) as u64, codes[row].into(), row as u64]])?;
         }
         scratch.sort_unstable();
         let clash = scratch.windows(2).find(|pair| pair[0][0] == pair[1][0] && pair[0][1] != pair[1][1]);

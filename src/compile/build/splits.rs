@@ -21,6 +21,23 @@ pub const MASKS: [(&str, &str); 5] = [
     ("test_mask", "test"),
 ];
 
+/// For a table with no split: says why, if a column looks as if it were meant for one.
+pub fn check_for_stray_masks(table: &Table) -> Result<(), String> {
+    let is_like_a_mask = |field: &&TableField| {
+        let letters: String = field.name.chars().filter(|character| character.is_alphabetic()).collect();
+        let split = ["mask", "is"].iter().find_map(|word| letters.strip_prefix(word)).or(letters.strip_suffix("mask"));
+        matches!(split, Some("train" | "training" | "test"))
+    };
+    table.fields.iter().find(is_like_a_mask).map_or(Ok(()), |field| {
+        Err(format!(
+            "{}: {} looks like a split's mask, but only `train_mask`, `val_mask` and `test_mask` are read as such; \
+             rename it, {MASK_REMEDY}",
+            table.first_file(),
+            quoted(&field.name)
+        ))
+    })
+}
+
 /// The fields that say which split a row is in.
 pub enum SplitColumns {
     Names(usize),
