@@ -13,6 +13,7 @@ mod frame;
 mod fuzz;
 mod graph;
 mod mix;
+mod monitor;
 mod sample;
 mod storage;
 mod tables;

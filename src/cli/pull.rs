@@ -10,8 +10,8 @@ use serde_json::{Map, json};
 
 use super::Outcome;
 use crate::client::Loader;
-use crate::daemon::printable;
 use crate::frame::Batch;
+use crate::monitor::logging::printable;
 
 /// Takes batches as a trainer would, and prints what came and how fast
 #[derive(clap::Args)]

@@ -7,7 +7,7 @@ use super::Outcome;
 use super::graphs::StoreArgs;
 use crate::batch::Recipe;
 use crate::config::{ConfigError, DaemonConfig, GraphConfig, MAX_FILE_BYTES, StreamConfig, yaml};
-use crate::daemon::printable;
+use crate::monitor::logging::printable;
 use crate::storage::Location;
 
 /// Checks a stream file, a graph.yaml or the daemon's own file, as the daemon would. Exits with 0 or 1.

@@ -2,9 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::io;
-use std::sync::Arc;
-use std::time::Duration;
 
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, prometheus_text};
@@ -12,52 +9,15 @@ use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
 
+use super::Daemon;
 use super::status::{self, StreamStatus};
-use super::{Daemon, events};
 
-const MAX_SCRAPES: usize = 32;
-const MAX_REQUEST_BYTES: u64 = 64 << 10;
-const SCRAPE_TIMEOUT: Duration = Duration::from_secs(5);
-
-pub async fn serve(daemon: Arc<Daemon>, listener: TcpListener) {
-    let mut scrapes = JoinSet::new();
-    loop {
-        match listener.accept().await {
-            Ok((socket, _)) => drop(scrapes.spawn(timeout(SCRAPE_TIMEOUT, answer(daemon.clone(), socket)))),
-            Err(error) => {
-                events::accept_failed(&error);
-                sleep(Duration::from_millis(100)).await;
-            }
-        }
-        if scrapes.len() >= MAX_SCRAPES {
-            scrapes.join_next().await;
-        }
-    }
-}
-
-/// One request for each connection. Its headers are passed over and no body is read.
-async fn answer(daemon: Arc<Daemon>, mut socket: TcpStream) -> io::Result<()> {
-    let mut lines = BufReader::new((&mut socket).take(MAX_REQUEST_BYTES)).lines();
-    let request = lines.next_line().await?.unwrap_or_default();
-    while lines.next_line().await?.is_some_and(|header| !header.is_empty()) {}
-
-    let (outcome, body) = match request.split([' ', '?']).take(2).collect::<Vec<_>>()[..] {
-        ["GET", "/metrics"] => {
-            let (mut registry, mut text) = (Registry::with_prefix("graphfeed"), String::new());
-            registry.register_collector(Box::new(measure(&daemon)));
-            prometheus_text::encode(&mut text, &registry).map_err(io::Error::other)?;
-            ("200 OK", text)
-        }
-        _ => ("404 Not Found", "graphfeed answers only GET /metrics\n".to_owned()),
-    };
-    let (kind, length) = (prometheus_text::CONTENT_TYPE, body.len());
-    let head = format!("HTTP/1.1 {outcome}\r\nContent-Type: {kind}\r\nContent-Length: {length}\r\nConnection: close");
-    socket.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await
+pub fn text(daemon: &Daemon) -> String {
+    let (mut registry, mut text) = (Registry::with_prefix("graphfeed"), String::new());
+    registry.register_collector(Box::new(measure(daemon)));
+    prometheus_text::encode(&mut text, &registry).expect("writing to a string cannot fail");
+    text
 }
 
 fn measure(daemon: &Daemon) -> Scrape {

@@ -5,10 +5,10 @@ mod events;
 mod graphs;
 mod heap;
 mod listener;
-mod logging;
 mod metrics;
 mod operator;
 mod runs;
+mod scrapes;
 mod serve;
 mod session;
 mod settings;
@@ -26,11 +26,11 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-pub use self::logging::printable;
 pub use self::operator::ReloadReport;
 pub use self::serve::serve;
 pub use self::settings::Launch;
 use crate::channel::{ErrorKind, Refusal};
+use crate::monitor::logging;
 use crate::storage::Storage;
 
 /// What all of the daemon's tasks share.

@@ -20,8 +20,9 @@ use super::settings::{Launch, Settings};
 use super::state::StateFolder;
 use super::streams::{StreamFiles, Streams};
 use super::workers::Workers;
-use super::{Daemon, events, listener, logging, metrics, operator, systemd, upkeep};
+use super::{Daemon, events, listener, metrics, operator, scrapes, systemd, upkeep};
 use crate::compile::GraphStore;
+use crate::monitor::logging;
 use crate::storage::Storage;
 
 /// An edit starts a blocking thread for each run. They take work in turns, so a longer lifetime would keep them all.
@@ -103,7 +104,8 @@ async fn run(
     tokio::spawn(listener::accept(daemon.clone(), tokio::net::UnixListener::from_std(socket)?));
     tokio::spawn(operator::reload_on(daemon.clone(), hangup));
     if let Some(scrapes) = scrapes {
-        tokio::spawn(metrics::serve(daemon.clone(), scrapes));
+        let daemon = daemon.clone();
+        tokio::spawn(scrapes::serve(scrapes, move || metrics::text(&daemon)));
     }
     events::daemon_started(&socket_path, &fixed.streams, threads, daemon.budget.usage().limit_bytes, metrics_address);
     upkeep::start(&daemon);
