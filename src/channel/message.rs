@@ -13,7 +13,15 @@ pub struct Hello {
     pub run: String,
     pub rank: u32,
     pub world_size: u32,
+    /// How many loaders have each rank.
+    #[serde(default = "one")]
+    pub replicas: u32,
+    /// How many loaders to keep memory for while the run's ranks are joining. No batch depends on it.
+    #[serde(default = "one")]
     pub local_world_size: u32,
+    /// The same in all of one loader's greetings, and in no other's.
+    #[serde(default)]
+    pub loader: Option<String>,
     #[serde(default)]
     pub overrides: Map<String, Value>,
     #[serde(default)]
@@ -23,6 +31,10 @@ pub struct Hello {
     /// With `resume`: the step that the trainer takes next.
     #[serde(default)]
     pub step: u64,
+}
+
+fn one() -> u32 {
+    1
 }
 
 /// From a client to the daemon.
@@ -132,6 +144,9 @@ pub enum Reply {
     Offered {
         current: String,
         ready: String,
+        /// Whether all ranks have joined this daemon, so that the run takes edits by itself.
+        #[serde(default)]
+        automatic: bool,
     },
     Switched,
     Waiting {

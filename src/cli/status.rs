@@ -94,7 +94,10 @@ fn describe_stream(stream: &StreamStatus, lines: &mut Vec<String>) {
 
 fn describe_run(run: &RunStatus, lines: &mut Vec<String>) {
     let step = |step: Option<u64>| step.map_or("-".to_owned(), |step| step.to_string());
-    let ranks = format!("{} of {} ranks here", run.ranks.len(), run.world_size);
+    let ranks = match (run.ranks.len(), run.world_size, run.replicas) {
+        (here, ranks, Some(replicas @ 2..)) => format!("{here} loaders here, of {ranks} ranks with {replicas} each"),
+        (here, ranks, _) => format!("{here} of {ranks} ranks here"),
+    };
     lines.push(format!("  run {} (user {}): step {}, {ranks}", run.name, run.uid, step(run.step)));
     lines.extend([&run.verdict].into_iter().chain(&run.edit).map(|sentence| format!("    {sentence}")));
     let width = run.mix.iter().map(|source| source.name.chars().count()).fold("source".len(), usize::max);

@@ -12,10 +12,12 @@ use serde_json::Value;
 
 use super::Error;
 use super::warnings::Warnings;
-use crate::channel::{DescriptorReader, Reply, Request, SlotView, client_socket_paths, encode_line};
+use crate::channel::{
+    DescriptorReader, ErrorKind, MAX_REQUEST_BYTES, Reply, Request, SlotView, client_socket_paths, encode_line,
+};
 use crate::frame::Batch;
 
-const RETRY_PAUSE: Duration = Duration::from_millis(25);
+pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(25);
 
 pub(super) struct Connection {
     reader: BufReader<DescriptorReader>,
@@ -83,7 +85,16 @@ impl Connection {
     }
 
     pub fn send(&mut self, request: &Request) -> Result<(), Error> {
-        Ok(self.reader.get_mut().socket.write_all(&encode_line(request)?)?)
+        let line = encode_line(request)?;
+        if line.len() as u64 > MAX_REQUEST_BYTES {
+            let reason = format!(
+                "a checkpoint or other message to the daemon may have {MAX_REQUEST_BYTES} bytes, and this one has {}; \
+                 pass only what state_dict() gave",
+                line.len()
+            );
+            return Err(ErrorKind::Limit.because(reason).into());
+        }
+        Ok(self.reader.get_mut().socket.write_all(&line)?)
     }
 
     /// Sends a request and gives its answer, keeping the batches that arrive meanwhile.
@@ -94,6 +105,10 @@ impl Connection {
         {
             return Err(error);
         }
+        self.answer()
+    }
+
+    pub fn answer(&mut self) -> Result<Reply, Error> {
         loop {
             match self.receive()? {
                 flow @ (Reply::Batch { .. } | Reply::End { .. } | Reply::BatchError { .. } | Reply::Info { .. }) => {
@@ -120,7 +135,9 @@ impl Connection {
         loop {
             match self.ahead.pop_front().map_or_else(|| self.receive(), Ok)? {
                 Reply::Info { info: newer, .. } => *info = newer,
-                Reply::End { .. } => return Ok(None),
+                Reply::End { step: end } if end == step => return Ok(None),
+                // An answer to a `next` that was sent twice.
+                Reply::End { step: stale } | Reply::BatchError { step: stale, .. } if stale < step => {}
                 Reply::BatchError { kind, message, .. } => return Err(Error::Refused { kind, message }),
                 Reply::Batch { step: sent, slot, bytes } if sent == step => return self.lease(slot, bytes).map(Some),
                 other => return Err(unexpected(&other)),

@@ -3,10 +3,10 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::connection::{Connection, unexpected};
+use super::connection::{Connection, RETRY_PAUSE, unexpected};
+use super::sync::{SyncOffer, agreed_version};
 use super::warnings::Warnings;
 use super::{Error, LoaderOptions};
 use crate::channel::{ErrorKind, Reply, Request};
@@ -29,6 +29,8 @@ const FIRST_CONNECT_PATIENCE: Duration = Duration::from_secs(5);
 pub struct Loader {
     options: LoaderOptions,
     connection: Option<Connection>,
+    /// In place of a connection that was given up: one whose welcome has not been read.
+    greeted: Option<Connection>,
     /// Whether the daemon is sending batches from `step` on.
     flowing: bool,
     step: u64,
@@ -37,15 +39,6 @@ pub struct Loader {
     last_plan: Option<u64>,
     info: Value,
     warnings: Warnings,
-}
-
-/// What one rank tells the others in [`Loader::sync`]. Send it with any serde format.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct SyncOffer {
-    step: u64,
-    plan: Option<u64>,
-    current: String,
-    ready: String,
 }
 
 impl Loader {
@@ -64,6 +57,7 @@ impl Loader {
         Ok(Self {
             options,
             connection: Some(connection),
+            greeted: None,
             flowing: false,
             step: 0,
             state,
@@ -103,7 +97,9 @@ impl Loader {
 
     /// Makes `step` the next batch. `seek(0)` starts an `eval` stream over.
     pub fn seek(&mut self, step: u64) -> Result<(), Error> {
-        let seed = self.state_dict()?["seed"].as_u64();
+        let seed = &self.state_dict()?["seed"];
+        // A checkpoint holds a seed of 2^53 or more as a string.
+        let seed = seed.as_u64().or_else(|| seed.as_str()?.parse().ok());
         self.move_to(&Request::Start { state: None, strict: None, step: Some(step), seed })
     }
 
@@ -112,29 +108,31 @@ impl Loader {
         &self.info
     }
 
-    /// Takes an edit in a run that spans hosts, if every daemon has it ready, and says whether it did.
+    /// Takes an edit in a run whose ranks are on several daemons, if each has it ready, and says whether it did.
     ///
-    /// All ranks call it at the same step. `all_gather` must give each of them the offers of all.
+    /// All ranks call it at the same step. `all_gather` must give each of them the offers of all. It is always called,
+    /// also if this rank's daemon fails, so that no other rank is left waiting.
     pub fn sync(&mut self, all_gather: impl FnOnce(SyncOffer) -> io::Result<Vec<SyncOffer>>) -> Result<bool, Error> {
-        let own = match self.persevering(|_, connection| connection.ask(&Request::Offer))? {
-            Reply::Offered { current, ready } => SyncOffer { step: self.step, plan: self.last_plan, current, ready },
-            other => return Err(unexpected(&other)),
-        };
-        let offers = all_gather(own.clone())?;
-        if let Some(other) = offers.iter().find(|other| (other.step, other.plan) != (own.step, own.plan)) {
-            let message = format!(
-                "the ranks disagree on their step or plan ({own:?} here, {other:?} elsewhere); call sync at the same \
-                 step everywhere, and start all hosts with the same stream file and data"
-            );
-            return Err(Error::Refused { kind: ErrorKind::Run, message });
+        let mut own = SyncOffer { step: self.step, plan: self.last_plan, ..SyncOffer::default() };
+        let answer = self.persevering(|_, connection| match connection.ask(&Request::Offer)? {
+            Reply::Offered { current, ready, automatic } => Ok((current, ready, automatic)),
+            other => Err(unexpected(&other)),
+        });
+        match &answer {
+            Ok(offered) => (own.current, own.ready, own.automatic) = offered.clone(),
+            Err(error) => own.failure = Some(error.to_string()),
         }
-        if offers.iter().any(|other| other.ready != own.ready) || offers.iter().all(|other| other.current == own.ready)
-        {
-            return Ok(false);
-        }
-        let switch = Request::Switch { version: own.ready, step: self.step };
+        let offers = all_gather(own);
+        answer?;
+        let offers = offers?;
+        let verdict = agreed_version(&offers).map_err(|message| Error::Refused { kind: ErrorKind::Run, message })?;
+        let Some(version) = verdict else { return Ok(false) };
+        let switch = Request::Switch { version: version.to_owned(), step: self.step };
+        // What was prefetched is stale from here on, even if the answer is lost.
+        (self.flowing, self.last_plan) = (false, None);
         self.persevering(|_, connection| connection.ask(&switch))?;
-        self.flowing = false;
+        // The edit may have pointed a source's name at other data, which then starts afresh.
+        self.load_state_dict(&self.state_dict()?, false)?;
         Ok(true)
     }
 
@@ -158,6 +156,30 @@ impl Loader {
         Ok(())
     }
 
+    fn reconnect(&mut self, patience: Duration) -> Result<Connection, Error> {
+        if let Some(mut connection) = self.greeted.take() {
+            match connection.answer() {
+                Ok(Reply::Welcome { .. }) => return Ok(connection),
+                Err(silent @ Error::Silent(_)) => {
+                    self.greeted = Some(connection);
+                    return Err(silent);
+                }
+                // It may have overtaken the connection that it replaces.
+                _ => {}
+            }
+        }
+        Ok(greet(&self.options, patience, &self.warnings)?.0)
+    }
+
+    /// A run that has no connection soon ends, and a restarted daemon waits for each rank while its process lives.
+    fn greet_without_waiting(&mut self) -> Option<Connection> {
+        let options = &mut self.options;
+        let mut connection = Connection::open(options.socket.as_deref(), Duration::ZERO, options.timeout).ok()?;
+        (options.hello.step, connection.warnings) = (self.step, self.warnings.clone());
+        connection.send(&Request::Hello(options.hello.clone())).ok()?;
+        Some(connection)
+    }
+
     /// Runs an exchange with the daemon, over a new connection whenever it goes away, until the timeout.
     fn persevering<T>(
         &mut self,
@@ -167,8 +189,7 @@ impl Loader {
         loop {
             let patience = self.options.timeout.saturating_sub(lost_at.map_or(Duration::ZERO, |at| at.elapsed()));
             self.options.hello.step = self.step;
-            let connection =
-                self.connection.take().map_or_else(|| Ok(greet(&self.options, patience, &self.warnings)?.0), Ok);
+            let connection = self.connection.take().map_or_else(|| self.reconnect(patience), Ok);
             let result = connection.and_then(|mut connection| {
                 let result = exchange(self, &mut connection);
                 // After any other failure the two sides may disagree on what was said.
@@ -176,11 +197,20 @@ impl Loader {
                     self.connection = Some(connection);
                 } else {
                     self.flowing = false;
+                    drop(connection);
+                    if !result.as_ref().is_err_and(Error::is_disconnect) {
+                        self.greeted = self.greet_without_waiting();
+                    }
                 }
                 result
             });
             match result {
-                Err(error) if error.is_disconnect() && !patience.is_zero() => lost_at.get_or_insert_with(Instant::now),
+                Err(error) if error.is_disconnect() && !patience.is_zero() => {
+                    if lost_at.is_some() {
+                        std::thread::sleep(RETRY_PAUSE);
+                    }
+                    lost_at.get_or_insert_with(Instant::now)
+                }
                 result => return result,
             };
         }
@@ -192,12 +222,8 @@ impl Drop for Loader {
         if self.connection.as_mut().is_some_and(|connection| connection.send(&Request::Close).is_ok()) {
             return;
         }
-        // A daemon that has restarted would wait for this rank for as long as its process lives.
-        if let Ok(mut connection) =
-            Connection::open(self.options.socket.as_deref(), Duration::ZERO, self.options.timeout)
-        {
-            self.options.hello.step = self.step;
-            connection.send(&Request::Hello(self.options.hello.clone())).ok();
+        if self.greeted.is_none() {
+            self.greet_without_waiting();
         }
     }
 }

@@ -3,14 +3,16 @@
 mod connection;
 mod loader;
 mod options;
+mod sync;
 mod warnings;
 
 use std::io;
 use std::time::Duration;
 
 pub(crate) use connection::ask_daemon;
-pub use loader::{Loader, SyncOffer};
+pub use loader::Loader;
 pub use options::LoaderOptions;
+pub use sync::SyncOffer;
 
 use crate::channel::{ErrorKind, Refusal};
 use crate::frame::FrameError;

@@ -26,7 +26,9 @@ impl LoaderOptions {
             run: format!("pid{}-{:08x}", std::process::id(), unique_number() as u32),
             rank: 0,
             world_size: 1,
-            local_world_size: 1,
+            replicas: 1,
+            local_world_size: 0,
+            loader: None,
             overrides: Default::default(),
             resident_features: false,
             resume: false,
@@ -41,13 +43,19 @@ impl LoaderOptions {
         self
     }
 
-    /// Joins the named run as one of its ranks, all on this host.
+    /// Joins the named run as one of its ranks. Unless they all join this daemon, edits wait for [`Loader::sync`].
     pub fn run(mut self, name: impl Into<String>, rank: u32, world_size: u32) -> Self {
-        self.hello = Hello { run: name.into(), rank, world_size, local_world_size: world_size, ..self.hello };
+        self.hello = Hello { run: name.into(), rank, world_size, ..self.hello };
         self
     }
 
-    /// After [`run`](Self::run): how many ranks use this daemon. With fewer than all, edits wait for [`Loader::sync`].
+    /// How many loaders have each rank and get the same batches, as in a tensor-parallel job; 1 by default.
+    pub fn replicas(mut self, count: u32) -> Self {
+        self.hello.replicas = count;
+        self
+    }
+
+    /// How many of the run's loaders the daemon should keep memory for; all by default. No batch depends on it.
     pub fn local_world_size(mut self, ranks: u32) -> Self {
         self.hello.local_world_size = ranks;
         self
@@ -66,7 +74,11 @@ impl LoaderOptions {
     }
 
     /// Joins the run. Waits while the stream's graphs compile.
-    pub fn connect(self) -> Result<Loader, Error> {
+    pub fn connect(mut self) -> Result<Loader, Error> {
+        if self.hello.local_world_size == 0 {
+            self.hello.local_world_size = self.hello.world_size.saturating_mul(self.hello.replicas);
+        }
+        self.hello.loader = Some(format!("{:016x}", unique_number()));
         Loader::join(self)
     }
 }

@@ -88,6 +88,8 @@ pub struct RunStatus {
     pub name: String,
     pub uid: u32,
     pub world_size: u32,
+    /// Of each rank. A daemon that does not say has one.
+    pub replicas: Option<u32>,
     /// The furthest step that a rank has asked for.
     pub step: Option<u64>,
     /// None until a batch has been asked for.
@@ -192,10 +194,11 @@ fn of_stream(daemon: &Daemon, stream: &Stream) -> StreamStatus {
 fn of_run(run: &Run) -> RunStatus {
     let state = run.state.lock();
     let (meter, now) = (&state.meter, Instant::now());
-    let ranks: Vec<_> = meter.ranks.iter().map(|(&number, rank)| of_rank(number, rank, now)).collect();
-    let absent: BTreeSet<_> = state.timeline.absent_ranks().map(|(rank, _)| rank).collect();
-    let (bottleneck, verdict) = match ranks.iter().max_by(|a, b| a.waiting_share.total_cmp(&b.waiting_share)) {
-        Some(slowest) => judge(slowest, &meter.ranks[&slowest.rank]),
+    let ranks: Vec<_> = meter.ranks.iter().map(|(&seat, rank)| of_rank(run.shape.rank_of(seat), rank, now)).collect();
+    let absent: BTreeSet<_> = state.timeline.absent_seats().map(|(seat, _)| run.shape.rank_of(seat)).collect();
+    let slowest = ranks.iter().zip(meter.ranks.values()).max_by(|a, b| a.0.waiting_share.total_cmp(&b.0.waiting_share));
+    let (bottleneck, verdict) = match slowest {
+        Some((rank, meter)) => judge(rank, meter),
         None if absent.is_empty() => (None, "its trainers have vanished".to_owned()),
         None => (None, format!("waiting for ranks {absent:?} to come back after the daemon's restart")),
     };
@@ -203,6 +206,7 @@ fn of_run(run: &Run) -> RunStatus {
         name: run.key.name.clone(),
         uid: run.key.uid,
         world_size: run.shape.world_size,
+        replicas: Some(run.shape.replicas),
         step: ranks.iter().filter_map(|rank| rank.step).max(),
         bottleneck,
         verdict,

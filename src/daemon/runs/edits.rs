@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::run::{Run, RunState};
 use super::saved::SavedRun;
 use super::timeline::Hold;
-use crate::channel::{ErrorKind, Refusal};
+use crate::channel::{ErrorKind, Refusal, Reply};
 use crate::daemon::streams::StreamState;
 use crate::daemon::version::{StreamText, Version};
 use crate::daemon::{Daemon, blocking, events};
@@ -110,22 +110,24 @@ impl Run {
     }
 
     /// For `sync`: the fingerprints of the version in use and of the newest that the run could take.
-    pub async fn offer(self: &Arc<Self>, daemon: &Arc<Daemon>) -> Result<(String, String), Refusal> {
+    pub async fn offer(self: &Arc<Self>, daemon: &Arc<Daemon>) -> Result<Reply, Refusal> {
         self.under_lock(daemon, |run, daemon, state| {
             let fingerprint = |version: Option<&Arc<Version>>| version.map(|version| version.fingerprint());
+            if state.timeline.is_complete() {
+                // An edit may land between two ranks' offers, and clients compare them: so not the newest.
+                let first = fingerprint(state.timeline.versions().next().map(|(_, first)| first)).unwrap_or_default();
+                return Reply::Offered { current: first.clone(), ready: first, automatic: true };
+            }
             let current = fingerprint(state.timeline.newest()).unwrap_or_default();
-            let Some(ready) = state.ready.clone().filter(|_| run.shape.spans_hosts()) else {
-                return (current.clone(), current);
-            };
-            if fingerprint(state.offered.as_ref()) != Some(ready.fingerprint()) {
-                let before = state.offered.replace(ready.clone());
+            let mut ready = fingerprint(state.ready.as_ref());
+            if ready.is_some() && fingerprint(state.offered.as_ref()) != ready {
+                let before = std::mem::replace(&mut state.offered, state.ready.clone());
                 // Other hosts may act on the offer, so it must outlive a crash of this one.
                 if run.save(daemon, state).is_err() {
-                    state.offered = before;
-                    return (current.clone(), current);
+                    (state.offered, ready) = (before, None);
                 }
             }
-            (current, ready.fingerprint())
+            Reply::Offered { ready: ready.unwrap_or_else(|| current.clone()), current, automatic: false }
         })
         .await
     }
@@ -138,7 +140,7 @@ impl Run {
                 return Ok(());
             }
             let version = state.offered.iter().chain(state.timeline.newest()).find(|version| is_meant(version));
-            let version = version.filter(|_| run.shape.spans_hosts()).cloned();
+            let version = version.filter(|_| !state.timeline.is_complete()).cloned();
             let version = version.ok_or_else(|| ErrorKind::Run.because("that version was not offered to this run"))?;
             run.commit(daemon, state, step, version)?;
             state.ready.take_if(|ready| is_meant(ready));
@@ -149,7 +151,7 @@ impl Run {
     }
 
     fn switch_if_ready(&self, daemon: &Daemon, state: &mut RunState) -> Option<u64> {
-        let version = state.ready.clone().filter(|_| !self.shape.spans_hosts())?;
+        let version = state.ready.clone()?;
         let step = self.landing_step(state).ok()?;
         let Err(reason) = self.commit(daemon, state, step, version) else {
             (state.ready, state.skipped) = (None, None);
@@ -167,7 +169,7 @@ impl Run {
         let step = state.timeline.first_unstarted_step()?;
         // An end that a rank was told of counts as started, and no rank would get to a switch behind it.
         let end_step = state.timeline.newest().and_then(|version| version.recipe.mixer().end_step());
-        if self.shape.world_size > 1 && end_step.is_some_and(|end| end + 1 == step) {
+        if self.shape.seat_count() > 1 && end_step.is_some_and(|end| end + 1 == step) {
             Err(Hold::Ended)
         } else {
             Ok(step)
@@ -178,7 +180,10 @@ impl Run {
     pub fn edit_not_taken(&self, state: &RunState) -> Option<String> {
         Some(match (&state.ready, &state.skipped, self.landing_step(state)) {
             (None, skipped, _) => format!("the last edit is for new runs only: {}", skipped.as_ref()?),
-            _ if self.shape.spans_hosts() => "an edit is waiting for loader.sync()".to_owned(),
+            (_, _, Err(hold @ Hold::Incomplete { .. })) => format!("an edit is waiting for loader.sync(): {hold}"),
+            (_, None, Err(Hold::Absent(seat))) => {
+                format!("an edit is waiting: {}", Hold::Absent(self.shape.rank_of(seat)))
+            }
             (_, Some(failure), _) => format!("an edit is waiting: {failure}"),
             (_, None, step) => format!("an edit is waiting: {}", step.err()?),
         })

@@ -84,6 +84,7 @@ impl Totals {
 #[derive(Default)]
 pub struct Meter {
     pub totals: Totals,
+    /// By seat.
     pub ranks: BTreeMap<u32, RankMeter>,
     /// The step that was sent last.
     pub latest: Option<Arc<Work>>,
@@ -125,24 +126,24 @@ impl Recent {
 }
 
 impl Meter {
-    pub fn join(&mut self, rank: u32, pid: i32) {
+    pub fn join(&mut self, seat: u32, pid: i32) {
         let now = Instant::now();
         let recent = Recent { at: now, seconds: 0.0, batches: 0.0, waits: Waits::default() };
         let waiting = Some(("its graphs to open or compile", now));
         self.ranks
-            .insert(rank, RankMeter { pid, is_welcomed: false, step: None, slots: 0, slot_bytes: 0, waiting, recent });
+            .insert(seat, RankMeter { pid, is_welcomed: false, step: None, slots: 0, slot_bytes: 0, waiting, recent });
     }
 
-    pub fn welcome(&mut self, rank: u32, waited: Duration) {
+    pub fn welcome(&mut self, seat: u32, waited: Duration) {
         self.totals.wait_seconds.compiling += waited.as_secs_f64();
-        self.update(rank, |rank| (rank.is_welcomed, rank.waiting, rank.recent.at) = (true, None, Instant::now()));
+        self.update(seat, |rank| (rank.is_welcomed, rank.waiting, rank.recent.at) = (true, None, Instant::now()));
     }
 
-    pub fn update(&mut self, rank: u32, change: impl FnOnce(&mut RankMeter)) {
-        self.ranks.get_mut(&rank).map(change);
+    pub fn update(&mut self, seat: u32, change: impl FnOnce(&mut RankMeter)) {
+        self.ranks.get_mut(&seat).map(change);
     }
 
-    pub fn count_batch(&mut self, rank: u32, work: &Arc<Work>, counts: &[i64], bytes: usize, waits: Waits) {
+    pub fn count_batch(&mut self, seat: u32, work: &Arc<Work>, counts: &[i64], bytes: usize, waits: Waits) {
         self.totals.batches += 1;
         self.totals.bytes += bytes as u64;
         self.totals.wait_seconds.blend(1.0, &waits);
@@ -152,7 +153,7 @@ impl Meter {
             self.totals.add_source(&source.name, SourceTotals { wanted_seeds: weight * seeds, seeds: count as u64 });
         }
         self.latest = Some(work.clone());
-        self.update(rank, |rank| {
+        self.update(seat, |rank| {
             rank.recent = rank.recent.as_of(Instant::now());
             rank.recent.batches += 1.0;
             rank.recent.waits.blend(1.0, &waits);

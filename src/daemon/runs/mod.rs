@@ -4,6 +4,7 @@ mod edits;
 pub mod meter;
 mod run;
 mod saved;
+mod shape;
 #[cfg(test)]
 mod simulation;
 mod timeline;
@@ -17,18 +18,16 @@ use parking_lot::Mutex;
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
 use self::meter::Totals;
 pub use self::run::{Run, Work};
 use self::saved::SavedRun;
+use self::shape::Shape;
 pub use self::timeline::MAX_PREFETCH_STEPS;
 pub use self::warnings::WarningReader;
 use super::{Daemon, events};
-use crate::channel::{ErrorKind, Hello, Refusal};
+use crate::channel::{Hello, Refusal};
 
-const MAX_WORLD_SIZE: u32 = 1 << 20;
-const MAX_NAME_BYTES: usize = 1024;
 /// How long a run outlives ranks that vanished without closing.
 const LINGER: Duration = Duration::from_secs(3);
 /// How long a run waits after a restart for a rank whose process still exists. It comes back only when it next asks
@@ -42,20 +41,6 @@ pub struct RunKey {
     pub uid: u32,
     pub stream: String,
     pub name: String,
-}
-
-/// What all ranks of a run must agree on.
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
-pub struct Shape {
-    pub world_size: u32,
-    pub local_world_size: u32,
-    pub overrides: Map<String, Value>,
-}
-
-impl Shape {
-    pub fn spans_hosts(&self) -> bool {
-        self.local_world_size < self.world_size
-    }
 }
 
 #[derive(Default)]
@@ -72,7 +57,7 @@ struct Registry {
 pub struct Membership {
     daemon: Arc<Daemon>,
     pub run: Arc<Run>,
-    pub rank: u32,
+    pub seat: u32,
     /// Whether the trainer said goodbye.
     pub closed: bool,
 }
@@ -81,7 +66,7 @@ impl Drop for Membership {
     fn drop(&mut self) {
         // When the daemon stops, its ranks stay on record, so that they can resume.
         if !self.daemon.is_stopping() {
-            self.daemon.runs.leave(&self.daemon, &self.run, self.rank, self.closed);
+            self.daemon.runs.leave(&self.daemon, &self.run, self.seat, self.closed);
         }
     }
 }
@@ -108,35 +93,39 @@ impl Runs {
     }
 
     pub async fn join(&self, daemon: &Arc<Daemon>, hello: &Hello, uid: u32, pid: i32) -> Result<Membership, Refusal> {
-        check(hello)?;
+        let shape = Shape::of(hello)?;
         let started = Instant::now();
         loop {
-            match self.try_join(daemon, hello, uid, pid) {
-                Ok(run) => return Ok(Membership { daemon: daemon.clone(), run, rank: hello.rank, closed: false }),
+            match self.try_join(daemon, hello, &shape, uid, pid) {
+                Ok((run, seat)) => return Ok(Membership { daemon: daemon.clone(), run, seat, closed: false }),
                 Err(conflict) if started.elapsed() >= CONFLICT_PATIENCE => return Err(conflict),
                 Err(_) => tokio::time::sleep(CONFLICT_PATIENCE / 20).await,
             }
         }
     }
 
-    fn try_join(&self, daemon: &Daemon, hello: &Hello, uid: u32, pid: i32) -> Result<Arc<Run>, Refusal> {
+    fn try_join(
+        &self,
+        daemon: &Daemon,
+        hello: &Hello,
+        shape: &Shape,
+        uid: u32,
+        pid: i32,
+    ) -> Result<(Arc<Run>, u32), Refusal> {
         let key = RunKey { uid, stream: hello.stream.clone(), name: hello.run.clone() };
-        let Hello { world_size, local_world_size, .. } = *hello;
-        let shape = Shape { world_size, local_world_size, overrides: hello.overrides.clone() };
         let mut registry = self.0.lock();
         if !hello.resume
-            && let Some(earlier) = registry.live.get(&key).filter(|run| run.is_over_for(hello.rank, &shape)).cloned()
+            && let Some(earlier) = registry.live.get(&key).filter(|run| run.is_over_for(hello, shape)).cloned()
         {
             registry.end(daemon, &earlier);
         }
         let run = registry.live.entry(key.clone()).or_insert_with(|| Run::new(key, shape.clone(), hello.resume));
-        run.admit(hello.rank, pid, &shape, hello.resume.then_some(hello.step))?;
-        Ok(run.clone())
+        Ok((run.clone(), run.admit(hello, shape, pid)?))
     }
 
-    fn leave(&self, daemon: &Arc<Daemon>, run: &Arc<Run>, rank: u32, closed: bool) {
+    fn leave(&self, daemon: &Arc<Daemon>, run: &Arc<Run>, seat: u32, closed: bool) {
         let mut registry = self.0.lock();
-        if run.dismiss(rank, closed) {
+        if run.dismiss(seat, closed) {
             registry.end(daemon, run);
         } else {
             let (daemon, run) = (daemon.clone(), run.clone());
@@ -148,11 +137,15 @@ impl Runs {
     pub fn sweep(&self, daemon: &Arc<Daemon>) {
         let (runs, _) = self.snapshot();
         for run in runs {
-            let absent: Vec<_> = run.state.lock().timeline.absent_ranks().collect();
-            for (rank, pid) in absent {
+            let absent: Vec<_> = run.state.lock().timeline.absent_seats().collect();
+            for (seat, pid) in absent {
                 if daemon.started.elapsed() > ABSENCE_LIMIT || is_gone(pid) {
-                    events::trainer_left(&run.key, rank, "its process ended while the daemon was away");
-                    self.leave(daemon, &run, rank, false);
+                    events::trainer_left(
+                        &run.key,
+                        run.shape.rank_of(seat),
+                        "its process ended while the daemon was away",
+                    );
+                    self.leave(daemon, &run, seat, false);
                 }
             }
             let state = run.state.lock();
@@ -186,20 +179,4 @@ impl Registry {
 /// A pid of 0 is a process in another namespace, which cannot be asked about.
 fn is_gone(pid: i32) -> bool {
     Pid::from_raw(pid.max(0)).is_some_and(|pid| test_kill_process(pid) == Err(Errno::SRCH))
-}
-
-fn check(hello: &Hello) -> Result<(), Refusal> {
-    let Hello { rank, world_size, local_world_size, .. } = *hello;
-    let problem = if hello.run.len().max(hello.stream.len()) > MAX_NAME_BYTES {
-        format!("a stream's or run's name may have at most {MAX_NAME_BYTES} bytes")
-    } else if !(1..=MAX_WORLD_SIZE).contains(&world_size) {
-        format!("`world_size` is {world_size}; it must be from 1 to {MAX_WORLD_SIZE}")
-    } else if rank >= world_size {
-        format!("`rank` is {rank}; with `world_size` {world_size} it must be from 0 to {}", world_size - 1)
-    } else if !(1..=world_size).contains(&local_world_size) {
-        format!("`local_world_size` is {local_world_size}; it must be from 1 to `world_size`, {world_size}")
-    } else {
-        return Ok(());
-    };
-    Err(ErrorKind::Run.because(problem))
 }

@@ -1,21 +1,23 @@
 //! One run: who is in it, and the lock under which steps start and edits land.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use serde_json::json;
 
 use super::meter::Meter;
 use super::saved::SavedRun;
 use super::timeline::{MAX_SWITCHES, Timeline};
 use super::warnings::Warnings;
 use super::{RunKey, Shape};
-use crate::channel::{ErrorKind, Refusal};
+use crate::channel::{ErrorKind, Hello, Refusal};
 use crate::daemon::version::{StreamText, Version};
 use crate::daemon::workers::Share;
 use crate::daemon::{Daemon, blocking, events};
 use crate::mix::{Checkpoint, StepMix};
+
+/// For this long after a run has begun, memory is kept for the ranks that are expected on this daemon.
+const ARRIVAL_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Run {
     pub key: RunKey,
@@ -43,6 +45,8 @@ pub struct RunState {
     pub(super) saved: Option<SavedRun>,
     pub(super) deserted_at: Option<Instant>,
     pub(super) ended: bool,
+    /// When its first rank was welcomed by this daemon.
+    first_welcome_at: Option<Instant>,
 }
 
 /// A step that has been started: all that its batch depends on.
@@ -56,7 +60,7 @@ impl Run {
     /// `resumed` says that its first rank expected to find it here.
     pub(super) fn new(key: RunKey, shape: Shape, resumed: bool) -> Arc<Self> {
         let state = RunState {
-            timeline: Timeline::new(shape.local_world_size),
+            timeline: Timeline::new(shape.seat_count()),
             meter: Meter::default(),
             ready: None,
             skipped: None,
@@ -65,6 +69,7 @@ impl Run {
             saved: None,
             deserted_at: None,
             ended: false,
+            first_welcome_at: None,
         };
         let warnings = Warnings::default();
         if resumed {
@@ -81,57 +86,69 @@ impl Run {
     pub(super) fn from_saved(saved: SavedRun) -> Arc<Self> {
         let run = Self::new(saved.key.clone(), saved.shape.clone(), false);
         let mut state = run.state.lock();
-        state.timeline = saved.timeline.with_versions([]);
+        state.timeline = saved.timeline.with_versions([]).with_seat_count(saved.shape.seat_count());
         state.note_desertion();
         state.saved = Some(saved);
         drop(state);
         run
     }
 
-    /// Whether a new loader with this rank and shape is the start of another job that uses the same name.
-    pub(super) fn is_over_for(&self, rank: u32, shape: &Shape) -> bool {
+    /// Whether a new loader is the start of another job that uses the same name.
+    pub(super) fn is_over_for(&self, hello: &Hello, shape: &Shape) -> bool {
         let state = self.state.lock();
-        let nobody_is_here = state.timeline.connected_ranks().next().is_none();
-        state.deserted_at.is_some() || nobody_is_here && (state.timeline.has_seen(rank) || *shape != self.shape)
+        let (timeline, mut seats) = (&state.timeline, shape.seats_of(hello.rank));
+        let nobody_is_here = timeline.connected_seats().next().is_none();
+        let was_here = timeline.seat_of(seats.clone(), hello.loader.as_deref()).is_some();
+        let is_stranger =
+            self.shape.disagreement(shape).is_some() || !was_here && seats.all(|seat| timeline.has_seen(seat));
+        state.deserted_at.is_some() || nobody_is_here && is_stranger
     }
 
-    pub(super) fn admit(&self, rank: u32, pid: i32, shape: &Shape, resumed_at: Option<u64>) -> Result<(), Refusal> {
-        let mut state = self.state.lock();
-        let (own, connected) = (&self.shape, state.timeline.connected_ranks().collect::<Vec<_>>());
-        let compared = [
-            ("`world_size`", json!(shape.world_size), json!(own.world_size)),
-            ("`local_world_size`", json!(shape.local_world_size), json!(own.local_world_size)),
-            ("overrides", json!(shape.overrides), json!(own.overrides)),
-        ];
-        let problem = if let Some((what, theirs, ours)) = compared.iter().find(|(_, theirs, ours)| theirs != ours) {
-            format!("rank {rank} has {what} {theirs}, but the other ranks have {ours}")
-        } else if connected.contains(&rank) {
-            format!("rank {rank} is already connected (a duplicate rank)")
-        } else if connected.len() >= own.local_world_size as usize {
-            format!("rank {rank} is one more than `local_world_size`, {}", own.local_world_size)
-        } else {
-            if resumed_at.is_none() && state.timeline.has_seen(rank) && state.timeline.versions().count() > 1 {
+    /// Gives the loader's seat.
+    pub(super) fn admit(&self, hello: &Hello, shape: &Shape, pid: i32) -> Result<u32, Refusal> {
+        let (mut state, rank) = (self.state.lock(), hello.rank);
+        let problem = if let Some(disagreement) = self.shape.disagreement(shape) {
+            disagreement
+        } else if let Some(seat) = state.timeline.free_seat(shape.seats_of(rank), hello.loader.as_deref()) {
+            if !hello.resume && state.timeline.has_seen(seat) && state.timeline.versions().count() > 1 {
                 self.warnings.add(format!(
                     "rank {rank} has joined run `{}` again while other ranks were still in it, so it gets the run's \
                      edits at the steps where they happened; to start from the file as it is now, use another `run`",
                     self.key.name
                 ));
             }
-            state.timeline.join(rank, pid, resumed_at);
+            state.timeline.join(seat, hello.loader.clone(), pid, hello.resume.then_some(hello.step));
             state.deserted_at = None;
-            return Ok(());
+            return Ok(seat);
+        } else {
+            self.shape.excess()
         };
         let RunKey { stream, name, .. } = &self.key;
         Err(ErrorKind::Run.because(format!(
-            "run `{name}` of stream `{stream}`: {problem}; if this is another job or loader, give it its own `run`"
+            "run `{name}` of stream `{stream}`: rank {rank} {problem}; if this is another job or loader, give it its \
+             own `run`"
         )))
     }
 
-    /// Takes a rank out, and says whether that ends the run.
-    pub(super) fn dismiss(&self, rank: u32, closed: bool) -> bool {
+    pub fn note_welcome(&self, seat: u32, waited: Duration) {
         let mut state = self.state.lock();
-        state.timeline.leave(rank);
-        state.meter.ranks.remove(&rank);
+        state.first_welcome_at.get_or_insert_with(Instant::now);
+        state.meter.welcome(seat, waited);
+    }
+
+    /// How many of its loaders share this daemon: those that are here, and at first those that are expected.
+    pub fn local_seat_count(&self) -> usize {
+        let state = self.state.lock();
+        let is_young = state.first_welcome_at.is_none_or(|at| at.elapsed() < ARRIVAL_PATIENCE);
+        let expected = if is_young { self.shape.expected_local_seats() } else { 0 };
+        state.meter.ranks.len().max(expected as usize).max(1)
+    }
+
+    /// Takes a rank out, and says whether that ends the run.
+    pub(super) fn dismiss(&self, seat: u32, closed: bool) -> bool {
+        let mut state = self.state.lock();
+        state.timeline.leave(seat);
+        state.meter.ranks.remove(&seat);
         state.note_desertion();
         let never_began = state.timeline.newest().is_none() && state.saved.is_none();
         state.deserted_at.is_some() && (closed || never_began)
@@ -207,21 +224,21 @@ impl Run {
     }
 
     /// Notes where a rank goes on from. From here on, no edit reaches a step before that.
-    pub async fn place(self: &Arc<Self>, daemon: &Arc<Daemon>, rank: u32, step: u64) {
-        self.state.lock().timeline.place(rank, step);
+    pub async fn place(self: &Arc<Self>, daemon: &Arc<Daemon>, seat: u32, step: u64) {
+        self.state.lock().timeline.place(seat, step);
         self.catch_up(daemon).await;
     }
 
     /// Starts the step at `cursor` and moves past it; None at the stream's end.
     ///
     /// An end that the trainer is told of (`is_awaited`) binds the other ranks as a batch would.
-    pub fn start_step(&self, rank: u32, cursor: &mut Checkpoint, is_awaited: bool) -> Result<Option<Work>, Refusal> {
+    pub fn start_step(&self, seat: u32, cursor: &mut Checkpoint, is_awaited: bool) -> Result<Option<Work>, Refusal> {
         let mut state = self.state.lock();
         let step = cursor.step();
         let version = state.version_at(step)?.clone();
         let mix = version.recipe.mixer().advance(cursor);
-        if mix.is_some() || is_awaited && self.shape.world_size > 1 {
-            state.timeline.mark_started(rank, step);
+        if mix.is_some() || is_awaited && self.shape.seat_count() > 1 {
+            state.timeline.mark_started(seat, step);
         }
         drop(state);
         Ok(mix.map(|mix| Work { version, mix, state_after: cursor.clone() }))
@@ -239,7 +256,7 @@ impl RunState {
     }
 
     fn note_desertion(&mut self) {
-        if self.timeline.connected_ranks().next().is_none() && self.timeline.absent_ranks().next().is_none() {
+        if self.timeline.connected_seats().next().is_none() && self.timeline.absent_seats().next().is_none() {
             self.deserted_at = Some(Instant::now());
         }
     }

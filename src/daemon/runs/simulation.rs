@@ -161,7 +161,7 @@ impl World {
         }
         let state = trainer.state().clone();
         if !is_connected {
-            self.timeline.join(rank, 1, std::mem::replace(&mut trainer.has_joined, true).then_some(step));
+            self.timeline.join(rank, None, 1, std::mem::replace(&mut trainer.has_joined, true).then_some(step));
             self.catch_up();
         }
         if !is_connected || rewind.is_some() {
@@ -231,7 +231,7 @@ fn ranks_get_the_seeds_of_one_unbroken_run() {
 fn an_edit_lands_soon_once_all_ranks_have_gone_back() {
     let mut timeline = Timeline::<()>::new(2);
     for rank in 0..2 {
-        timeline.join(rank, 1, None);
+        timeline.join(rank, None, 1, None);
         timeline.place(rank, 0);
         timeline.mark_started(rank, 900);
     }
@@ -249,9 +249,26 @@ fn an_edit_lands_soon_once_all_ranks_have_gone_back() {
 }
 
 #[test]
+fn an_edit_waits_for_replicas_that_may_be_on_other_daemons() {
+    let mut timeline = Timeline::<()>::new(2);
+    let join = |timeline: &mut Timeline<()>, loader: &str| {
+        let seat = timeline.free_seat(0..2, Some(loader))?;
+        timeline.join(seat, Some(loader.to_owned()), 1, None);
+        Some(seat)
+    };
+    assert_eq!(join(&mut timeline, "first"), Some(0));
+    assert_eq!(join(&mut timeline, "first"), None, "it has overtaken its own lost connection");
+    timeline.leave(0);
+    assert_eq!(join(&mut timeline, "successor"), Some(0));
+    assert_eq!(timeline.first_unstarted_step(), Err(Hold::Incomplete { joined: 1, all: 2 }));
+    assert_eq!([join(&mut timeline, "second"), join(&mut timeline, "third")], [Some(1), None]);
+    assert_eq!(timeline.first_unstarted_step(), Ok(0));
+}
+
+#[test]
 fn old_versions_are_forgotten_but_not_while_a_rank_needs_them() {
     let mut timeline = Timeline::new(2);
-    (0..2).for_each(|rank| timeline.join(rank, 1, None));
+    (0..2).for_each(|rank| timeline.join(rank, None, 1, None));
     let last = MAX_SWITCHES as u64;
     (0..last).for_each(|step| timeline.switch(step, step).unwrap());
     timeline.place(0, 1000);

@@ -1,6 +1,7 @@
 //! Which version of its stream a run uses at each step, and where a new one may begin. No I/O and no clock.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -11,12 +12,16 @@ pub const MAX_PREFETCH_STEPS: u64 = 128;
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Timeline<V> {
-    local_world_size: u32,
+    /// Of the whole run, on all daemons. The names in the state folder are those of its version 1.
+    #[serde(rename = "local_world_size")]
+    seat_count: u32,
     /// By ascending step.
     switches: Vec<Switch<V>>,
     /// Every step that any rank has started is below this.
     started_below: u64,
-    ranks: BTreeMap<u32, Rank>,
+    /// Those that have been filled on this daemon.
+    #[serde(rename = "ranks")]
+    seats: BTreeMap<u32, Seat>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -26,7 +31,10 @@ struct Switch<V> {
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
-struct Rank {
+struct Seat {
+    /// The loader that had it last, if that gave a name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    loader: Option<String>,
     /// None once it has left.
     pid: Option<i32>,
     /// None until it has said where it starts.
@@ -41,6 +49,8 @@ struct Rank {
 /// Why a run cannot switch now.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Hold {
+    #[error("only {joined} of its {all} loaders have joined this daemon")]
+    Incomplete { joined: usize, all: u32 },
     #[error("rank {0} has not come back since the daemon restarted")]
     Absent(u32),
     #[error("a rank is {MAX_SWITCHES} edits behind the others")]
@@ -50,8 +60,17 @@ pub enum Hold {
 }
 
 impl<V> Timeline<V> {
-    pub fn new(local_world_size: u32) -> Self {
-        Self { local_world_size, switches: Vec::new(), started_below: 0, ranks: BTreeMap::new() }
+    pub fn new(seat_count: u32) -> Self {
+        Self { seat_count, switches: Vec::new(), started_below: 0, seats: BTreeMap::new() }
+    }
+
+    pub fn with_seat_count(self, seat_count: u32) -> Self {
+        Self { seat_count, ..self }
+    }
+
+    /// Whether every seat has been filled on this daemon. Only then does it know every step that was started.
+    pub fn is_complete(&self) -> bool {
+        self.seats.len() == self.seat_count as usize
     }
 
     /// None before the first version that the run still remembers.
@@ -71,66 +90,90 @@ impl<V> Timeline<V> {
     /// The same ranks, with other versions in step order.
     pub fn with_versions<W>(&self, versions: impl IntoIterator<Item = (u64, W)>) -> Timeline<W> {
         Timeline {
-            local_world_size: self.local_world_size,
+            seat_count: self.seat_count,
             switches: versions.into_iter().map(|(step, version)| Switch { step, version }).collect(),
             started_below: self.started_below,
-            ranks: self.ranks.clone(),
+            seats: self.seats.clone(),
         }
     }
 
-    pub fn has_seen(&self, rank: u32) -> bool {
-        self.ranks.contains_key(&rank)
+    pub fn has_seen(&self, seat: u32) -> bool {
+        self.seats.contains_key(&seat)
     }
 
-    pub fn connected_ranks(&self) -> impl Iterator<Item = u32> {
-        self.ranks.iter().filter(|(_, rank)| rank.connected).map(|(&number, _)| number)
+    /// The one among `seats` that this loader has had.
+    pub fn seat_of(&self, seats: Range<u32>, loader: Option<&str>) -> Option<u32> {
+        let is_own = |seat: &Seat| loader.is_some() && seat.loader.as_deref() == loader;
+        self.seats.range(seats).find(|(_, seat)| is_own(seat)).map(|(&number, _)| number)
+    }
+
+    /// Where among `seats` a loader may join. A seat that was left goes before a new one, so that loaders that come
+    /// and go never pass for replicas on other daemons.
+    pub fn free_seat(&self, seats: Range<u32>, loader: Option<&str>) -> Option<u32> {
+        let seats = self.seat_of(seats.clone(), loader).map_or(seats, |own| own..own + 1);
+        let with_order = seats.filter_map(|number| match self.seats.get(&number) {
+            Some(Seat { connected: true, .. }) => None,
+            Some(Seat { pid: None, .. }) => Some((0, number)),
+            None => Some((1, number)),
+            Some(_absent) => Some((2, number)),
+        });
+        with_order.min().map(|(_, number)| number)
+    }
+
+    pub fn connected_seats(&self) -> impl Iterator<Item = u32> {
+        self.seats.iter().filter(|(_, seat)| seat.connected).map(|(&number, _)| number)
     }
 
     /// The ranks, with their processes, that were connected when the daemon stopped and have not come back.
-    pub fn absent_ranks(&self) -> impl Iterator<Item = (u32, i32)> {
-        self.ranks.iter().filter(|(_, rank)| !rank.connected).filter_map(|(&number, rank)| Some((number, rank.pid?)))
+    pub fn absent_seats(&self) -> impl Iterator<Item = (u32, i32)> {
+        self.seats.iter().filter(|(_, seat)| !seat.connected).filter_map(|(&number, seat)| Some((number, seat.pid?)))
     }
 
     /// `resumed_at` is how far a rank that lost its connection had got, which may be further than was saved.
-    pub fn join(&mut self, rank: u32, pid: i32, resumed_at: Option<u64>) {
-        let is_new = !self.has_seen(rank) && resumed_at.is_none();
+    pub fn join(&mut self, seat: u32, loader: Option<String>, pid: i32, resumed_at: Option<u64>) {
+        let is_new = !self.has_seen(seat) && resumed_at.is_none();
         self.started_below = self.started_below.max(resumed_at.unwrap_or(0));
-        self.ranks
-            .insert(rank, Rank { pid: Some(pid), next_step: resumed_at, connected: true, starts: is_new.then_some(0) });
+        self.seats.insert(
+            seat,
+            Seat { loader, pid: Some(pid), next_step: resumed_at, connected: true, starts: is_new.then_some(0) },
+        );
     }
 
-    pub fn leave(&mut self, rank: u32) {
-        let rank = self.ranks.entry(rank).or_default();
-        (rank.pid, rank.connected) = (None, false);
+    pub fn leave(&mut self, seat: u32) {
+        let seat = self.seats.entry(seat).or_default();
+        (seat.pid, seat.connected) = (None, false);
     }
 
     /// Notes that the rank goes on from `step`.
-    pub fn place(&mut self, rank: u32, step: u64) {
-        let rank = self.ranks.entry(rank).or_default();
-        (rank.next_step, rank.starts) = (Some(step), rank.starts.map(|starts| starts + 1));
+    pub fn place(&mut self, seat: u32, step: u64) {
+        let seat = self.seats.entry(seat).or_default();
+        (seat.next_step, seat.starts) = (Some(step), seat.starts.map(|starts| starts + 1));
         // Once all ranks have gone back, the steps that they took before no longer keep an edit waiting.
-        let starts = rank.starts;
-        let as_far = self.ranks.values().filter(|rank| starts.is_some() && rank.starts == starts).count();
-        if self.local_world_size == 1 || as_far == self.local_world_size as usize {
-            self.started_below = self.ranks.values().filter_map(|rank| rank.next_step).max().unwrap_or(0);
+        let starts = seat.starts;
+        let as_far = self.seats.values().filter(|seat| starts.is_some() && seat.starts == starts).count();
+        if self.seat_count == 1 || as_far == self.seat_count as usize {
+            self.started_below = self.seats.values().filter_map(|seat| seat.next_step).max().unwrap_or(0);
         }
     }
 
     /// Fixes the version of `step`: no edit will reach it any more.
-    pub fn mark_started(&mut self, rank: u32, step: u64) {
+    pub fn mark_started(&mut self, seat: u32, step: u64) {
         let after = step.saturating_add(1);
         self.started_below = self.started_below.max(after);
-        self.ranks.entry(rank).or_default().next_step = Some(after);
+        self.seats.entry(seat).or_default().next_step = Some(after);
     }
 
     /// The first step that no rank has started or is about to pass over.
     pub fn first_unstarted_step(&self) -> Result<u64, Hold> {
+        if !self.is_complete() {
+            return Err(Hold::Incomplete { joined: self.seats.len(), all: self.seat_count });
+        }
         let mut step = self.started_below;
-        for (&number, rank) in &self.ranks {
-            if rank.pid.is_some() && rank.next_step.is_some() && !rank.connected {
+        for (&number, seat) in &self.seats {
+            if seat.pid.is_some() && seat.next_step.is_some() && !seat.connected {
                 return Err(Hold::Absent(number));
             }
-            step = step.max(rank.next_step.unwrap_or(0));
+            step = step.max(seat.next_step.unwrap_or(0));
         }
         Ok(step)
     }
@@ -149,9 +192,8 @@ impl<V> Timeline<V> {
     }
 
     fn lowest_needed_step(&self) -> u64 {
-        let still_to_join = self.ranks.len() < self.local_world_size as usize;
-        let present = self.ranks.values().filter(|rank| rank.pid.is_some());
-        let slowest = present.map(|rank| rank.next_step.unwrap_or(0)).min().unwrap_or(u64::MAX);
-        if still_to_join { 0 } else { slowest.saturating_sub(MAX_PREFETCH_STEPS) }
+        let present = self.seats.values().filter(|seat| seat.pid.is_some());
+        let slowest = present.map(|seat| seat.next_step.unwrap_or(0)).min().unwrap_or(u64::MAX);
+        slowest.saturating_sub(MAX_PREFETCH_STEPS)
     }
 }

@@ -160,7 +160,7 @@ impl Feed {
             }
             let work = match self.redo.pop_front() {
                 Some(work) => Ok(Some(work)),
-                None => self.order.run.start_step(self.order.rank, cursor, is_awaited).map(|work| work.map(Arc::new)),
+                None => self.order.run.start_step(self.order.seat, cursor, is_awaited).map(|work| work.map(Arc::new)),
             };
             match (work, lease) {
                 (Ok(Some(work)), Some(lease)) => self.submit(work, lease, is_awaited),
@@ -221,7 +221,7 @@ impl Feed {
 
     /// Enough to keep this rank's part of the workers busy, with one batch ready and one in hand.
     fn window_steps(&self) -> u64 {
-        let threads = self.order.daemon.threads.div_ceil(self.order.run.shape.local_world_size as usize) as u64;
+        let threads = self.order.daemon.threads.div_ceil(self.order.run.local_seat_count()) as u64;
         (threads + 2).min(MAX_PREFETCH_STEPS - 1)
     }
 
@@ -229,7 +229,7 @@ impl Feed {
     fn missing_ranks(&self) -> u64 {
         let run = &self.order.run;
         let welcomed = run.state.lock().meter.ranks.values().filter(|rank| rank.is_welcomed).count();
-        u64::from(run.shape.local_world_size).saturating_sub(welcomed as u64)
+        run.local_seat_count().saturating_sub(welcomed) as u64
     }
 
     fn submit(&mut self, work: Arc<Work>, mut lease: Lease, is_awaited: bool) {
@@ -293,7 +293,7 @@ impl Feed {
         link.send(&Reply::Batch { step, slot, bytes: frame.bytes }).await?;
         let waits = self.end_demand().map(|demand| split_wait(demand, frame)).unwrap_or_default();
         (self.sent_below, self.failing) = (step + 1, false);
-        self.order.run.state.lock().meter.count_batch(self.order.rank, work, &frame.counts, frame.bytes, waits);
+        self.order.run.state.lock().meter.count_batch(self.order.seat, work, &frame.counts, frame.bytes, waits);
         Ok(())
     }
 
@@ -303,7 +303,7 @@ impl Feed {
     }
 
     fn show_progress(&self) {
-        self.order.run.state.lock().meter.update(self.order.rank, |rank| {
+        self.order.run.state.lock().meter.update(self.order.seat, |rank| {
             rank.step = self.cursor.as_ref().and(self.asked_below.checked_sub(1));
             rank.waiting = self.waiting_for().zip(self.demand.map(|demand| demand.since));
             (rank.slots, rank.slot_bytes) = (self.slots.count(), self.slots.held_bytes());

@@ -17,6 +17,8 @@ pub struct Order {
     pub daemon: Arc<Daemon>,
     pub run: Arc<Run>,
     pub rank: u32,
+    /// Tells the replicas of a rank apart.
+    pub seat: u32,
     pub resident_features: bool,
 }
 

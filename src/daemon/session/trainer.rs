@@ -32,16 +32,17 @@ struct Trainer<'a> {
 pub(super) async fn serve(daemon: &Arc<Daemon>, link: &mut Link, hello: &Hello, peer: Peer) -> Result<(), Fault> {
     let arrived = Instant::now();
     let mut membership = daemon.runs.join(daemon, hello, peer.uid, peer.pid).await?;
-    let (run, rank) = (membership.run.clone(), membership.rank);
-    run.state.lock().meter.join(rank, peer.pid);
-    let order = Order { daemon: daemon.clone(), run: run.clone(), rank, resident_features: hello.resident_features };
+    let (run, rank, seat) = (membership.run.clone(), hello.rank, membership.seat);
+    run.state.lock().meter.join(seat, peer.pid);
+    let order =
+        Order { daemon: daemon.clone(), run: run.clone(), rank, seat, resident_features: hello.resident_features };
     let opening = async {
         let newest = run.prepare(daemon).await?;
         // A rank that joins late begins where the others began.
         let version = run.version_at(0).unwrap_or(newest);
         let waited = arrived.elapsed();
         let feed = Feed::open(order.clone(), version.clone(), place::at_step_zero(&version)).await?;
-        run.state.lock().meter.welcome(rank, waited);
+        run.note_welcome(seat, waited);
         Ok::<_, Refusal>((feed, version))
     };
     let opened = link.with_heartbeat(daemon, "the stream's graphs", opening).await?;
@@ -102,7 +103,7 @@ impl Trainer<'_> {
             Request::Start { state, strict, step, seed } => {
                 self.start(state, strict.unwrap_or(true), step, seed).await?
             }
-            Request::Offer => run.offer(daemon).await.map(|(current, ready)| Reply::Offered { current, ready }),
+            Request::Offer => run.offer(daemon).await,
             Request::Switch { version, step } => run.switch(daemon, version, step).await.map(|()| Reply::Switched),
             Request::Ids { source, node_type } => {
                 let versions: Vec<_> =
@@ -137,12 +138,12 @@ impl Trainer<'_> {
                     ErrorKind::Stream.because(format!("cannot seek to step {step}: `{stream}` has {end_step} steps"))
                 );
             }
-            order.run.place(&order.daemon, order.rank, step).await;
+            order.run.place(&order.daemon, order.seat, step).await;
             match loaded {
                 Some(state) => Ok(state),
                 None => {
                     let waiting = Some((REPLAY, Instant::now()));
-                    order.run.state.lock().meter.update(order.rank, |rank| (rank.step, rank.waiting) = (None, waiting));
+                    order.run.state.lock().meter.update(order.seat, |rank| (rank.step, rank.waiting) = (None, waiting));
                     place::replay(order, step, seed.unwrap_or(own_seed)).await
                 }
             }

@@ -18,6 +18,8 @@ const FIRST_RETRY: Duration = Duration::from_secs(1);
 const SLOWEST_RETRY: Duration = Duration::from_secs(60);
 /// A file that comes back sooner is an edit, as when an editor deletes it and writes it anew.
 const FORGET_DELETED_AFTER: Duration = Duration::from_secs(60);
+/// Its graphs go sooner, since they hold descriptors and `Loader.from_file` may go through hundreds of streams.
+const CLOSE_DELETED_AFTER: Duration = Duration::from_secs(1);
 
 /// What came of a look at the file.
 enum Attempt {
@@ -47,10 +49,14 @@ pub async fn follow_file(daemon: Arc<Daemon>, stream: Arc<Stream>) {
             state.reloads_refused += u64::from(error.is_some());
             (state.revision, state.error, state.deleted) = (revision, error, deleted);
         });
+        let has_graphs = stream.state().good.is_some();
         tokio::select! {
             biased;
             _ = wanted.changed() => retry_after = FIRST_RETRY,
             () = sleep(retry_after), if will_retry => retry_after = (retry_after * 2).min(SLOWEST_RETRY),
+            () = sleep(CLOSE_DELETED_AFTER), if deleted && has_graphs => if daemon.runs.of_stream(&stream.name).is_empty() {
+                stream.state.send_modify(|state| state.good = None);
+            },
             () = sleep(FORGET_DELETED_AFTER), if deleted => if daemon.runs.of_stream(&stream.name).is_empty() {
                 daemon.streams.by_name.lock().remove(&stream.name);
                 return daemon.runs.forget_totals(&stream.name);
