@@ -4,7 +4,6 @@ import atexit
 import contextlib
 import fcntl
 import os
-import re
 import shutil
 import socket
 import subprocess
@@ -15,6 +14,7 @@ import time
 from pathlib import Path
 
 from graphfeed._errors import DaemonUnavailable, StreamError
+from graphfeed._stream_links import StreamLinks
 
 _START_TIMEOUT_S = 60.0
 _STOP_TIMEOUT_S = 5.0
@@ -28,7 +28,6 @@ class PrivateDaemon(os.PathLike[str]):
         self._owner_pid = os.getpid()
         self._binary = _find_binary()
         self._lock = threading.Lock()
-        self._names: dict[str, str] = {}
         self._process: subprocess.Popen[bytes] | None = None
 
         temp = tempfile.gettempdir()
@@ -40,29 +39,21 @@ class PrivateDaemon(os.PathLike[str]):
         # The kernel drops this lock however the process ends. `streams` is made after it, and shows that it was taken.
         fcntl.flock(os.open(self._folder, os.O_RDONLY), fcntl.LOCK_SH)
         (self._folder / "streams").mkdir()
+        self.links = StreamLinks(self._folder / "streams")
         atexit.register(self._stop)
 
     def __fspath__(self) -> str:
         return str(self._folder / "graphfeed.sock")
 
     def add_stream(self, path: str | os.PathLike[str]) -> str:
-        """Has the daemon serve a stream file, and returns the stream's name."""
+        """Has the daemon serve a stream file until `links.release`, and returns the stream's name."""
         location = os.fspath(path)
         if "://" not in location:
             # Links stay unresolved, so that pointing one elsewhere counts as an edit.
             location = str(Path(location).expanduser().absolute())
             if not os.path.isfile(location):
                 raise StreamError(f"{location}: there is no such stream file")
-        with self._lock:
-            if location not in self._names:
-                name = re.sub(r"[^\w-]", "_", Path(location).stem, flags=re.ASCII)[:100].lstrip("_") or "stream"
-                while name in self._names.values():
-                    name += f"-{len(self._names)}"
-                draft = self._folder / "link"
-                draft.write_bytes(os.fsencode(location))
-                draft.rename(self._folder / "streams" / f"{name}.link")
-                self._names[location] = name
-            return self._names[location]
+        return self.links.acquire(location)
 
     def revive(self) -> list[str]:
         """Starts the daemon unless it is running, and returns where it listens."""
