@@ -8,13 +8,11 @@ FOLDER gets a toy graph, the stream file stream.yaml and the checkpoint.
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 import lightning
 import torch
 import torch.nn.functional as F
 from lightning.pytorch.callbacks import ModelCheckpoint
-from torch_geometric.data import Data
 from torch_geometric.nn import GraphSAGE
 
 import graphfeed
@@ -29,41 +27,21 @@ fanouts: [10, 10]
 
 
 class Classifier(lightning.LightningModule):
-    def __init__(self, stream_file: Path) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.stream_file = stream_file
-        self.loader_state: dict[str, Any] | None = None
         self.model = GraphSAGE(FEATURES, hidden_channels=64, num_layers=2, out_channels=CLASSES)
 
-    # Lightning calls these once the ranks are set up, so each loader finds its own.
-    def train_dataloader(self) -> graphfeed.Loader:
-        loader = graphfeed.Loader.from_file(self.stream_file, steps_per_epoch=20)
-        if self.loader_state:
-            loader.load_state_dict(self.loader_state)
-        return loader
-
-    def val_dataloader(self) -> graphfeed.Loader:
-        return graphfeed.Loader.from_file(self.stream_file, split="val", mode="eval")
-
-    # Lightning saves a loader's state by itself, but with `max_epochs` it does not load one from the end of an epoch.
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["graphfeed"] = self.trainer.train_dataloader.state_dict()
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.loader_state = checkpoint["graphfeed"]
-
-    def on_before_batch_transfer(self, batch: graphfeed.Batch, dataloader_idx: int) -> Data:
-        return batch.to_pyg().update({"step": batch.step})
-
-    def training_step(self, data: Data) -> torch.Tensor:
+    def training_step(self, batch: graphfeed.Batch) -> torch.Tensor:
+        data = batch.to_pyg().to(self.device)
         loss = F.cross_entropy(self.model(data.x, data.edge_index)[: data.batch_size], data.y[: data.batch_size])
-        self.print(f"epoch {self.current_epoch}, step {self.global_step}, batch {data.step}: loss {loss.item():.6f}")
+        self.print(f"epoch {self.current_epoch}, step {self.global_step}, batch {batch.step}: loss {loss.item():.6f}")
         return loss
 
-    def validation_step(self, data: Data) -> None:
+    def validation_step(self, batch: graphfeed.Batch) -> None:
+        data = batch.to_pyg().to(self.device)
         if data.batch_size:  # A rank's share of the last step may be empty.
             is_right = (self.model(data.x, data.edge_index).argmax(dim=1) == data.y)[: data.batch_size]
-            self.log("val_accuracy", is_right.float().mean(), batch_size=data.batch_size)
+            self.log("val_accuracy", is_right.float().mean())
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.parameters(), lr=0.01)
@@ -84,7 +62,11 @@ def train(folder: Path, save_every_steps: int | None = 10, **limits: int) -> Non
         logger=False,
         enable_progress_bar=False,
     )
-    trainer.fit(Classifier(stream_file), ckpt_path=checkpoint_file if checkpoint_file.exists() else None)
+    with (
+        graphfeed.Loader.from_file(stream_file, steps_per_epoch=20) as training,
+        graphfeed.Loader.from_file(stream_file, split="val", mode="eval") as validation,
+    ):
+        trainer.fit(Classifier(), training, validation, ckpt_path=checkpoint_file if checkpoint_file.exists() else None)
 
 
 if __name__ == "__main__":

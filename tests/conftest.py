@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import shutil
 
 import pytest
@@ -22,6 +23,13 @@ INHERITED = [
     "MASTER_PORT",
     "TORCHELASTIC_RUN_ID",
     "TORCHELASTIC_RESTART_COUNT",
+    "OMPI_COMM_WORLD_SIZE",
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "PMI_SIZE",
+    "MPI_LOCALNRANKS",
+    "SLURM_STEP_NUM_TASKS",
+    "SLURM_STEP_NUM_NODES",
+    "SLURM_NTASKS",
     "NOTIFY_SOCKET",
     "WATCHDOG_USEC",
     "JOURNAL_STREAM",
@@ -39,6 +47,17 @@ INHERITED = [
 ]
 
 
+def register_entry_points(folder):
+    """Writes what pip would for the entry points of pyproject.toml, since the tests import the source tree."""
+    project = (support.ROOT / "pyproject.toml").read_text()
+    groups = re.findall(r'^\[project\.entry-points\."(.+)"\]\n(\w+) = "(.+)"$', project, re.MULTILINE)
+    metadata = folder / "graphfeed-0.dist-info"
+    metadata.mkdir(parents=True)
+    (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: graphfeed\nVersion: 0\n")
+    (metadata / "entry_points.txt").write_text("".join("[{}]\n{} = {}\n".format(*group) for group in groups))
+    return folder
+
+
 @pytest.fixture(scope="session", autouse=True)
 def isolated_environment():
     """Points every default path into a temporary folder, so that no test reaches a real daemon or cache."""
@@ -51,7 +70,10 @@ def isolated_environment():
             patch.setenv(name, str(home / name))
         patch.setenv("GRAPHFEED_SOCKET", str(home / "nobody-listens.sock"))
         patch.setenv("GRAPHFEED_BIN", str(support.BINARY))
-        patch.setenv("PYTHONPATH", f"{support.ROOT / 'python'}{os.pathsep}{support.ROOT / 'tests'}")
+        registered = register_entry_points(home / "site")
+        patch.syspath_prepend(registered)
+        folders = [support.ROOT / "python", support.ROOT / "tests", registered]
+        patch.setenv("PYTHONPATH", os.pathsep.join(map(str, folders)))
         patch.setenv("OMP_NUM_THREADS", "1")
         yield
     shutil.rmtree(home, ignore_errors=True)

@@ -267,3 +267,28 @@ assert [bytes(next(made[0]).frame) for _ in range(200)] == expected
 
 def test_a_private_daemon_that_dies_is_started_again(daemon):
     support.run_python(REVIVAL, daemon.streams / "mix.yaml")
+
+
+MANY_FILES = """
+import psutil
+import graphfeed, support
+
+def open_stream(number):
+    support.write_random_graph(f"graph-{number}", seed=number)
+    return graphfeed.Loader.from_file(support.write_stream(f"{number}.yaml", names_weights={f"graph-{number}": 1}))
+
+with open_stream(0) as kept:
+    (daemon,) = psutil.Process().children()
+    for number in range(1, 21):
+        open_stream(number).close()
+        if number == 5:
+            limit = daemon.num_fds()
+    support.wait_until(lambda: daemon.num_fds() <= limit, "the closed loaders' graphs to be closed")
+    assert next(graphfeed.Loader.from_file("1.yaml")).step == next(kept).step == 0
+    support.write_stream("0.yaml", names_weights={"graph-0": 1, "graph-1": 1})
+    support.wait_until(lambda: len(next(kept).sources) == 2, "the edit")
+"""
+
+
+def test_closed_from_file_loaders_leave_no_descriptors(tmp_path):
+    support.run_python(MANY_FILES, cwd=tmp_path, env={"PYTHONWARNINGS": "ignore"})

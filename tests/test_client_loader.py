@@ -4,6 +4,9 @@ import itertools
 import json
 import pickle
 import signal
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -24,7 +27,22 @@ def frames(loader, count):
 def test_iterating_again_continues_a_training_stream(daemon):
     with daemon.loader("finite", steps_per_epoch=5) as loader:
         assert len(loader) == 5
-        assert [steps(loader) for _ in range(4)] == [[0, 1, 2, 3, 4], [5, 6, 7, 8, 9], [10, 11], []]
+        assert [steps(loader) for _ in range(3)] == [[0, 1, 2, 3, 4], [5, 6, 7, 8, 9], [10, 11]]
+
+
+def test_a_loop_over_a_stream_that_has_ended_raises(daemon):
+    with daemon.loader("finite") as loader:
+        assert len(steps(loader)) == 12
+        with pytest.raises(graphfeed.StreamError, match="ended at step 12.*`total_steps`"):
+            steps(loader)
+        assert next(loader, "the end") == "the end"
+        # A job that was saved at its last batch finishes that loop.
+        loader.load_state_dict(loader.state_dict())
+        assert steps(loader) == []
+        with pytest.raises(graphfeed.StreamError, match="ended at step 12"):
+            steps(loader)
+        loader.seek(10)
+        assert steps(loader) == [10, 11]
 
 
 def test_iterating_again_restarts_an_eval_stream(daemon):
@@ -186,3 +204,46 @@ def test_the_daemons_warnings_reach_the_trainer(serve, tmp_path):
         support.write_stream(tmp_path / "mix.yaml", **MIX | {"fanouts": [1]})
         own.command("reload", check=False)
         assert all(len(next(loader).hops) == 2 for _ in range(100))
+
+
+def test_a_warning_that_is_raised_as_an_error_costs_no_batch(serve, mix):
+    mix({"a": 1})
+    own = serve(mix.folder)
+    with own.loader("mix") as loader, warnings.catch_warnings():
+        warnings.simplefilter("error")
+        mix({"a": 1}, seed=8)
+        own.command("reload")
+        taken, batches = [], iter(loader)
+        with pytest.raises(UserWarning, match="new runs only"):
+            for batch in batches:
+                taken.append(batch.step)
+        own.restart()
+        assert taken + steps(itertools.islice(batches, 30)) == list(range(len(taken) + 30))
+
+
+@pytest.mark.parametrize("seed", [2**53, 2**64 - 1])
+def test_a_large_seed_serves_a_second_eval_pass(daemon, seed):
+    with daemon.loader("mix", mode="eval", split="val", seed=seed) as loader:
+        assert [bytes(batch.frame) for batch in loader] == [bytes(batch.frame) for batch in loader] != []
+
+
+@pytest.mark.parametrize("options", [{}, {"device": "cpu"}], ids=["plain", "device"])
+def test_threads_that_share_a_loader_get_each_batch_once(daemon, options):
+    with daemon.loader("mix", steps_per_epoch=400, **options) as loader, ThreadPoolExecutor(4) as pool:
+        batches = iter(loader)
+        ids = pool.submit(lambda: {len(loader.original_ids("a")) for _ in range(50)})
+        taken = [pool.submit(steps, batches) for _ in range(3)]
+        assert sorted(step for own in taken for step in own.result()) == list(range(400))
+        assert ids.result() == {200}
+
+
+def test_closing_a_loader_ends_another_threads_wait(daemon, serve):
+    own = serve(daemon.streams, cache_dir=daemon.cache_dir)
+    loader, is_asking = own.loader("mix"), threading.Event()
+    own.process.send_signal(signal.SIGSTOP)
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(lambda: is_asking.set() or next(loader))
+        is_asking.wait(support.DEADLINE_S)
+        loader.close()
+        with pytest.raises(graphfeed.Error, match="closed"):
+            waiting.result(support.DEADLINE_S)

@@ -18,7 +18,7 @@ from client_support import MIX
 
 rank, socket, stream_file, rendezvous = int(sys.argv[1]), *sys.argv[2:]
 dist.init_process_group("gloo", init_method=f"file://{rendezvous}", rank=rank, world_size=2)
-loader = graphfeed.Loader("mix", socket=socket, local_world_size=1)
+loader = graphfeed.Loader("mix", socket=socket)
 log = []
 
 def take(count):

@@ -61,7 +61,6 @@ def test_eval_gives_4097_seeds_on_4_ranks_once_each_in_equal_steps(daemon):
 def test_overrides_total_steps_and_info(daemon):
     with daemon.loader("mix", split="val", global_batch_size=4, fanouts=[1], seed=9) as loader:
         assert len(loader) == 30 == sum(batch.num_seeds == 4 and len(batch.hops) == 1 for batch in loader)
-        assert list(loader) == []
         assert {name: source["seeds"] for name, source in loader.info["sources"].items()} == {"a": 10, "b": 15, "c": 20}
     with pytest.raises(graphfeed.StreamError, match="fanouts"):
         daemon.loader("mix", fanouts=[-2])

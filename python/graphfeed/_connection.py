@@ -19,6 +19,7 @@ from graphfeed._mapping import Mapping
 Message: TypeAlias = dict[str, Any]
 
 PROTOCOL = 1
+_MAX_MESSAGE_BYTES = 1 << 20
 _RECEIVE_BYTES = 1 << 16
 _DESCRIPTOR_SPACE = socket.CMSG_SPACE(253 * 4)  # The most that Linux passes in one message.
 # As plain integers, since arithmetic on the flag enums is slow.
@@ -46,6 +47,17 @@ def socket_paths(given: str | os.PathLike[str] | None) -> list[str]:
 def encode(message: Message) -> bytes:
     """Raises TypeError or ValueError for what JSON cannot hold. numpy and torch numbers count as plain ones."""
     return json.dumps(message, allow_nan=False, default=_plain_value).encode() + b"\n"
+
+
+def encode_request(message: Message) -> bytes:
+    """The daemon hangs up on a longer message, which would look like a restart and be tried until the timeout."""
+    line = encode(message)
+    if len(line) > _MAX_MESSAGE_BYTES:
+        raise LimitError(
+            f"a checkpoint or other message to the daemon may have {_MAX_MESSAGE_BYTES} bytes, and this one has "
+            f"{len(line)}; pass only what state_dict() gave"
+        )
+    return line
 
 
 def _plain_value(value: Any) -> Any:
@@ -109,7 +121,9 @@ class Connection:
 
     def lease(self, slot: int, size_bytes: int) -> tuple[Array, Mapping]:
         """A batch's bytes. The slot is released once that array and all views of it are gone."""
-        mapping = self._slots[slot]
+        mapping = self._slots.get(slot)
+        if mapping is None or mapping.size_bytes < size_bytes:
+            raise ProtocolError(f"{self.path} sent a batch of {size_bytes} bytes, but no slot {slot} that holds it")
         data = mapping.view(size_bytes)
         # The callback is not Python code, so it is safe in any thread and cannot swallow a KeyboardInterrupt.
         lease = self._leases[slot] = _Lease(data, self._ended_leases.append)

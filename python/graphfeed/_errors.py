@@ -16,11 +16,11 @@ class ProtocolError(Error):
 
 
 class StreamError(Error):
-    """The stream is unknown, or its file, its data or an override is bad."""
+    """The stream is unknown or has ended, or its file, its data or an override is bad."""
 
 
 class RunError(Error):
-    """The ranks of a run disagree."""
+    """The ranks of a run disagree, or a loader cannot tell which rank it is."""
 
 
 class LimitError(Error):

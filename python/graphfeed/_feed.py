@@ -4,12 +4,15 @@ import contextlib
 import gc
 import json
 import os
+import threading
 import time
+import uuid
 import weakref
+from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from graphfeed._connection import PROTOCOL, Connection, Message, encode
+from graphfeed._connection import PROTOCOL, Connection, Message, encode_request
 from graphfeed._errors import DaemonUnavailable, Error, error_from
 from graphfeed._frame import Frame
 from graphfeed._mapping import Mapping
@@ -17,6 +20,7 @@ from graphfeed._warnings import Warnings
 
 _FIRST_CONNECT_S = 5.0  # Enough for a daemon started a moment ago; a wrong path should not take minutes to show.
 _RETRY_PAUSE_S = 0.02
+_CLOSE_PATIENCE_S = 5.0
 _Result = TypeVar("_Result")
 
 
@@ -28,19 +32,26 @@ class Delivery(NamedTuple):
 
 
 class Feed:
-    """`find_sockets` gives the paths to try, and is asked again before each attempt to connect."""
+    """`find_sockets` gives the paths to try, and is asked again before each attempt to connect.
+
+    Callers hold `lock` around everything but `close`.
+    """
 
     def __init__(self, find_sockets: Callable[[], list[str]], hello: Message, timeout_s: float) -> None:
         self.step = 0  # the next to be taken
         self.state = b""  # the checkpoint at `step`, as JSON
         self.plan: bytes | None = None  # of the last frame taken
+        self.earlier_states: deque[bytes] = deque(maxlen=2)  # before each of the last frames taken
         self.info: Message = {}
+        self.lock = threading.RLock()
         self.warnings = Warnings()
         self._find_sockets = find_sockets
-        self._hello = hello
+        self._hello = hello | {"loader": uuid.uuid4().hex}
         self._timeout_s = timeout_s
         self._connection: Connection | None = None
         self._joined_path: str | None = None
+        self._is_in_run = False
+        self._has_moved = False
         self._is_welcomed = False
         self._is_flowing = False
         self._coming_info: Message = {}
@@ -65,7 +76,9 @@ class Feed:
     def advance(self, fetched: Delivery) -> None:
         """Counts a frame as taken. Callers do it last, so that an error or an interrupt before it skips no batch."""
         state, plan = fetched.frame.copy_bytes("state"), fetched.frame.copy_bytes("plan")
+        self.earlier_states.append(self.state)
         self.step, self.state, self.plan, self.info = self.step + 1, state, plan, fetched.info
+        self._has_moved = True
 
     def peek(self, step: int) -> Delivery | None:
         """The frame of a later step, if it has arrived."""
@@ -82,30 +95,59 @@ class Feed:
 
     def start(self, **place: Any) -> None:
         """Moves to a `step` or a `state`. If the daemon refuses, the feed stays where it was."""
-        line = encode({"type": "start", **place})
+        line = encode_request({"type": "start", **place})
         self._with_connection(lambda connection: self._start(connection, line))
-        self.plan = None
+        self.plan, self._has_moved = None, True
+
+    def switch(self, version: str) -> None:
+        """Takes an offered version from `step` on."""
+        self._is_flowing = False  # What was prefetched is stale from here on, even if the answer is lost.
+        self._arrived.clear()
+        self.request({"type": "switch", "version": version, "step": self.step}, "switched")
+        # The edit may have pointed a source's name at other data, which then starts afresh.
+        self.start(state=json.loads(self.state), strict=False)
 
     def request(self, message: Message, answer_type: str) -> Message:
-        line = encode(message)
+        line = encode_request(message)
         return self._with_connection(lambda connection: self._request(connection, line, answer_type))
+
+    def rejoin(self, changes: Message) -> None:
+        """Leaves the run for the one that `changes` to the greeting name, and goes on there from the same place."""
+        if self._why_unusable:
+            raise Error(self._why_unusable)
+        self._leave(self._connection is not None and self._connection.say_goodbye())
+        self._hello |= changes
+        self._with_connection(lambda _: None)
 
     def close(self) -> None:
         was_usable, self._why_unusable = not self._why_unusable, self._why_unusable or "the loader is closed"
-        if was_usable and not (self._connection and self._connection.say_goodbye()):
+        # The goodbye wakes a thread that waits for a batch. One that waits in a collective must not hold up an exit.
+        connection = self._connection
+        is_heard = not was_usable or (connection is not None and connection.say_goodbye())
+        is_locked = self.lock.acquire(timeout=_CLOSE_PATIENCE_S)
+        try:
+            self._leave(is_heard)
+        finally:
+            if is_locked:
+                self.lock.release()
+
+    def _leave(self, is_goodbye_heard: bool) -> None:
+        if not is_goodbye_heard:
             # A daemon that has restarted would wait for this rank for as long as its process lives.
             self._replace_connection()
         self._disconnect()
+        self._is_in_run = False
 
     def abandon_in_child(self) -> None:
         self._why_unusable = "this loader belongs to the process that forked this one; make a new Loader here"
+        self.lock = threading.RLock()  # The thread that held it is not in this process.
         self._disconnect()
 
     def _ask_for_next(self, connection: Connection) -> Delivery | Message:
         if not self._is_flowing:
             # At step 0 nothing has been read, so data that changed since the welcome does no harm.
             place = {"type": "start", "state": json.loads(self.state), "strict": self.step > 0}
-            self._start(connection, encode(place))
+            self._start(connection, encode_request(place))
         # Only now: had `advance` dropped it and been interrupted, the daemon would not send it again.
         self._arrived.pop(self.step - 1, None)
         connection.send_next(self.step)
@@ -209,10 +251,11 @@ class Feed:
         raise ConnectionError("tried " + ", ".join(failures))
 
     def _greet(self, connection: Connection) -> None:
-        resume = self._joined_path is not None
-        connection.send(
-            encode({"type": "hello", "protocol": PROTOCOL, **self._hello, "resume": resume, "step": self.step})
-        )
+        hello = {"type": "hello", "protocol": PROTOCOL, **self._hello, "resume": self._is_in_run, "step": self.step}
+        line = encode_request(hello)
+        # A daemon that turns a connection away says why and closes, and that is worth more than the broken pipe.
+        with contextlib.suppress(BrokenPipeError):
+            connection.send(line)
 
     def _await_welcome(self, connection: Connection) -> None:
         try:
@@ -221,14 +264,15 @@ class Feed:
             self._disconnect()
             raise
         self._coming_info, self._is_welcomed = welcome["info"], True
-        if not self._joined_path:
-            self._move_to(welcome["state"])
-            self.info, self._joined_path = welcome["info"], connection.path
+        if not self._is_in_run:
+            if not self._has_moved:
+                self._move_to(welcome["state"])
+            self.info, self._joined_path, self._is_in_run = welcome["info"], connection.path, True
 
     def _replace_connection(self) -> None:
         """Greets the daemon anew, without waiting for it: a run that has no connection soon ends."""
         self._disconnect()
-        if self._joined_path:
+        if self._joined_path and self._is_in_run:
             with contextlib.suppress(OSError, Error):
                 connection = Connection(self._joined_path, self._timeout_s)
                 self._greet(connection)

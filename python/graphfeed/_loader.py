@@ -4,18 +4,18 @@ import copy
 import json
 import math
 import os
-import uuid
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import pyarrow as pa
 
-from graphfeed import _private_daemon, _ranks
+from graphfeed import _frameworks, _private_daemon, _ranks
 from graphfeed._batch import Batch
 from graphfeed._connection import encode, socket_paths
-from graphfeed._errors import BadArgument, CheckpointKeyError, CheckpointTypeError, Error
+from graphfeed._errors import BadArgument, CheckpointKeyError, CheckpointTypeError, StreamError
 from graphfeed._feed import Feed
+from graphfeed._member import Member
 from graphfeed._schema import edge_type_names
 
 if TYPE_CHECKING:
@@ -25,12 +25,14 @@ _LONGEST_TIMEOUT_S = 2e6  # poll(2) counts milliseconds in 31 bits.
 
 
 class Loader:
-    """One rank's batches of a stream that the daemon serves. Use it from one thread at a time.
+    """One rank's batches of a stream that the daemon serves. Threads may share it, and take turns.
 
     Args:
         stream: The stream's name, which is its file's stem.
         socket: The daemon's socket. By default GRAPHFEED_SOCKET, else the user's or the system's.
-        rank, world_size, local_world_size: By default from torch.distributed, else from torchrun's variables.
+        rank, world_size: By default from torch.distributed, else from torchrun's variables.
+        replicas: How many processes pass each `rank` and get the same batches, as in a tensor-parallel job.
+        local_world_size: How many of the run's loaders the daemon should keep memory for. No batch depends on it.
         run: A name shared by the ranks that train together. Under torchrun they find each other without it.
         timeout: The seconds for which the daemon may be silent or away.
         steps_per_epoch: Ends each iteration after this many steps.
@@ -46,6 +48,7 @@ class Loader:
         socket: str | os.PathLike[str] | None = None,
         rank: int | None = None,
         world_size: int | None = None,
+        replicas: int = 1,
         local_world_size: int | None = None,
         run: str | None = None,
         timeout: float = 120.0,
@@ -65,8 +68,13 @@ class Loader:
         if steps_per_epoch is not None:
             steps_per_epoch = _ranks.whole_number("steps_per_epoch", steps_per_epoch, least=1)
         self._steps_per_epoch = steps_per_epoch
-        self._place = _ranks.find_place(rank, world_size, local_world_size)
-        self._was_placed = True  # by its start, a load or a seek; cleared when an iteration begins there
+        self._was_placed = True  # by its start, a load or a seek; cleared by the next batch
+        self._has_been_placed = False  # ever, by a load or a seek
+
+        paths = socket_paths(socket)
+        private = socket if isinstance(socket, _private_daemon.PrivateDaemon) else None
+        given = _ranks.Given(rank, world_size, replicas, local_world_size)
+        self._member = Member(given, None if run is None else str(run), stream, paths[0], private is not None)
 
         copier = None
         if device is not None or resident_features:
@@ -74,24 +82,19 @@ class Loader:
 
             copier = _device.copier_for(device)
 
-        paths = socket_paths(socket)
-        stream_key = (paths[0], stream)
+        self._device = copier.device if copier else None
+
         overrides = _overrides(split=split, mode=mode, seed=seed, fanouts=fanouts, global_batch_size=global_batch_size)
-        hello = {
-            "stream": stream,
-            "run": _ranks.default_run(self._place, stream_key) if run is None else str(run),
-            **self._place._asdict(),
-            "overrides": overrides,
-            "resident_features": bool(resident_features),
-        }
-        find_sockets = socket.revive if isinstance(socket, _private_daemon.PrivateDaemon) else lambda: paths
-        self._feed = Feed(find_sockets, hello, min(timeout, _LONGEST_TIMEOUT_S))
-        if run is None:
-            _ranks.count_loader(self._place, stream_key)
+        # Loaders that agree on this draw the same seeds in the same order, so one can go on from another's place.
+        self._sequence = encode({"stream": stream, "split": split, "mode": mode, "seed": seed}).decode().strip()
+        hello = {"stream": stream, "overrides": overrides, "resident_features": bool(resident_features)}
+        find_sockets = private.revive if private else lambda: paths
+        self._member.join(lambda place: Feed(find_sockets, hello | place, min(timeout, _LONGEST_TIMEOUT_S)))
+        self._feed = self._member.feed
         self._device_feed: DeviceFeed | None = None
         if copier:
             self._device_feed = _device.DeviceFeed(self._feed, copier, bool(resident_features))
-        self._close = weakref.finalize(self, (self._device_feed or self._feed).close)
+        self._finalizers: list[Callable[[], object]] = [weakref.finalize(self, (self._device_feed or self._feed).close)]
         try:
             self._feed.warnings.show()
         except BaseException:
@@ -103,8 +106,14 @@ class Loader:
         """A loader for a stream file, local or hdfs://, served by a daemon that lives and dies with this process."""
         daemon = _private_daemon.for_this_process()
         # Each process has a daemon of its own, so a rank meets no other there, as if it had a host to itself.
-        options |= {"local_world_size": 1, "run": f"{options.get('run') or 'private'}-{uuid.uuid4().hex[:12]}"}
-        return cls(daemon.add_stream(path), socket=daemon, **options)
+        stream, options["local_world_size"] = daemon.add_stream(path), 1
+        try:
+            loader = cls(stream, socket=daemon, **options)
+        except BaseException:
+            daemon.links.release(stream)
+            raise
+        loader._finalizers.append(weakref.finalize(loader, daemon.links.release, stream))
+        return loader
 
     @property
     def info(self) -> dict[str, Any]:
@@ -113,7 +122,8 @@ class Loader:
 
     def original_ids(self, source: str, node_type: str | None = None) -> pa.Array:
         """The ids that a source's files give its nodes, by node number. Name the type if there are several."""
-        mapping = self._feed.request({"type": "ids", "source": source, "node_type": node_type}, "ids")["mapping"]
+        with self._feed.lock:
+            mapping = self._feed.request({"type": "ids", "source": source, "node_type": node_type}, "ids")["mapping"]
         ids = pa.ipc.open_stream(pa.py_buffer(mapping.view(mapping.size_bytes).data.toreadonly())).read_all().column(0)
         return ids.chunk(0) if ids.num_chunks == 1 else ids.combine_chunks()
 
@@ -123,31 +133,52 @@ class Loader:
 
     def __next__(self) -> Batch:
         """The next step, whatever the epoch."""
-        self._was_placed = False
-        if self._device_feed:
-            if tensors := self._device_feed.take():
-                return Batch(tensors)
-        elif delivery := self._feed.fetch():
-            batch = Batch(delivery.frame)
-            self._feed.advance(delivery)
+        with self._feed.lock:
+            self._settle_rank()
+            self._member.check_plan()
+            batch = None
+            if self._device_feed:
+                if tensors := self._device_feed.take():
+                    batch = Batch(tensors)
+            elif delivery := self._feed.fetch():
+                batch = Batch(delivery.frame)
+                self._feed.advance(delivery)
+            self._was_placed = False
+            if batch is None:
+                raise StopIteration
+            self._member.note_batch()
             return batch
-        raise StopIteration
 
-    def _begin_epoch(self) -> float:
-        """Returns how many steps it may have."""
-        if not self._was_placed and self._feed.info["mode"] == "eval":
+    def _settle_rank(self) -> None:
+        if self._member.must_move():
+            self._drop_copies()
+            self._member.move()
+
+    def _begin_epoch(self) -> tuple[float, bool]:
+        """Returns how many steps it may have, and whether it may be empty, as the rest of an earlier epoch may."""
+        self._settle_rank()
+        epoch_steps, is_eval = self._steps_per_epoch or math.inf, self._feed.info["mode"] == "eval"
+        if progress := _frameworks.begin_epoch(self):
+            steps_taken: float = progress.steps_taken
+            steps_left = max(min(epoch_steps - steps_taken, progress.steps_left), 0)
+            self._was_placed = steps_taken > 0 and steps_left > 0
+        else:
+            # A resumed run finishes the epoch that it was in, so that its epochs end where an unbroken run's would.
+            steps_taken = self._feed.step % epoch_steps if self._was_placed else 0
+            steps_left = epoch_steps - steps_taken
+        if is_eval and not self._was_placed and steps_left > 0:
             self.seek(0)
-        if self._steps_per_epoch is None:
-            return math.inf
-        # A resumed run finishes the epoch that it was in, so that its epochs end where an unbroken run's would.
-        return self._steps_per_epoch - (self._feed.step % self._steps_per_epoch if self._was_placed else 0)
+        return steps_left, is_eval or steps_taken > 0
+
+    def _epoch_steps(self) -> int | None:
+        limits = [steps for steps in (self._steps_per_epoch, self._feed.info["steps"]) if steps is not None]
+        return min(limits, default=None)
 
     def __len__(self) -> int:
         """The steps in a whole epoch."""
-        limits = [steps for steps in (self._steps_per_epoch, self._feed.info["steps"]) if steps is not None]
-        if not limits:
+        if (steps := self._epoch_steps()) is None:
             raise TypeError("an endless stream has no len(); pass `steps_per_epoch`, or set `total_steps` in its file")
-        return int(min(limits))
+        return steps
 
     def __bool__(self) -> bool:
         return True
@@ -155,6 +186,11 @@ class Loader:
     def state_dict(self) -> dict[str, Any]:
         """The checkpoint after the last batch taken, in plain JSON values. Any rank's serves all ranks."""
         return dict(json.loads(self._feed.state))
+
+    def _state_before(self, batch_count: int) -> dict[str, Any]:
+        """The checkpoint without the last one or two batches, but never from before a load or a seek."""
+        with self._feed.lock:
+            return dict(json.loads([*self._feed.earlier_states, self._feed.state][-1 - batch_count :][0]))
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
         """Goes on from a checkpoint. Unless `strict`, a source whose data has changed starts afresh."""
@@ -164,45 +200,47 @@ class Loader:
             encode(dict(state))
         except (TypeError, ValueError) as error:
             raise CheckpointKeyError(f"a checkpoint holds only plain JSON values: {error}") from None
-        self._start(state=dict(state), strict=bool(strict))
-        self._was_placed = True
-        self._feed.warnings.show()
+        with self._feed.lock:
+            self._move_to(state=dict(state), strict=bool(strict))
+            self._member.note_load()
+            self._feed.warnings.show()
 
     def seek(self, step: int) -> None:
         """Makes `step` the next step, as if all before it had been taken."""
-        self._start(step=_ranks.whole_number("step", step, least=0), seed=self.state_dict()["seed"])
-        self._was_placed = True
+        with self._feed.lock:
+            # A checkpoint holds a seed of 2**53 or more as a string.
+            self._move_to(step=_ranks.whole_number("step", step, least=0), seed=int(self.state_dict()["seed"]))
+            self._member.note_seek()
 
-    def _start(self, **place: Any) -> None:
+    def _move_to(self, **place: Any) -> None:
+        self._drop_copies()
+        self._feed.start(**place)
+        self._feed.earlier_states.clear()
+        self._was_placed = self._has_been_placed = True
+
+    def _drop_copies(self) -> None:
         if self._device_feed:
             self._device_feed.drop_copies()
-        self._feed.start(**place)
 
     def sync(self, group: Any = None) -> bool:
-        """Lets a run that spans hosts take an edit of its stream file, and returns whether it did.
+        """Lets a run whose ranks are on several daemons take an edit of its stream file, and returns whether it did.
 
-        All ranks of the torch.distributed `group` must call it at the same step. On one host, where edits apply by
-        themselves, it does nothing.
+        All ranks of the torch.distributed `group` must call it at the same step. If they have all joined one daemon,
+        edits apply by themselves and it returns False.
         """
-        if not self._place.spans_hosts:
-            return False
-        standing = _ranks.Standing(self._feed.step, self._feed.plan)
-        try:
-            offer = self._feed.request({"type": "offer"}, "offered")
-            standing = standing._replace(current=offer["current"], ready=offer["ready"])
-        except Error as error:
-            standing = standing._replace(failure=str(error))  # Raising here would leave the other ranks waiting.
-        version = _ranks.agreed_version(_ranks.gather(standing, group))
-        if version is None:
-            return False
-        self._feed.request({"type": "switch", "version": version, "step": standing.step}, "switched")
-        # The edit may have pointed a source's name at other data, which then starts afresh.
-        self._start(state=self.state_dict(), strict=False)
-        return True
+        with self._feed.lock:
+            self._settle_rank()
+            version = self._member.agree_on_edit(group, self._device)
+            if version is not None:
+                self._drop_copies()
+                self._feed.switch(version)
+            self._feed.warnings.show()
+            return version is not None
 
     def close(self) -> None:
         """Leaves the run. Batches that are still referenced stay valid."""
-        self._close()
+        for finalize in self._finalizers:
+            finalize()
 
     def __enter__(self) -> "Loader":
         return self
@@ -214,7 +252,7 @@ class Loader:
         raise TypeError("a Loader cannot be pickled or copied; make one in each process, and pass state_dict() along")
 
     def __repr__(self) -> str:
-        place = f"rank={self._place.rank}, world_size={self._place.world_size}"
+        place = f"rank={self._member.place.rank}, world_size={self._member.place.world_size}"
         return f"Loader({self._feed.info['stream']!r}, {place}, step={self._feed.step})"
 
 
@@ -237,15 +275,25 @@ class _Epoch:
     def __init__(self, loader: Loader) -> None:
         self._loader = loader
         self._steps_left: float | None = None  # Found at the first batch: frameworks make iterators to throw away.
+        self._may_end = False
 
     def __iter__(self) -> "_Epoch":
         return self
 
     def __next__(self) -> Batch:
-        if self._steps_left == 0:
-            raise StopIteration
-        if self._steps_left is None or self._loader._was_placed:
-            self._steps_left = self._loader._begin_epoch()
-        batch = next(self._loader)
-        self._steps_left -= 1
-        return batch
+        loader = self._loader
+        with loader._feed.lock:
+            if self._steps_left is None or (self._steps_left > 0 and loader._was_placed):
+                self._steps_left, self._may_end = loader._begin_epoch()
+            if self._steps_left == 0:
+                raise StopIteration
+            batch = next(loader, None)
+            if batch is not None:
+                self._steps_left, self._may_end = self._steps_left - 1, True
+                return batch
+            if self._may_end:
+                raise StopIteration
+            raise StreamError(
+                f"stream `{loader._feed.info['stream']}` has ended at step {loader._feed.step}, so this loop would be "
+                "empty; run fewer epochs, raise `total_steps` in its file, or seek to an earlier step"
+            )

@@ -5,6 +5,7 @@ dependencies:
   - krb5=1.22
   - lightning=2.6.6
   - numpy=2.4.6
+  - openmpi=5
   - pip
   - pyarrow=23.0.0
   - pyg-lib=0.4.0=cpu*

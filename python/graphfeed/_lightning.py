@@ -1,0 +1,206 @@
+"""The callback that keeps a training loader's place through Lightning's checkpoints and reloads.
+
+The package's entry points add it to every Trainer, so it imports neither numpy nor pyarrow, and it does nothing in a
+job that has no loader.
+
+Lightning saves a loader's state, but loads it only in mid-epoch or with `max_steps`, and drops it when it validates or
+reloads. No hook lies between its making a loader and taking a batch, so the loader calls `begin_epoch` instead.
+"""
+
+import functools
+import importlib
+import math
+import sys
+import weakref
+from typing import Any, NamedTuple
+
+from graphfeed import _frameworks
+
+_CHECKPOINT_KEY = "graphfeed_loaders"
+_MAX_PLACES = 64
+
+
+class _Place(NamedTuple):
+    position: int  # among the training loaders that have a state, as in Lightning's own list
+    sequence: str | None  # `Loader._sequence`; None if the checkpoint does not say
+    state: dict[str, Any]
+
+
+class _Followed(NamedTuple):
+    loader: Any
+    reads_ahead: bool  # Lightning does so by one batch if it does not know the epoch's length.
+
+
+class _KeepLoadersPlace:
+    package: str
+
+    def __init__(self) -> None:
+        self._trainer: weakref.ref[Any] | None = None
+        self._places: list[_Place] = []  # of loaders that are not followed now, the latest first
+        self._followed: dict[int, _Followed] = {}
+        self._left_at: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
+        self._is_resuming = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _callback, (self.package,)
+
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        # A Trainer adds its callbacks to the list that it was given, so one that is used again has earlier jobs' too.
+        if self is not [callback for callback in trainer.callbacks if isinstance(callback, _KeepLoadersPlace)][-1]:
+            trainer.callbacks = [callback for callback in trainer.callbacks if callback is not self]
+        elif stage == "fit":
+            self._trainer = weakref.ref(trainer)
+            _frameworks.running.add(self)
+
+    def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        if trainer.state.fn != "fit":
+            return
+        if _CHECKPOINT_KEY in checkpoint:
+            self._places = [_Place(**place) for place in checkpoint[_CHECKPOINT_KEY]]
+        else:
+            self._places = [_Place(position, None, state) for position, state in enumerate(_own_list(checkpoint))]
+            self._places = [place for place in self._places if _is_loaders_state(place.state)]
+        self._followed, self._is_resuming = {}, True
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        # `estimated_stepping_batches` sets up the data, and may have read ahead before the checkpoint was loaded.
+        fetcher = trainer.fit_loop._data_fetcher
+        if getattr(fetcher, "batches", None) and _loaders_of(trainer).keys() - self._followed.keys():
+            iter(fetcher)
+
+    def begin_epoch(self, loader: Any) -> _frameworks.Progress | None:
+        trainer = self._trainer() if self._trainer else None
+        position = (
+            next((at for at, other in _loaders_of(trainer).items() if other is loader), None) if trainer else None
+        )
+        if trainer is None or position is None or (fetcher := trainer.fit_loop._data_fetcher) is None:
+            return None
+        followed = self._followed.get(position)
+        if followed and followed.loader is loader:
+            if followed.reads_ahead and loader._epoch_steps() is None:
+                loader.load_state_dict(loader._state_before(1))  # A new iterator drops the batch that was read ahead.
+            return None
+        self._let_go(trainer, [position] if followed else [])
+        state = self._state_for(trainer, position, loader)
+        if state is not None and state != loader.state_dict():
+            # A module that loads the state by itself may have asked for `strict=False`.
+            is_loaded = self._is_resuming and loader._has_been_placed and state["step"] == loader.state_dict()["step"]
+            if not is_loaded:
+                loader.load_state_dict(state)
+        self._followed[position] = _Followed(loader, fetcher.length is None and hasattr(fetcher, "batches"))
+        if state is None:
+            return None
+        # Lightning's count decides, since its epochs need not end at multiples of `steps_per_epoch`.
+        return _frameworks.Progress(fetcher.fetched, max((fetcher.length or math.inf) - fetcher.fetched, 0))
+
+    def _state_for(self, trainer: Any, position: int, loader: Any) -> dict[str, Any] | None:
+        """Where a loader that is not followed yet should go on from. None leaves it where it is."""
+        places = [place for place in self._places if place.position == position]
+        same = [place for place in places if place.sequence in (loader._sequence, None)]
+        if self._is_resuming:
+            # Only a module that makes its loaders anew may mean another stream or seed to start afresh.
+            same = same if same or trainer.reload_dataloaders_every_n_epochs else places
+        elif self._left_at[loader] != loader.state_dict() if loader in self._left_at else loader._has_been_placed:
+            return None  # The user has moved it.
+        return same[0].state if same else None
+
+    def _trained_state(self, trainer: Any, position: int) -> dict[str, Any]:
+        """The state after the last batch whose training step has ended."""
+        loader, reads_ahead = self._followed[position]
+        progress = trainer.fit_loop.epoch_loop.batch_progress.current
+        return dict(loader._state_before(reads_ahead + (progress.ready > progress.processed)))
+
+    def _let_go(self, trainer: Any, positions: list[int]) -> None:
+        for position in positions:
+            loader = self._followed[position].loader
+            place = _Place(position, loader._sequence, self._trained_state(trainer, position))
+            self._places, self._left_at[loader] = _with_place(self._places, place), loader.state_dict()
+            del self._followed[position]
+
+    def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        places = self._places
+        for position, (loader, _) in self._followed.items():
+            places = _with_place(places, _Place(position, loader._sequence, self._trained_state(trainer, position)))
+        for position, loader in _loaders_of(trainer).items():
+            known = [place for place in places if (place.position, place.sequence) == (position, loader._sequence)]
+            if position in self._followed:
+                state = known[0].state if known else None
+            else:
+                state = self._state_for(trainer, position, loader)
+            places = _with_place(places, _Place(position, loader._sequence, state or loader.state_dict()))
+            if position < len(_own_list(checkpoint)):
+                _own_list(checkpoint)[position] = places[0].state
+        if places:
+            checkpoint[_CHECKPOINT_KEY] = [place._asdict() for place in places]
+
+    def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, *_: Any, **__: Any) -> None:
+        self._is_resuming = False
+        _weigh_logs(trainer, batch)
+
+    def on_validation_batch_start(self, trainer: Any, pl_module: Any, batch: Any, *_: Any, **__: Any) -> None:
+        _weigh_logs(trainer, batch)
+
+    on_test_batch_start = on_validation_batch_start
+
+    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        self._let_go(trainer, list(self._followed))
+
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        self.teardown(trainer, pl_module, "fit")
+
+    def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        self._let_go(trainer, list(self._followed))
+        _frameworks.running.discard(self)
+
+
+def _is_instance(value: Any, module: str, name: str) -> bool:
+    """Without importing the module: until it is imported, it has no instances."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _loaders_of(trainer: Any) -> dict[int, Any]:
+    """The training loaders that are graphfeed's, by position."""
+    combined = trainer.fit_loop._combined_loader
+    everything = combined.flattened if combined is not None else []
+    stateful = [loader for loader in everything if hasattr(loader, "state_dict") and hasattr(loader, "load_state_dict")]
+    return {at: loader for at, loader in enumerate(stateful) if _is_instance(loader, "graphfeed._loader", "Loader")}
+
+
+def _own_list(checkpoint: dict[str, Any]) -> list[Any]:
+    """The loaders' states as Lightning keeps them."""
+    fit_loop = (checkpoint.get("loops") or {}).get("fit_loop", {})
+    states: list[Any] = fit_loop.get("state_dict", {}).get("combined_loader", [])
+    return states
+
+
+def _is_loaders_state(state: Any) -> bool:
+    return isinstance(state, dict) and state.get("type") == "graphfeed.checkpoint"
+
+
+def _with_place(places: list[_Place], latest: _Place) -> list[_Place]:
+    replaced = [(latest.position, latest.sequence), (latest.position, None)]
+    return [latest, *(place for place in places if (place.position, place.sequence) not in replaced)][:_MAX_PLACES]
+
+
+def _weigh_logs(trainer: Any, batch: Any) -> None:
+    """`self.log` weighs an epoch's mean by each batch's size, which Lightning can find only in tensors."""
+    if _is_instance(batch, "graphfeed._batch", "Batch") and trainer._results is not None:
+        trainer._results.batch_size = sum(batch.counts.values())
+
+
+@functools.cache
+def _callback_class(package: str) -> type:
+    base = importlib.import_module(package).Callback
+    return type("GraphfeedCallback", (_KeepLoadersPlace, base), {"package": package})
+
+
+def _callback(package: str) -> Any:
+    return _callback_class(package)()
+
+
+def for_lightning() -> Any:
+    return _callback("lightning.pytorch")
+
+
+def for_pytorch_lightning() -> Any:
+    return _callback("pytorch_lightning")
