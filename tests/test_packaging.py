@@ -29,6 +29,16 @@ open("stream.yaml", "w").write("{sources: [graph], names: [graph], mode: eval}")
 assert sorted(batch.node_ids[batch.edge_index].T.tolist()) == [[0, 1], [1, 2]] and "torch" not in sys.modules
 """
 
+LIGHTNING_SCRIPT = """
+import sys
+import lightning, pytorch_lightning
+
+for package in (lightning, pytorch_lightning):
+    (callback,) = [found for found in package.Trainer().callbacks if type(found).__name__ == "GraphfeedCallback"]
+    assert isinstance(callback, package.Callback)
+assert sys.modules["graphfeed"].__file__.startswith(sys.prefix)
+"""
+
 
 def build(*command, cwd, **env):
     support.run_command(*command, cwd=cwd, env=BUILD_ENV | env, timeout=BUILD_TIMEOUT_S)
@@ -53,6 +63,7 @@ def check_demo(binary, folder):
 def test_the_checkout(tmp_path):
     # The long tests below make release builds.
     check_pip_install(support.ROOT, tmp_path, MATURIN_PEP517_ARGS="--profile dev")
+    support.run_command(tmp_path / "venv" / "bin" / "python", "-c", LIGHTNING_SCRIPT, cwd=tmp_path, env=USER_ENV)
 
 
 @pytest.mark.long
