@@ -59,6 +59,7 @@ class PrivateDaemon(os.PathLike[str]):
         """Starts the daemon unless it is running, and returns where it listens."""
         with self._lock:
             if self._process is None or self._process.poll() is not None:
+                self._end_process()
                 self._start()
         return [os.fspath(self)]
 
@@ -72,8 +73,9 @@ class PrivateDaemon(os.PathLike[str]):
         try:
             with log_path.open("wb") as log:
                 # In a session of its own, it does not get the Ctrl-C that is meant for the trainer.
+                # It ends when the pipe to its standard input closes, however this process ends.
                 self._process = subprocess.Popen(
-                    command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env, start_new_session=True
+                    command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=env, start_new_session=True
                 )
         except OSError as error:
             raise DaemonUnavailable(f"cannot start {self._binary}: {error}") from None
@@ -90,14 +92,19 @@ class PrivateDaemon(os.PathLike[str]):
             return probe.connect_ex(os.fspath(self)) == 0
 
     def _stop(self) -> None:
-        if os.getpid() != self._owner_pid:
+        if os.getpid() == self._owner_pid:
+            self._end_process()
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _end_process(self) -> None:
+        if self._process is None:
             return
-        if self._process:
-            self._process.terminate()
+        for send_signal in (self._process.terminate, self._process.kill):
+            send_signal()
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(_STOP_TIMEOUT_S)
-            self._process.kill()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        if self._process.stdin:
+            self._process.stdin.close()
 
 
 def _remove_if_abandoned(folder: Path) -> None:

@@ -4,7 +4,7 @@ use std::error::Error;
 use std::fs::{self, File};
 use std::io::{Write, stdout};
 use std::path::Path;
-use std::process::{Child, Command, ExitCode};
+use std::process::{Child, Command, ExitCode, Stdio};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -71,7 +71,7 @@ pub fn run(_: Args) -> Outcome {
     let mut serve = Command::new(std::env::current_exe()?);
     serve.arg("serve").arg(&stream).args(["--exit-with-parent", "--log-format", "text"]).stderr(File::create(&log)?);
     serve.arg("--socket").arg(&socket).arg("--state-dir").arg(state).arg("--cache-dir").arg(cache);
-    let _daemon = PrivateDaemon(serve.spawn()?);
+    let _daemon = PrivateDaemon(serve.stdin(Stdio::piped()).spawn()?);
     let mut loader = Loader::options("demo")
         .socket(&socket)
         .connect()

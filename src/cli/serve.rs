@@ -52,7 +52,7 @@ pub struct Args {
     /// Serves Prometheus metrics at this address, such as 127.0.0.1:9464
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     metrics: Option<SocketAddr>,
-    /// For the private daemons of the demo and of the Python client
+    /// For the private daemons of the demo and of the Python client, whose standard input is a pipe from the parent
     #[arg(long, hide = true)]
     exit_with_parent: bool,
 }

@@ -7,6 +7,7 @@ mod heap;
 mod listener;
 mod metrics;
 mod operator;
+mod parent;
 mod runs;
 mod scrapes;
 mod serve;

@@ -1,18 +1,14 @@
 //! Starting and stopping.
 
 use std::error::Error;
-use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::retry_on_intr;
-use rustix::process::{PidfdFlags, Resource, Rlimit, getppid, getrlimit, pidfd_open, setrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::budget::Budget;
 use super::graphs::Graphs;
@@ -20,7 +16,7 @@ use super::settings::{Launch, Settings};
 use super::state::StateFolder;
 use super::streams::{StreamFiles, Streams};
 use super::workers::Workers;
-use super::{Daemon, events, listener, metrics, operator, scrapes, systemd, upkeep};
+use super::{Daemon, events, listener, metrics, operator, parent, scrapes, systemd, upkeep};
 use crate::compile::GraphStore;
 use crate::monitor::logging;
 use crate::storage::Storage;
@@ -55,7 +51,7 @@ async fn run(
 ) -> Result<(), Failure> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let hangup = signal(SignalKind::hangup())?;
-    let parent_exit = launch.exit_with_parent.then(watch_parent).transpose()?;
+    let parent_exit = launch.exit_with_parent.then(parent::ended);
     let fixed = settings.fixed.clone();
     if let Some(path) = fixed.streams.local_path() {
         path.metadata()
@@ -113,23 +109,10 @@ async fn run(
     let reason = tokio::select! {
         _ = terminate.recv() => "SIGTERM",
         _ = interrupt.recv() => "SIGINT",
-        Some(_) = async { Some(parent_exit?.await) } => "its parent process ended",
+        Some(()) = async { parent_exit?.await; Some(()) } => "its parent process ended",
     };
     daemon.stopping.store(true, Ordering::Relaxed);
     systemd::stopping();
     events::daemon_stopping(reason);
     Ok(())
-}
-
-/// Ends when the parent process does. PR_SET_PDEATHSIG would fire when the thread that started us does.
-fn watch_parent() -> io::Result<JoinHandle<()>> {
-    let orphaned = || io::Error::other("the parent process has already ended");
-    let parent = getppid().ok_or_else(orphaned)?;
-    let descriptor = pidfd_open(parent, PidfdFlags::empty())?;
-    if getppid() != Some(parent) {
-        return Err(orphaned());
-    }
-    Ok(spawn_blocking(move || {
-        retry_on_intr(|| poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], None)).ok();
-    }))
 }
