@@ -1,10 +1,11 @@
 """Batches as torch tensors on a device, copied one step ahead of the trainer."""
 
 import contextlib
+import functools
 import os
 import warnings
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,43 +48,52 @@ class Copier:
     def hand_over(self, tensors: Iterable[torch.Tensor], event: Any) -> None:
         """Makes tensors that are complete at `event` safe for the trainer to use."""
 
+    def pace(self) -> None:
+        """Blocks until the device has done the work that the trainer had queued at the last call."""
+
 
 class CudaCopier(Copier):
-    """Asynchronous copies from page-locked slots, on a stream of their own."""
+    """Asynchronous copies from page-locked slots, on a stream of their own.
+
+    A new thread's current device is GPU 0, and a CUDA call may make a context on the current device. So this class
+    selects its own device first. Leaving `torch.cuda.device` makes no context, while leaving `torch.cuda.stream` does.
+    """
 
     def __init__(self, device: torch.device) -> None:
         super().__init__(torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index))
         self._stream = torch.cuda.Stream(self.device)
         self._registered: weakref.WeakSet[Mapping] = weakref.WeakSet()
+        self._trainers_work: Any = None
 
     def prepare(self, slot: Mapping) -> None:
         if slot in self._registered:
             return
         self._registered.add(slot)
-        runtime, address, pid = torch.cuda.cudart(), slot.address, os.getpid()
         with torch.cuda.device(self.device):
-            status = int(runtime.cudaHostRegister(address, slot.size_bytes, _CUDA_HOST_REGISTER_PORTABLE))
+            runtime = torch.cuda.cudart()
+            status = int(runtime.cudaHostRegister(slot.address, slot.size_bytes, _CUDA_HOST_REGISTER_PORTABLE))
         if status == 0:
-            # CUDA must not be called in a forked child.
-            slot.before_unmap.append(lambda: os.getpid() == pid and runtime.cudaHostUnregister(address))
+            slot.before_unmap.append(functools.partial(_unregister, slot.address, self.device, os.getpid()))
             return
         # CUDA keeps the error for the next kernel launch to report, and that must not be the trainer's.
         with contextlib.suppress(RuntimeError):
             torch.ones(1, device=self.device)
         warnings.warn(f"graphfeed: cudaHostRegister failed with error {status}, so copies will be slower", stacklevel=1)
 
-    def background(self) -> contextlib.AbstractContextManager[Any]:
-        context: contextlib.AbstractContextManager[Any] = torch.cuda.stream(self._stream)
-        return context
+    @contextlib.contextmanager
+    def background(self) -> Iterator[None]:
+        with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
+            yield
 
     def copy(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.to(self.device, non_blocking=True)
 
     def mark(self) -> Any:
-        return self._stream.record_event()
+        return self._record_event(self._stream)
 
     def wait(self, event: Any) -> None:
-        event.synchronize()
+        with torch.cuda.device(self.device):
+            event.synchronize()
 
     def hand_over(self, tensors: Iterable[torch.Tensor], event: Any) -> None:
         trainers_stream = torch.cuda.current_stream(self.device)
@@ -91,6 +101,25 @@ class CudaCopier(Copier):
         for tensor in tensors:
             # Else torch would reuse its memory for a later copy while the trainer's kernels still read it.
             tensor.record_stream(trainers_stream)
+
+    def pace(self) -> None:
+        # After `record_stream`, a dropped batch keeps its memory until the GPU has got that far. A trainer that queues
+        # steps faster than they run would thus hold a batch for each. One step stays queued, so the GPU does not idle.
+        earlier, self._trainers_work = self._trainers_work, self._record_event(torch.cuda.current_stream(self.device))
+        if earlier is not None:
+            self.wait(earlier)
+
+    def _record_event(self, stream: Any) -> Any:
+        # Waiting for a blocking event sleeps. Waiting for another would spin, on a core that the daemon could use.
+        with torch.cuda.device(self.device):
+            return stream.record_event(torch.cuda.Event(blocking=True))
+
+
+def _unregister(address: int, device: torch.device, owner_pid: int) -> None:
+    # CUDA must not be called in a forked child.
+    if os.getpid() == owner_pid:
+        with torch.cuda.device(device):
+            torch.cuda.cudart().cudaHostUnregister(address)
 
 
 def copier_for(device: Any) -> Copier:
@@ -180,6 +209,7 @@ class DeviceFeed:
             self._ahead = self._finish(self._ahead)
         if delivery is None:
             return None
+        self._copier.pace()
         taken = self._taken = self._ahead or self._begin(delivery)
         self._ahead = None
         self._copier.hand_over(taken.frame.tensors.values(), taken.ended)
