@@ -1,8 +1,12 @@
 """`device=` and `resident_features=` give what the plain loader gives."""
 
+import contextlib
 import ctypes
+import gc
 import itertools
+import os
 import pickle
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -38,6 +42,54 @@ class LateCopier(_device.Copier):
         while event:
             target, address = event.pop()
             ctypes.memmove(target.data_ptr(), address, target.nbytes)
+
+
+class CudaCalls:
+    """Stands for `torch.cuda` in a new thread, and notes each call with the GPU that was current."""
+
+    def __init__(self):
+        self.current_gpu = 0
+        self.calls = []
+        self.trainers_steps = 0
+
+    def note(self, name, argument=None):
+        self.calls.append(SimpleNamespace(name=name, argument=argument, gpu=self.current_gpu))
+        return 0
+
+    def arguments_of(self, name):
+        return [call.argument for call in self.calls if call.name == name]
+
+    @contextlib.contextmanager
+    def device(self, device):
+        before, self.current_gpu = self.current_gpu, device.index
+        yield
+        self.current_gpu = before
+
+    @contextlib.contextmanager
+    def stream(self, stream):
+        yield
+        self.note("set_stream")
+
+    def Stream(self, device, name="side"):
+        def record_event(event):
+            self.note("record_event")
+            steps = self.trainers_steps
+            event.synchronize = lambda: self.note(f"wait for {name}", steps)
+            return event
+
+        return SimpleNamespace(record_event=record_event, wait_event=lambda event: None)
+
+    def current_stream(self, device):
+        return self.Stream(device, "trainer")
+
+    def Event(self, blocking):
+        return SimpleNamespace()
+
+    def cudart(self):
+        return SimpleNamespace(
+            cudaHostRegister=lambda address, size_bytes, flags: self.note("register", address),
+            cudaHostUnregister=lambda address: self.note("unregister", address),
+        )
 
 
 def assert_same(batch, expected, device="cpu"):
@@ -80,6 +132,61 @@ def test_a_slot_is_kept_until_its_copy_has_ended(daemon, monkeypatch):
         loader.close()
         for batch in kept:
             assert_same(batch, next(plain))
+
+
+def test_cuda_is_called_on_the_loaders_gpu_and_the_trainer_stays_one_step_ahead(daemon, monkeypatch):
+    cuda = CudaCalls()
+    for name in ("device", "stream", "Stream", "current_stream", "Event", "cudart"):
+        monkeypatch.setattr(torch.cuda, name, getattr(cuda, name))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda tensor, stream: None)
+    monkeypatch.setattr(_device.CudaCopier, "copy", lambda copier, tensor: tensor.clone())
+    with daemon.loader("finite", device="cuda:1") as loader:
+        for _ in loader:
+            cuda.trainers_steps += 1
+    gc.collect()
+    assert {call.gpu for call in cuda.calls} == {1}
+    assert cuda.arguments_of("wait for trainer") == list(range(11))
+    assert sorted(cuda.arguments_of("unregister")) == sorted(cuda.arguments_of("register")) != []
+
+
+@needs_gpu
+def test_a_trainer_that_queues_steps_faster_than_they_run_holds_few_batches(daemon):
+    def memory_blocks():  # Those that wait for `record_stream` count too.
+        return torch.cuda.memory_stats()["active.all.current"]
+
+    matrix = torch.zeros(8192, 8192, device="cuda")
+    product = matrix @ matrix
+    blocks_before, most_blocks = memory_blocks(), 0
+    with daemon.loader("mix", device="cuda") as loader:
+        for batch in itertools.islice(loader, 100):
+            most_blocks = max(most_blocks, memory_blocks())
+            torch.mm(matrix, matrix, out=product)
+            blocks_of_a_batch = len({tensor.untyped_storage().data_ptr() for tensor in batch._columns.tensors.values()})
+    assert most_blocks - blocks_before <= 4 * blocks_of_a_batch
+
+
+IN_DGL = """
+import sys
+from unittest import mock
+import torch
+import graphfeed
+
+for stream in ("blocks", "typed"):
+    expected = next(graphfeed.Loader(stream, socket=sys.argv[1])).to_dgl()
+    batch = next(graphfeed.Loader(stream, socket=sys.argv[1], device="cpu"))
+    with mock.patch.object(torch.Tensor, "item", side_effect=AssertionError("this would wait for a GPU")):
+        blocks = batch.to_dgl()
+    for block, wanted in zip(blocks, expected, strict=True):
+        assert str(block) == str(wanted)
+        for name in block.etypes:
+            assert torch.stack(block.edges(etype=name)).equal(torch.stack(wanted.edges(etype=name)))
+"""
+
+
+def test_to_dgl_reads_nothing_back_from_the_device(daemon, tmp_path):
+    support.require(python := os.environ.get("GRAPHFEED_DGL_PYTHON"), "an interpreter that has DGL")
+    support.run_command(python, "-c", IN_DGL, daemon.socket, env={"DGLBACKEND": "pytorch", "DGLDEFAULTDIR": tmp_path})
 
 
 def test_running_out_of_device_memory_skips_no_batch(daemon, monkeypatch):

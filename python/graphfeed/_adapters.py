@@ -1,9 +1,11 @@
 """Presents a batch's columns to PyG and DGL without copying them."""
 
+import functools
+import inspect
 from itertools import accumulate
 from typing import Any, TypeVar
 
-from graphfeed._frame import Columns
+from graphfeed._frame import Columns, Frame
 
 # Column names, and what PyG calls them. `write_graph` reads these backwards.
 PYG_NODE_NAMES = {"feat": "x", "label": "y"}
@@ -72,6 +74,14 @@ def to_dgl(columns: Columns) -> list[Any]:
     return [_block(columns, hop, hop == hop_count - 1) for hop in reversed(range(hop_count))]
 
 
+@functools.cache
+def _without_dgls_check() -> dict[str, bool]:
+    """DGL checks a block by reading its largest positions back from the device. From 2.2 on, it can be told not to."""
+    import dgl
+
+    return {"node_count_check": False} if "node_count_check" in inspect.signature(dgl.create_block).parameters else {}
+
+
 def _block(columns: Columns, hop: int, is_input_layer: bool) -> Any:
     import dgl
 
@@ -91,7 +101,9 @@ def _block(columns: Columns, hop: int, is_input_layer: bool) -> Any:
         # `layout: subgraph` expands a node only once, so a layer needs the nearer hops' edges too.
         edge_ranges[triple] = slice(starts[hop] if schema.layout == "blocks" else 0, starts[hop + 1])
         ends[triple] = tuple(as_pairs(columns.tensor(f"{prefix}edge_index"))[:, edge_ranges[triple]])
-    block = dgl.create_block(ends, num_src_nodes=src_counts, num_dst_nodes=dst_counts)
+    # A frame on the host may have come from `Batch.decode`, and there the check costs no wait.
+    options = {} if isinstance(columns, Frame) else _without_dgls_check()
+    block = dgl.create_block(ends, num_src_nodes=src_counts, num_dst_nodes=dst_counts, **options)
 
     for name, prefix in node_prefixes.items():
         always = {dgl.NID: columns.tensor(f"{prefix}node_ids"), "node_source": columns.tensor(f"{prefix}node_source")}
