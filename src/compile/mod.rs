@@ -14,4 +14,4 @@ pub mod testing;
 mod tests;
 
 pub use error::CompileError;
-pub use store::{GraphStore, Opened, StoreSettings};
+pub use store::{DEFAULT_MEMORY_BYTES, GraphStore, Opened, StoreSettings};

@@ -19,7 +19,7 @@ use crate::tables::Listing;
 use crate::work::Progress;
 
 /// More would not make a compile faster: what spills stays in the page cache while there is room.
-const DEFAULT_MEMORY_BYTES: u64 = 4 << 30;
+pub const DEFAULT_MEMORY_BYTES: u64 = 4 << 30;
 
 #[derive(Clone, Debug)]
 pub struct StoreSettings {
