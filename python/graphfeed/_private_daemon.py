@@ -13,6 +13,7 @@ import threading
 import time
 from pathlib import Path
 
+from graphfeed import _host
 from graphfeed._errors import DaemonUnavailable, StreamError
 from graphfeed._stream_links import StreamLinks
 
@@ -29,6 +30,7 @@ class PrivateDaemon(os.PathLike[str]):
         self._binary = _find_binary()
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
+        self._ranks_on_host = 1
 
         temp = tempfile.gettempdir()
         parent = Path(temp if len(os.fsencode(temp)) <= _LONGEST_TEMP_PATH else "/tmp")
@@ -56,10 +58,13 @@ class PrivateDaemon(os.PathLike[str]):
         return self.links.acquire(location)
 
     def revive(self) -> list[str]:
-        """Starts the daemon unless it is running, and returns where it listens."""
+        """Starts the daemon unless it is running at the right size, and returns where it listens."""
         with self._lock:
-            if self._process is None or self._process.poll() is not None:
+            # Lightning's first process learns of the other ranks only in `fit`. Open loaders ride out the restart.
+            ranks_on_host = max(_host.count_ranks(), self._ranks_on_host)
+            if self._process is None or self._process.poll() is not None or ranks_on_host > self._ranks_on_host:
                 self._end_process()
+                self._ranks_on_host = ranks_on_host
                 self._start()
         return [os.fspath(self)]
 
@@ -67,6 +72,7 @@ class PrivateDaemon(os.PathLike[str]):
         log_path = self._folder / "log"
         command = [self._binary, "serve", str(self._folder / "streams"), "--socket", os.fspath(self)]
         command += ["--state-dir", str(self._folder / "state"), "--log-format", "json", "--exit-with-parent"]
+        command += ["--ranks-on-host", str(self._ranks_on_host)]
         # What systemd tells the trainer is not meant for its child.
         hidden = ("NOTIFY_SOCKET", "WATCHDOG_", "LISTEN_")
         env = {name: value for name, value in os.environ.items() if not name.startswith(hidden)}

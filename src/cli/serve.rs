@@ -55,6 +55,9 @@ pub struct Args {
     /// For the private daemons of the demo and of the Python client, whose standard input is a pipe from the parent
     #[arg(long, hide = true)]
     exit_with_parent: bool,
+    /// For the Python client: divides the default threads and memory between the private daemons of this many ranks
+    #[arg(long, hide = true, value_parser = clap::value_parser!(u32).range(1..))]
+    ranks_on_host: Option<u32>,
 }
 
 pub fn run(args: Args) -> Outcome {
@@ -72,6 +75,11 @@ pub fn run(args: Args) -> Outcome {
         metrics: args.metrics,
         ..DaemonConfig::default()
     };
-    daemon::serve(Launch { config_file: args.config, flags, exit_with_parent: args.exit_with_parent })?;
+    daemon::serve(Launch {
+        config_file: args.config,
+        flags,
+        exit_with_parent: args.exit_with_parent,
+        ranks_on_host: args.ranks_on_host.map(|ranks| ranks as usize),
+    })?;
     Ok(ExitCode::SUCCESS)
 }

@@ -4,6 +4,7 @@ mod budget;
 mod events;
 mod graphs;
 mod heap;
+mod host;
 mod listener;
 mod metrics;
 mod operator;

@@ -77,7 +77,7 @@ async fn run(
     let files =
         StreamFiles { storage: storage.clone(), root: fixed.streams.clone(), ignored: launch.config_file.clone() };
     let (streams, scan_requests) = Streams::new(fixed.streams.clone());
-    let threads = fixed.store.threads;
+    let threads = fixed.threads;
     let daemon = Arc::new(Daemon {
         state: StateFolder::open(&fixed.state_dir)
             .map_err(|error| format!("cannot use the state folder {}: {error}", fixed.state_dir.display()))?,

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use tracing::Level;
 
+use super::host;
 use crate::channel::user_socket_path;
-use crate::compile::StoreSettings;
+use crate::compile::{DEFAULT_MEMORY_BYTES, StoreSettings};
 use crate::config::{DaemonConfig, LogFormat, MAX_FILE_BYTES, default_cache_dir};
 use crate::storage::{HdfsSettings, Location, Storage};
 
@@ -19,6 +20,8 @@ pub struct Launch {
     /// The keys that were given as flags.
     pub flags: DaemonConfig,
     pub exit_with_parent: bool,
+    /// For a private daemon: each of this many ranks has one, and takes its part of the host.
+    pub ranks_on_host: Option<usize>,
 }
 
 #[derive(Clone)]
@@ -38,6 +41,8 @@ pub struct Fixed {
     pub socket: PathBuf,
     pub socket_group: Option<String>,
     pub state_dir: PathBuf,
+    /// Those that make batches.
+    pub threads: usize,
     pub store: StoreSettings,
     pub log_format: Option<LogFormat>,
     pub metrics: Option<SocketAddr>,
@@ -61,20 +66,20 @@ impl Launch {
             .ok_or("the default socket's folder belongs to another user; choose a path with --socket")?;
         let socket = std::path::absolute(socket)?;
         let state_dir = flags.state_dir.or(file.state_dir).or_else(|| variable("STATE_DIRECTORY"));
+        let threads = flags.threads.or(file.threads);
+        let memory_part_bytes = host::memory_bytes() / 4 / self.ranks_on_host.unwrap_or(1) as u64;
+        let private_compile_bytes = self.ranks_on_host.map(|_| memory_part_bytes.min(DEFAULT_MEMORY_BYTES));
         let store = StoreSettings {
             cache_dir: flags.cache_dir.or(file.cache_dir).unwrap_or_else(default_cache_dir),
             cache_limit_bytes: flags.cache_limit_bytes.or(file.cache_limit_bytes),
-            memory_limit_bytes: flags.memory_limit_bytes.or(file.memory_limit_bytes),
-            // This count respects affinity and cgroup quotas.
-            threads: flags
-                .threads
-                .or(file.threads)
-                .unwrap_or(std::thread::available_parallelism().map_or(1, usize::from)),
+            memory_limit_bytes: flags.memory_limit_bytes.or(file.memory_limit_bytes).or(private_compile_bytes),
+            // Ranks share a cache, so while one compiles a graph the others wait and leave it their cores.
+            threads: threads.unwrap_or_else(host::cores),
         };
         Ok(Settings {
             log_level: file.log_level.unwrap_or(Level::INFO),
             shared_memory_limit_bytes: (flags.shared_memory_limit_bytes.or(file.shared_memory_limit_bytes))
-                .unwrap_or_else(|| memory_bytes() / 4),
+                .unwrap_or(memory_part_bytes),
             max_connections: file.max_connections.unwrap_or(512),
             report_interval: file.report_interval.unwrap_or(Duration::from_secs(60)),
             poll_interval: file.poll_interval.unwrap_or(Duration::from_secs(2)),
@@ -83,6 +88,7 @@ impl Launch {
                 state_dir: state_dir.unwrap_or_else(|| default_state_dir(&socket)),
                 socket,
                 socket_group: flags.socket_group.or(file.socket_group),
+                threads: threads.unwrap_or_else(|| self.ranks_on_host.map_or_else(host::cores, host::cores_for_one_of)),
                 store,
                 log_format: flags.log_format.or(file.log_format),
                 metrics: flags.metrics.or(file.metrics),
@@ -111,7 +117,7 @@ impl Settings {
             ("cache_dir", a.store.cache_dir != b.store.cache_dir),
             ("cache_limit", a.store.cache_limit_bytes != b.store.cache_limit_bytes),
             ("memory_limit", a.store.memory_limit_bytes != b.store.memory_limit_bytes),
-            ("threads", a.store.threads != b.store.threads),
+            ("threads", a.threads != b.threads),
             ("log_format", a.log_format != b.log_format),
             ("metrics", a.metrics != b.metrics),
             ("hdfs", a.hdfs != b.hdfs),
@@ -132,14 +138,21 @@ fn default_state_dir(socket: &std::path::Path) -> PathBuf {
     variable("XDG_STATE_HOME").unwrap_or_else(home).join(format!("graphfeed/{socket_hash:016x}"))
 }
 
-/// The host's memory, or this cgroup's limit if that is lower: slots are charged to the daemon.
-fn memory_bytes() -> u64 {
-    let host = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
-    // Its first line is `MemTotal: N kB`.
-    let host_kib = host.split_whitespace().nth(1).and_then(|total| total.parse().ok()).unwrap_or(16u64 << 20);
-    let own_group = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let own_group = own_group.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
-    let own_group = PathBuf::from("/sys/fs/cgroup").join(own_group);
-    let limits = own_group.ancestors().filter_map(|group| std::fs::read_to_string(group.join("memory.max")).ok());
-    limits.filter_map(|limit| limit.trim().parse().ok()).fold(host_kib << 10, u64::min)
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_private_daemon_takes_its_part_of_the_host_but_compiles_on_all_its_cores() {
+        let settings = |ranks_on_host| {
+            let streams = Location::parse("streams").ok();
+            let flags = DaemonConfig { streams, socket: Some("socket".into()), ..DaemonConfig::default() };
+            Launch { flags, ranks_on_host, ..Launch::default() }.settings().unwrap()
+        };
+        let (whole, part) = (settings(None), settings(Some(4096)));
+        assert_eq!((whole.fixed.threads, whole.fixed.store.memory_limit_bytes), (host::cores(), None));
+        assert_eq!((part.fixed.threads, part.fixed.store.threads), (1, host::cores()));
+        assert_eq!(part.shared_memory_limit_bytes, whole.shared_memory_limit_bytes / 4096);
+        assert_eq!(part.fixed.store.memory_limit_bytes, Some(part.shared_memory_limit_bytes));
+    }
 }
