@@ -150,3 +150,11 @@ def test_each_of_two_ranks_takes_half_of_the_host(daemon, serve, tmp_path):
 def test_a_daemon_shrinks_when_more_ranks_turn_up_and_its_loaders_go_on(daemon, serve, tmp_path):
     done = support.run_python(SIZE + MORE_RANKS_TURN_UP, daemon.streams / "mix.yaml")
     assert sizes(done) == [part_of_the_host(serve, tmp_path, ranks) for ranks in (1, 4)]
+
+
+def test_a_lone_rank_on_many_threads_has_few_slots_to_page_lock(daemon, serve):
+    wide = serve(daemon.streams / "mix.yaml", "--threads", 64)
+    with wide.loader("mix", device="cpu") as loader:
+        assert [next(loader).step for _ in range(300)] == list(range(300))
+        # 18 steps under way, the batch that was just taken, and the one before if it is not yet released.
+        assert 18 <= wide.status()["shared_memory"]["slots"] <= 20

@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 
 use super::job::{self, Frame, Made, Order};
 use super::link::Link;
-use super::slots::{Lease, Slots};
+use super::slots::{Lease, MAX_WORKERS_PER_RANK, Slots};
 use super::tables::{self, Tables};
 use crate::channel::{ErrorKind, Refusal, Reply, Slot};
 use crate::daemon::budget::{Account, MAX_SLOTS, Need};
@@ -222,7 +222,7 @@ impl Feed {
     /// Enough to keep this rank's part of the workers busy, with one batch ready and one in hand.
     fn window_steps(&self) -> u64 {
         let threads = self.order.daemon.threads.div_ceil(self.order.run.local_seat_count()) as u64;
-        (threads + 2).min(MAX_PREFETCH_STEPS - 1)
+        (threads.min(MAX_WORKERS_PER_RANK) + 2).min(MAX_PREFETCH_STEPS - 1)
     }
 
     /// The run's ranks on this host that have not reserved their slots.

@@ -9,6 +9,10 @@ use crate::daemon::budget::{Account, MAX_SLOTS, Need};
 /// The batch in use and the next: a loop asks for one before it lets go of the other.
 const RESERVED_SLOTS: usize = 2;
 
+/// A rank needs a slot for each worker that it keeps busy, and a trainer on a GPU page-locks them all. This many
+/// workers gather faster than a GPU's link carries, so more slots would only hold memory.
+pub const MAX_WORKERS_PER_RANK: u64 = 16;
+
 /// The right to one slot, which a worker creates when it is first used.
 pub struct Lease {
     pub id: u64,
