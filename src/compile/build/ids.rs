@@ -5,13 +5,13 @@ use std::hint::black_box;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, LargeStringArray, UInt64Array, new_null_array};
-use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type};
 use arrow::util::display::array_value_to_string;
 use rayon::slice::ParallelSliceMut;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::context::CompileContext;
+use super::kernels::cast;
 use super::spill::SpillVec;
 use crate::compile::CompileError;
 use crate::graph::DROPPED;

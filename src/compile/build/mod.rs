@@ -12,6 +12,7 @@ mod edges;
 mod graph;
 mod ids;
 mod input;
+mod kernels;
 mod links;
 mod mirrors;
 mod nodes;

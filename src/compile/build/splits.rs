@@ -1,9 +1,9 @@
 //! Gives each row the code of its split, from a column of names or from masks.
 
 use arrow::array::{ArrayRef, AsArray, Float64Array};
-use arrow::compute::cast;
 use arrow::datatypes::DataType;
 
+use super::kernels::cast;
 use crate::frame::Dtype;
 use crate::graph::{NO_SPLIT, UNMASKED_SPLIT};
 use crate::tables::{Kind, Table, TableField};
