@@ -14,6 +14,7 @@ mod fuzz;
 mod graph;
 mod mix;
 mod monitor;
+mod run;
 mod sample;
 mod storage;
 mod tables;

@@ -10,8 +10,8 @@ use bytesize::ByteSize;
 use super::Outcome;
 use crate::channel::{PROTOCOL_VERSION, Request};
 use crate::client::ask_daemon;
-use crate::daemon::status::{Condition, RunStatus, Status, StreamStatus};
 use crate::monitor::logging::printable;
+use crate::monitor::status::{Condition, RunStatus, Status, StreamStatus};
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 

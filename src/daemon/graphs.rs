@@ -7,12 +7,13 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use super::blocking::blocking;
 use super::version::Version;
-use super::{blocking, events};
 use crate::channel::{ErrorKind, Refusal};
 use crate::compile::GraphStore;
 use crate::config::StreamConfig;
 use crate::graph::{Graph, GraphOptions};
+use crate::monitor::events;
 use crate::storage::Location;
 use crate::work::Progress;
 
@@ -30,11 +31,11 @@ impl From<Refusal> for LoadError {
     }
 }
 
-type Outcome = Result<Arc<Graph>, LoadError>;
+type OpenOutcome = Result<Arc<Graph>, LoadError>;
 
 struct Opening {
     progress: Arc<Progress>,
-    outcome: watch::Receiver<Option<Outcome>>,
+    outcome: watch::Receiver<Option<OpenOutcome>>,
 }
 
 pub struct Graphs {
@@ -109,7 +110,7 @@ impl Graphs {
         self.degraded.lock().get(location).cloned()
     }
 
-    async fn open(self: &Arc<Self>, location: &Location, options: &GraphOptions) -> Outcome {
+    async fn open(self: &Arc<Self>, location: &Location, options: &GraphOptions) -> OpenOutcome {
         let key = (location.clone(), options.clone());
         let mut outcome = self.opening.lock().entry(key.clone()).or_insert_with(|| self.begin(key)).outcome.clone();
         let outcome = outcome.wait_for(Option::is_some).await.ok().and_then(|outcome| outcome.clone());
@@ -130,7 +131,7 @@ impl Graphs {
         opening
     }
 
-    fn open_now(&self, location: &Location, options: &GraphOptions, progress: &Progress) -> Outcome {
+    fn open_now(&self, location: &Location, options: &GraphOptions, progress: &Progress) -> OpenOutcome {
         let started = Instant::now();
         let opened = self.store.open(location, options, progress).map_err(|error| LoadError {
             transient: error.is_transient(),

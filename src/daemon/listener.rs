@@ -6,12 +6,14 @@ use std::os::unix::fs::{DirBuilderExt, FileTypeExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
-use super::{Daemon, events, session};
+use super::session::Greeter;
+use super::settings::LiveSettings;
+use crate::monitor::events;
 
 const BACKLOG: i32 = 1024;
 /// Connections past `max_connections` that are still heard, so that `status` works and trainers learn why not.
@@ -77,15 +79,20 @@ fn group_id(group: &str) -> io::Result<u32> {
 }
 
 /// Counts a connection for as long as it lasts, even if its task panics.
-struct Counted(Arc<Daemon>);
+struct Counted(Arc<AtomicUsize>);
 
 impl Drop for Counted {
     fn drop(&mut self) {
-        self.0.connections.fetch_sub(1, Relaxed);
+        self.0.fetch_sub(1, Relaxed);
     }
 }
 
-pub async fn accept(daemon: Arc<Daemon>, listener: tokio::net::UnixListener) {
+pub async fn accept(
+    listener: tokio::net::UnixListener,
+    greeter: Arc<Greeter>,
+    count: Arc<AtomicUsize>,
+    settings: LiveSettings,
+) {
     loop {
         let socket = match listener.accept().await {
             Ok((socket, _)) => socket,
@@ -95,15 +102,15 @@ pub async fn accept(daemon: Arc<Daemon>, listener: tokio::net::UnixListener) {
                 continue;
             }
         };
-        let (others, limit) = (daemon.connections.fetch_add(1, Relaxed), daemon.settings().max_connections);
-        let counted = Counted(daemon.clone());
+        let (others, limit) = (count.fetch_add(1, Relaxed), settings.borrow().max_connections);
+        let (counted, greeter) = (Counted(count.clone()), greeter.clone());
         if others >= limit + SPARE_CONNECTIONS {
-            session::turn_away(&daemon, &socket);
+            Greeter::turn_away(&socket, limit);
             continue;
         }
         tokio::spawn(async move {
-            let counted = counted;
-            session::serve(counted.0.clone(), socket, others >= limit).await;
+            let _counted = counted;
+            greeter.serve(socket, (others >= limit).then_some(limit)).await;
         });
     }
 }

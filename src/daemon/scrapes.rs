@@ -9,7 +9,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::events;
+use crate::monitor::events;
 
 const MAX_SCRAPES: usize = 32;
 const MAX_REQUEST_BYTES: u64 = 64 << 10;

@@ -2,7 +2,7 @@
 
 use std::error::Error;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -10,24 +10,29 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::budget::Budget;
+use super::edits::{self, Reloader};
 use super::graphs::Graphs;
+use super::operator::Operator;
+use super::report::Reporter;
+use super::runs::{Binder, RunRegistry};
+use super::session::{Greeter, TrainerServices};
 use super::settings::{Launch, Settings};
 use super::state::StateFolder;
 use super::streams::{StreamFiles, Streams};
 use super::workers::Workers;
-use super::{Daemon, events, listener, metrics, operator, parent, scrapes, systemd, upkeep};
+use super::{listener, parent, scrapes, systemd, upkeep};
 use crate::compile::GraphStore;
-use crate::monitor::logging;
+use crate::monitor::{events, logging, metrics};
+use crate::run::MemoryPool;
 use crate::storage::Storage;
 
 /// An edit starts a blocking thread for each run. They take work in turns, so a longer lifetime would keep them all.
 const SPARE_THREAD_LIFETIME: Duration = Duration::from_secs(1);
 
-type Failure = Box<dyn Error + Send + Sync>;
+type StartError = Box<dyn Error + Send + Sync>;
 
 /// Runs the daemon until it is told to stop.
-pub fn serve(launch: Launch) -> Result<(), Failure> {
+pub fn serve(launch: Launch) -> Result<(), StartError> {
     let activated = systemd::activated_listener()?;
     let settings = launch.settings()?;
     let logging = logging::start(settings.fixed.log_format, settings.log_level);
@@ -46,9 +51,9 @@ pub fn serve(launch: Launch) -> Result<(), Failure> {
 async fn run(
     launch: Launch,
     settings: Settings,
-    logging: logging::LogHandle,
+    log: logging::LogHandle,
     activated: Option<std::os::unix::net::UnixListener>,
-) -> Result<(), Failure> {
+) -> Result<(), StartError> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let hangup = signal(SignalKind::hangup())?;
     let parent_exit = launch.exit_with_parent.then(parent::ended);
@@ -77,41 +82,60 @@ async fn run(
     let files =
         StreamFiles { storage: storage.clone(), root: fixed.streams.clone(), ignored: launch.config_file.clone() };
     let (streams, scan_requests) = Streams::new(fixed.streams.clone());
-    let threads = fixed.threads;
-    let daemon = Arc::new(Daemon {
-        state: StateFolder::open(&fixed.state_dir)
-            .map_err(|error| format!("cannot use the state folder {}: {error}", fixed.state_dir.display()))?,
-        graphs: Graphs::new(GraphStore::new(storage.clone(), fixed.store)?),
-        workers: Workers::start(threads)?,
-        budget: Budget::new(settings.shared_memory_limit_bytes),
-        settings: Mutex::new(Arc::new(settings)),
-        runs: Default::default(),
-        connections: 0.into(),
-        started: Instant::now(),
-        stopping: false.into(),
-        launch,
-        logging,
+    let streams = Arc::new(streams);
+    let state_folder = StateFolder::open(&fixed.state_dir)
+        .map_err(|error| format!("cannot use the state folder {}: {error}", fixed.state_dir.display()))?;
+    let graphs = Graphs::new(GraphStore::new(storage.clone(), fixed.store)?);
+    let workers = Arc::new(Workers::start(fixed.threads)?);
+    let limit_bytes = settings.shared_memory_limit_bytes;
+    let pool = Arc::new(Mutex::new(MemoryPool::new(limit_bytes)));
+    let runs = RunRegistry::restore(state_folder, streams.clone());
+    let (new_settings, settings) = tokio::sync::watch::channel(settings);
+    let connection_count = Arc::new(AtomicUsize::new(0));
+
+    let binder = Binder { streams: streams.clone(), graphs: graphs.clone() };
+    let reloader =
+        Reloader { streams: streams.clone(), graphs: graphs.clone(), runs: runs.clone(), binder: binder.clone() };
+    let trainers = TrainerServices { runs: runs.clone(), binder, workers: workers.clone(), pool: pool.clone() };
+    let reporter = Arc::new(Reporter {
+        streams: streams.clone(),
+        runs: runs.clone(),
+        graphs: graphs.clone(),
         storage,
-        streams,
-        threads,
+        pool: pool.clone(),
+        log: log.clone(),
+        connection_count: connection_count.clone(),
+        worker_count: workers.count,
+        started: Instant::now(),
     });
-    daemon.runs.restore(&daemon);
-    daemon.streams.start(&daemon, files, scan_requests);
-    tokio::spawn(listener::accept(daemon.clone(), tokio::net::UnixListener::from_std(socket)?));
-    tokio::spawn(operator::reload_on(daemon.clone(), hangup));
+    let operator = Arc::new(Operator {
+        launch,
+        streams,
+        runs: runs.clone(),
+        reporter: reporter.clone(),
+        settings: new_settings,
+        log,
+        pool,
+    });
+    let greeter = Arc::new(Greeter { trainers, reporter: reporter.clone(), operator: operator.clone(), graphs });
+
+    tokio::spawn(edits::watch(reloader, settings.clone(), files, scan_requests));
+    let socket = tokio::net::UnixListener::from_std(socket)?;
+    tokio::spawn(listener::accept(socket, greeter, connection_count, settings.clone()));
+    tokio::spawn(operator.reload_on(hangup));
     if let Some(scrapes) = scrapes {
-        let daemon = daemon.clone();
-        tokio::spawn(scrapes::serve(scrapes, move || metrics::text(&daemon)));
+        let reporter = reporter.clone();
+        tokio::spawn(scrapes::serve(scrapes, move || metrics::text(&reporter.status(None))));
     }
-    events::daemon_started(&socket_path, &fixed.streams, threads, daemon.budget.usage().limit_bytes, metrics_address);
-    upkeep::start(&daemon);
+    events::daemon_started(&socket_path, &fixed.streams, workers.count, limit_bytes, metrics_address);
+    upkeep::start(runs.clone(), workers, reporter, settings);
 
     let reason = tokio::select! {
         _ = terminate.recv() => "SIGTERM",
         _ = interrupt.recv() => "SIGINT",
         Some(()) = async { parent_exit?.await; Some(()) } => "its parent process ended",
     };
-    daemon.stopping.store(true, Ordering::Relaxed);
+    runs.stop();
     systemd::stopping();
     events::daemon_stopping(reason);
     Ok(())

@@ -24,6 +24,9 @@ pub struct Launch {
     pub ranks_on_host: Option<usize>,
 }
 
+/// The settings as they are after the last reload.
+pub type LiveSettings = tokio::sync::watch::Receiver<Settings>;
+
 #[derive(Clone)]
 pub struct Settings {
     pub log_level: Level,

@@ -6,37 +6,41 @@ use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
 
-use super::runs::meter::Totals;
-use super::status::{self, RunStatus};
-use super::workers::Share;
-use super::{Daemon, blocking, events, heap, systemd};
+use super::blocking::blocking;
+use super::report::Reporter;
+use super::runs::RunRegistry;
+use super::settings::LiveSettings;
+use super::workers::{WorkerTime, Workers};
+use super::{heap, systemd};
+use crate::monitor::status::{RunStatus, Status};
+use crate::monitor::{Totals, events};
 
 const TICK: Duration = Duration::from_secs(1);
 const TRIM_INTERVAL: Duration = Duration::from_secs(10);
 
-pub fn start(daemon: &Arc<Daemon>) {
-    systemd::ready(&summary(daemon));
-    tokio::spawn(tick(daemon.clone()));
+pub fn start(runs: Arc<RunRegistry>, workers: Arc<Workers>, reporter: Arc<Reporter>, settings: LiveSettings) {
+    systemd::ready(&reporter.summary());
+    tokio::spawn(tick(runs, reporter, settings));
     tokio::spawn(trim_heap());
     if let Some(interval) = systemd::watchdog_interval() {
-        tokio::spawn(feed_watchdog(daemon.clone(), interval));
+        tokio::spawn(feed_watchdog(workers, interval));
     }
 }
 
-async fn tick(daemon: Arc<Daemon>) {
-    let (mut told, mut reported_at) = (summary(&daemon), Instant::now());
+async fn tick(runs: Arc<RunRegistry>, reporter: Arc<Reporter>, settings: LiveSettings) {
+    let (mut told, mut reported_at) = (reporter.summary(), Instant::now());
     let mut reported = HashMap::new();
     loop {
-        let report_interval = daemon.settings().report_interval;
+        let report_interval = settings.borrow().report_interval;
         sleep(TICK.min(report_interval)).await;
-        daemon.runs.sweep(&daemon);
-        let summary = summary(&daemon);
+        runs.sweep();
+        let summary = reporter.summary();
         if summary != told {
             systemd::status(&summary);
             told = summary;
         }
         if reported_at.elapsed() >= report_interval {
-            reported = report_mixes(&daemon, &reported, reported_at.elapsed());
+            reported = report_mixes(reporter.status(None), &reported, reported_at.elapsed());
             reported_at = Instant::now();
         }
     }
@@ -50,33 +54,20 @@ async fn trim_heap() {
 }
 
 /// Each ping has been through the workers' queue, so it stops when they do.
-async fn feed_watchdog(daemon: Arc<Daemon>, interval: Duration) {
-    let share = Share::new();
-    while daemon.workers.run(&share, |_| ()).await.is_ok() {
+async fn feed_watchdog(workers: Arc<Workers>, interval: Duration) {
+    let time = WorkerTime::new();
+    while workers.run(&time, |_| ()).await.is_ok() {
         systemd::watchdog_ping();
         sleep(interval).await;
     }
 }
 
-/// One line for `systemctl status`.
-pub fn summary(daemon: &Daemon) -> String {
-    let (mut serving, mut refused) = (0, 0);
-    for stream in daemon.streams.all() {
-        let state = stream.state();
-        let needs_overrides = state.needs_overrides(&daemon.runs.of_stream(&stream.name));
-        serving += usize::from(!state.deleted && (state.good.is_some() || needs_overrides));
-        refused += usize::from(state.error.is_some() && !needs_overrides);
-    }
-    let (runs, compiling) = (daemon.runs.snapshot().0.len(), daemon.graphs.activity().len());
-    format!("streams: {serving}, refused files: {refused}, runs: {runs}, graphs opening: {compiling}")
-}
-
 type Reported = HashMap<(String, u32, String), Totals>;
 
 /// Logs the mix of each run that has moved since the last report.
-fn report_mixes(daemon: &Daemon, before: &Reported, elapsed: Duration) -> Reported {
+fn report_mixes(status: Status, before: &Reported, elapsed: Duration) -> Reported {
     let mut now = Reported::new();
-    for stream in status::report(daemon, None).streams {
+    for stream in status.streams {
         for run in stream.runs {
             let key = (stream.name.clone(), run.uid, run.name.clone());
             // More than now means that an earlier run had the same name.

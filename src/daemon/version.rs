@@ -5,10 +5,13 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::blocking::blocking;
 use crate::batch::{BatchError, Recipe};
 use crate::channel::{ErrorKind, Refusal};
 use crate::config::{ConfigError, StreamConfig};
 use crate::graph::Graph;
+use crate::mix::Mixer;
+use crate::run::RunVersion;
 use crate::storage::Location;
 
 /// What a stream file said. Runs parse it again, each with its own overrides.
@@ -32,13 +35,8 @@ pub struct Version {
 impl Version {
     pub async fn bind(text: StreamText, config: StreamConfig, graphs: Vec<Arc<Graph>>) -> Result<Arc<Self>, Refusal> {
         // Finding a source's seeds reads a whole column.
-        let recipe = super::blocking(move || Recipe::new(config, graphs)).await?.map_err(refusal)?;
+        let recipe = blocking(move || Recipe::new(config, graphs)).await?.map_err(refusal)?;
         Ok(Arc::new(Self { text, recipe }))
-    }
-
-    /// Equal on hosts whose batches would agree.
-    pub fn fingerprint(&self) -> String {
-        format!("{:016x}", self.recipe.digest())
     }
 
     pub fn graph_at(&self, location: &Location) -> Option<&Arc<Graph>> {
@@ -48,6 +46,16 @@ impl Version {
 
     pub fn warnings(&self) -> Vec<&String> {
         self.recipe.config().warnings.iter().chain(self.recipe.warnings()).collect()
+    }
+}
+
+impl RunVersion for Arc<Version> {
+    fn mixer(&self) -> &Mixer {
+        self.recipe.mixer()
+    }
+
+    fn digest(&self) -> u64 {
+        self.recipe.digest()
     }
 }
 

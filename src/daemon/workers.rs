@@ -22,17 +22,18 @@ pub struct Workers {
     queue: Arc<Mutex<FairQueue<Job>>>,
     /// A token for each queued job, up to one for each thread: a woken thread works until the queue is empty.
     wake: Sender<()>,
+    pub count: usize,
 }
 
 /// One run's claim on the workers.
-pub struct Share {
+pub struct WorkerTime {
     id: u64,
     /// Worker time used, on the queue's clock.
     used_ns: AtomicU64,
     last_job_ns: AtomicU64,
 }
 
-impl Share {
+impl WorkerTime {
     pub fn new() -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Arc::new(Self { id: NEXT_ID.fetch_add(1, Relaxed), used_ns: 0.into(), last_job_ns: 0.into() })
@@ -47,7 +48,7 @@ impl Share {
 
 /// Start-time fair queueing. Each connection's prefetch window bounds its length.
 struct FairQueue<J> {
-    waiting: BTreeMap<u64, (Arc<Share>, VecDeque<J>)>,
+    waiting: BTreeMap<u64, (Arc<WorkerTime>, VecDeque<J>)>,
     clock_ns: u64,
 }
 
@@ -56,25 +57,25 @@ impl<J> FairQueue<J> {
         Self { waiting: BTreeMap::new(), clock_ns: 0 }
     }
 
-    fn push(&mut self, share: &Arc<Share>, job: J) {
-        let (_, jobs) = self.waiting.entry(share.id).or_insert_with(|| {
+    fn push(&mut self, time: &Arc<WorkerTime>, job: J) {
+        let (_, jobs) = self.waiting.entry(time.id).or_insert_with(|| {
             // A run saves up no credit while it asks for nothing.
-            share.used_ns.fetch_max(self.clock_ns, Relaxed);
-            (share.clone(), VecDeque::new())
+            time.used_ns.fetch_max(self.clock_ns, Relaxed);
+            (time.clone(), VecDeque::new())
         });
         jobs.push_back(job);
     }
 
     /// The oldest job of the run that has used least, and the estimate charged for it.
-    fn pop(&mut self) -> Option<(J, Arc<Share>, u64)> {
-        let (share, jobs) = self.waiting.values_mut().min_by_key(|(share, _)| share.used_ns.load(Relaxed))?;
-        let (job, share) = (jobs.pop_front()?, share.clone());
+    fn pop(&mut self) -> Option<(J, Arc<WorkerTime>, u64)> {
+        let (time, jobs) = self.waiting.values_mut().min_by_key(|(time, _)| time.used_ns.load(Relaxed))?;
+        let (job, time) = (jobs.pop_front()?, time.clone());
         if jobs.is_empty() {
-            self.waiting.remove(&share.id);
+            self.waiting.remove(&time.id);
         }
-        let estimate_ns = share.last_job_ns.load(Relaxed);
-        self.clock_ns = self.clock_ns.max(share.used_ns.fetch_add(estimate_ns, Relaxed));
-        Some((job, share, estimate_ns))
+        let estimate_ns = time.last_job_ns.load(Relaxed);
+        self.clock_ns = self.clock_ns.max(time.used_ns.fetch_add(estimate_ns, Relaxed));
+        Some((job, time, estimate_ns))
     }
 }
 
@@ -86,13 +87,13 @@ impl Workers {
             let (queue, woken) = (queue.clone(), woken.clone());
             std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || work(&queue, &woken))?;
         }
-        Ok(Self { queue, wake })
+        Ok(Self { queue, wake, count: threads })
     }
 
     /// Queues a job. The receiver fails if the job panics; dropping it skips a job that has not begun.
     pub fn run<T: Send + 'static>(
         &self,
-        share: &Arc<Share>,
+        time: &Arc<WorkerTime>,
         job: impl FnOnce(&mut Scratch) -> T + Send + 'static,
     ) -> oneshot::Receiver<T> {
         let (sender, receiver) = oneshot::channel();
@@ -101,7 +102,7 @@ impl Workers {
                 sender.send(job(scratch)).ok();
             }
         };
-        self.queue.lock().push(share, Box::new(job));
+        self.queue.lock().push(time, Box::new(job));
         self.wake.try_send(()).ok();
         receiver
     }
@@ -115,13 +116,13 @@ fn work(queue: &Mutex<FairQueue<Job>>, woken: &Receiver<()>) {
             scratch = Scratch::default();
             let Ok(()) = woken.recv() else { return };
         }
-        while let Some((job, share, estimate_ns)) = next_job() {
+        while let Some((job, time, estimate_ns)) = next_job() {
             let started = Instant::now();
             if catch_unwind(AssertUnwindSafe(|| job(&mut scratch))).is_err() {
                 // Half-updated tables would corrupt the next batch, which may be another run's.
                 scratch = Scratch::default();
             }
-            share.settle(estimate_ns, started.elapsed().as_nanos() as u64);
+            time.settle(estimate_ns, started.elapsed().as_nanos() as u64);
         }
     }
 }
@@ -133,14 +134,14 @@ mod tests {
     #[test]
     fn runs_get_equal_time_whatever_their_jobs_cost_and_however_many_they_queue() {
         let mut queue = FairQueue::new();
-        let runs = [(Share::new(), 1_000, 32), (Share::new(), 30_000, 2), (Share::new(), 7_000, 4)];
+        let runs = [(WorkerTime::new(), 1_000, 32), (WorkerTime::new(), 30_000, 2), (WorkerTime::new(), 7_000, 4)];
         let mut used_ns = [0u64; 3];
         let serve = |queue: &mut FairQueue<usize>, used_ns: &mut [u64; 3]| {
             for _ in 0..5_000 {
-                let (run, share, estimate_ns) = queue.pop().unwrap();
-                share.settle(estimate_ns, runs[run].1);
+                let (run, time, estimate_ns) = queue.pop().unwrap();
+                time.settle(estimate_ns, runs[run].1);
                 used_ns[run] += runs[run].1;
-                queue.push(&share, run);
+                queue.push(&time, run);
             }
         };
         let join =
@@ -158,8 +159,8 @@ mod tests {
 
     #[test]
     fn a_panic_fails_one_job_only() {
-        let (workers, share) = (Workers::start(1).unwrap(), Share::new());
-        let (broken, sound) = (workers.run(&share, |_| panic!("in one batch")), workers.run(&share, |_| 7));
+        let (workers, time) = (Workers::start(1).unwrap(), WorkerTime::new());
+        let (broken, sound) = (workers.run(&time, |_| panic!("in one batch")), workers.run(&time, |_| 7));
         assert!(broken.blocking_recv().is_err());
         assert_eq!(sound.blocking_recv(), Ok(7));
     }

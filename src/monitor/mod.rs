@@ -1,3 +1,9 @@
 //! Events, logs, metrics and the status report, as plain values that others fill.
 
+pub mod events;
 pub mod logging;
+pub mod metrics;
+pub mod status;
+mod totals;
+
+pub use totals::{SourceTotals, Totals, Waits};

@@ -4,14 +4,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::run::{Run, RunState};
-use super::timeline::Timeline;
-use super::{RunKey, Shape};
 use crate::channel::{ErrorKind, Refusal};
-use crate::daemon::Daemon;
-use crate::daemon::state::Record;
+use crate::daemon::graphs::Graphs;
 use crate::daemon::version::{StreamText, Version};
 use crate::graph::GraphOptions;
+use crate::run::{Record, RunKey, Shape, Timeline};
 
 #[derive(Clone, Deserialize, Serialize)]
 pub struct SavedRun {
@@ -19,10 +16,6 @@ pub struct SavedRun {
     pub shape: Shape,
     pub timeline: Timeline<SavedVersion>,
     offered: Option<SavedVersion>,
-}
-
-impl Record for SavedRun {
-    const FOLDER: &str = "runs";
 }
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -43,11 +36,10 @@ struct SavedGraph {
 type Reopened = (Vec<(u64, Arc<Version>)>, Option<Arc<Version>>);
 
 impl SavedRun {
-    pub fn of(run: &Run, state: &RunState) -> Self {
-        let versions = state.timeline.versions().map(|(step, version)| (step, SavedVersion::of(version)));
-        let (timeline, offered) =
-            (state.timeline.with_versions(versions), state.offered.as_deref().map(SavedVersion::of));
-        Self { key: run.key.clone(), shape: run.shape.clone(), timeline, offered }
+    pub fn of(key: RunKey, shape: Shape, record: &Record<Arc<Version>>) -> Self {
+        let versions = record.timeline.versions().map(|(step, version)| (step, SavedVersion::of(version)));
+        let offered = record.offered.as_deref().map(SavedVersion::of);
+        Self { key, shape, timeline: record.timeline.with_versions(versions), offered }
     }
 
     pub fn with_ranks_of<V>(&self, ranks: &Timeline<V>) -> Self {
@@ -57,10 +49,10 @@ impl SavedRun {
 
     /// Opens the run's graphs again. An old version that cannot be had is lost with those before it, which matters
     /// only to a rank that still needs them.
-    pub async fn reopen(&self, daemon: &Daemon) -> Result<Reopened, Refusal> {
+    pub async fn reopen(&self, graphs: &Arc<Graphs>) -> Result<Reopened, Refusal> {
         let mut versions = Vec::new();
         for (step, saved) in self.timeline.versions().rev() {
-            match saved.reopen(daemon, &self.shape).await {
+            match saved.reopen(graphs, &self.shape).await {
                 Ok(version) => versions.push((step, version)),
                 Err(refusal) if versions.is_empty() => return Err(refusal),
                 Err(_) => break,
@@ -68,7 +60,7 @@ impl SavedRun {
         }
         versions.reverse();
         let offered = match &self.offered {
-            Some(offered) => offered.reopen(daemon, &self.shape).await.ok(),
+            Some(offered) => offered.reopen(graphs, &self.shape).await.ok(),
             None => None,
         };
         Ok((versions, offered))
@@ -84,16 +76,16 @@ impl SavedVersion {
         Self { text: version.text.clone(), graphs: graphs.collect() }
     }
 
-    async fn reopen(&self, daemon: &Daemon, shape: &Shape) -> Result<Arc<Version>, Refusal> {
+    async fn reopen(&self, graphs: &Arc<Graphs>, shape: &Shape) -> Result<Arc<Version>, Refusal> {
         let config = self.text.parse(&shape.overrides).map_err(|error| ErrorKind::Stream.because(error))?;
         if config.sources.len() != self.graphs.len() {
             return Err(ErrorKind::Internal.because("the run's record in the state folder is damaged"));
         }
         let options = GraphOptions::for_stream(&config.batch);
-        let mut graphs = Vec::new();
+        let mut reopened = Vec::new();
         for (source, saved) in config.sources.iter().zip(&self.graphs) {
-            graphs.push(daemon.graphs.reopen(&source.location, &options, &saved.cache_key, &saved.content_hash).await?);
+            reopened.push(graphs.reopen(&source.location, &options, &saved.cache_key, &saved.content_hash).await?);
         }
-        Version::bind(self.text.clone(), config, graphs).await
+        Version::bind(self.text.clone(), config, reopened).await
     }
 }

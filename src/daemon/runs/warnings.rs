@@ -8,7 +8,7 @@ use tokio::sync::watch;
 const MAX_WARNINGS: usize = 1024;
 
 #[derive(Default)]
-pub struct Warnings(watch::Sender<Kept>);
+pub struct RunWarnings(watch::Sender<Kept>);
 
 #[derive(Default)]
 struct Kept {
@@ -22,7 +22,7 @@ pub struct WarningReader {
     read_count: usize,
 }
 
-impl Warnings {
+impl RunWarnings {
     /// Says whether the run did not have this warning yet.
     pub fn add(&self, message: String) -> bool {
         self.0.send_if_modified(|kept| {
@@ -71,7 +71,7 @@ mod tests {
 
     #[test]
     fn a_reader_gets_each_kept_warning_once_and_in_order() {
-        let warnings = Warnings::default();
+        let warnings = RunWarnings::default();
         let mut reader = warnings.reader();
         assert_eq!(["a", "b", "a"].map(|message| warnings.add(message.to_owned())), [true, true, false]);
         assert_eq!(reader.try_next().as_deref(), Some("a"));

@@ -10,10 +10,18 @@ use tokio::net::UnixStream;
 use tokio::time::timeout;
 
 use crate::channel::{ErrorKind, MAX_REQUEST_BYTES, Refusal, Reply, Request, encode_line, send_with_descriptor};
-use crate::daemon::Daemon;
+use crate::daemon::graphs::Graphs;
 
 /// How often a waiting client hears why. It is also how the daemon learns that such a client is gone.
 pub const HEARTBEAT: Duration = Duration::from_millis(400);
+
+/// The process at the other end, as the kernel tells it.
+#[derive(Clone, Copy)]
+pub struct Peer {
+    pub uid: u32,
+    /// 0 if it is in another pid namespace.
+    pub pid: i32,
+}
 
 /// Why a connection ends.
 pub enum Fault {
@@ -72,12 +80,12 @@ impl Link {
     /// Waits for something slow, telling the client what for. Gives up when the client has gone.
     pub async fn with_heartbeat<T>(
         &mut self,
-        daemon: &Daemon,
+        graphs: &Graphs,
         what: &str,
         slow: impl Future<Output = T>,
     ) -> io::Result<T> {
         let reason = || {
-            let busy = daemon.graphs.activity().into_iter().map(|(graph, progress)| format!("; {graph}: {progress}"));
+            let busy = graphs.activity().into_iter().map(|(graph, progress)| format!("; {graph}: {progress}"));
             format!("waiting for {what}{}", busy.collect::<String>())
         };
         self.while_telling(reason, slow).await

@@ -5,70 +5,105 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::time::{MissedTickBehavior, interval, sleep};
+use tokio::time::{MissedTickBehavior, interval};
 
-use super::feed::{Feed, SHORTAGE_POLL};
-use super::job::Order;
-use super::link::{Fault, HEARTBEAT, Link};
-use super::{Peer, place, tables};
+use super::feeder::Feeder;
+use super::info::info;
+use super::job::JobContext;
+use super::link::{Fault, HEARTBEAT, Link, Peer};
+use super::place::{PlaceFinder, REPLAY};
 use crate::channel::{ErrorKind, Hello, PROTOCOL_VERSION, Refusal, Reply, Request};
-use crate::daemon::runs::WarningReader;
+use crate::daemon::graphs::Graphs;
+use crate::daemon::runs::{Binder, Membership, RunRegistry, WarningReader};
 use crate::daemon::version::Version;
-use crate::daemon::{Daemon, events};
+use crate::daemon::workers::Workers;
 use crate::graph::NodeType;
 use crate::mix::{Checkpoint, MAX_STEPS};
+use crate::monitor::events;
+use crate::run::{FeedInput, MemoryPool, Run, place};
 
-const REPLAY: &str = "the plan to be replayed";
+/// What serving a trainer takes.
+pub struct TrainerServices {
+    pub runs: Arc<RunRegistry>,
+    pub binder: Binder,
+    pub workers: Arc<Workers>,
+    pub pool: Arc<Mutex<MemoryPool>>,
+}
 
 struct Trainer<'a> {
     link: &'a mut Link,
-    order: Order,
-    feed: Feed,
-    welcomed: Arc<Version>,
+    graphs: &'a Graphs,
+    place_finder: PlaceFinder,
+    feeder: Feeder,
     warnings: WarningReader,
 }
 
-pub(super) async fn serve(daemon: &Arc<Daemon>, link: &mut Link, hello: &Hello, peer: Peer) -> Result<(), Fault> {
-    let arrived = Instant::now();
-    let mut membership = daemon.runs.join(daemon, hello, peer.uid, peer.pid).await?;
-    let (run, rank, seat) = (membership.run.clone(), hello.rank, membership.seat);
-    run.state.lock().meter.join(seat, peer.pid);
-    let order =
-        Order { daemon: daemon.clone(), run: run.clone(), rank, seat, resident_features: hello.resident_features };
-    let opening = async {
-        let newest = run.prepare(daemon).await?;
-        // A rank that joins late begins where the others began.
-        let version = run.version_at(0).unwrap_or(newest);
-        let waited = arrived.elapsed();
-        let feed = Feed::open(order.clone(), version.clone(), place::at_step_zero(&version)).await?;
-        run.note_welcome(seat, waited);
-        Ok::<_, Refusal>((feed, version))
-    };
-    let opened = link.with_heartbeat(daemon, "the stream's graphs", opening).await?;
-    membership.closed = opened.is_err() && !hello.resume;
-    let (feed, welcomed) = opened?;
-    // Before the welcome, so that they show where the loader is made.
-    let mut warnings = run.warnings.reader();
-    while let Some(message) = warnings.try_next() {
-        link.send(&Reply::Warning { message }).await?;
-    }
-    let (info, state) = (tables::info(&hello.stream, &welcomed), json!(place::at_step_zero(&welcomed)));
-    link.send(&Reply::Welcome { protocol: PROTOCOL_VERSION, info, state }).await?;
-    events::trainer_joined(&run.key, hello, peer.pid);
+impl TrainerServices {
+    pub(super) async fn serve(&self, link: &mut Link, hello: &Hello, peer: Peer) -> Result<(), Fault> {
+        let arrived = Instant::now();
+        let mut membership = self.runs.join(hello, peer.uid, peer.pid).await?;
+        let (run, seat) = (membership.run.clone(), membership.seat);
+        let opening = self.open(&membership, hello, arrived);
+        let opened = link.with_heartbeat(&self.binder.graphs, "the stream's graphs", opening).await?;
+        membership.closed = opened.is_err() && !hello.resume;
+        let (feeder, welcomed) = opened?;
+        // Before the welcome, so that they show where the loader is made.
+        let mut warnings = run.warnings.reader();
+        while let Some(message) = warnings.try_next() {
+            link.send(&Reply::Warning { message }).await?;
+        }
+        let (info, state) = (info(&hello.stream, &welcomed), json!(at_step_zero(&welcomed)));
+        link.send(&Reply::Welcome { protocol: PROTOCOL_VERSION, info, state }).await?;
+        events::trainer_joined(hello, peer.uid, peer.pid);
 
-    let mut outcome = Trainer { link, order, feed, welcomed, warnings }.converse().await;
-    if matches!(outcome, Err(Fault::Gone)) && link.has_unread_goodbye().await {
-        outcome = Ok(());
+        let place_finder = PlaceFinder { workers: self.workers.clone(), run, seat, welcomed };
+        let mut outcome =
+            Trainer { link, graphs: &self.binder.graphs, place_finder, feeder, warnings }.converse().await;
+        if matches!(outcome, Err(Fault::Gone)) && link.has_unread_goodbye().await {
+            outcome = Ok(());
+        }
+        membership.closed = outcome.is_ok();
+        let reason = match &outcome {
+            Ok(()) => "it closed",
+            Err(Fault::Gone) => "its connection was lost",
+            Err(Fault::Refused(_)) => "it broke the protocol",
+        };
+        events::trainer_left(&hello.stream, &hello.run, hello.rank, reason);
+        outcome
     }
-    membership.closed = outcome.is_ok();
-    let reason = match &outcome {
-        Ok(()) => "it closed",
-        Err(Fault::Gone) => "its connection was lost",
-        Err(Fault::Refused(_)) => "it broke the protocol",
-    };
-    events::trainer_left(&run.key, rank, reason);
-    outcome
+
+    async fn open(
+        &self,
+        member: &Membership,
+        hello: &Hello,
+        arrived: Instant,
+    ) -> Result<(Feeder, Arc<Version>), Refusal> {
+        let Membership { run, seat, .. } = member;
+        self.binder.prepare(run).await?;
+        // A rank that joins late begins where the others began.
+        let version = {
+            let machine = run.machine();
+            machine.version_at(0).or_else(|_| machine.version_at(MAX_STEPS))?.clone()
+        };
+        let waited = arrived.elapsed();
+        let context = JobContext {
+            workers: self.workers.clone(),
+            worker_time: run.worker_time.clone(),
+            rank: hello.rank,
+            world_size: hello.world_size,
+            resident_features: hello.resident_features,
+        };
+        let mut feeder = Feeder::new(run.clone(), *seat, self.pool.clone(), context);
+        feeder.reserve(version.clone(), at_step_zero(&version)).await?;
+        run.machine().welcome(*seat, waited, Instant::now());
+        Ok((feeder, version))
+    }
+}
+
+fn at_step_zero(version: &Arc<Version>) -> Checkpoint {
+    place::first_state(version, version.recipe.config().seed)
 }
 
 impl Trainer<'_> {
@@ -77,11 +112,11 @@ impl Trainer<'_> {
         let mut heartbeat = pin!(interval(HEARTBEAT));
         heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            let (waiting_for, is_short) = (self.feed.waiting_for(), self.feed.is_short());
+            let waiting_for = self.feeder.waiting_for();
             tokio::select! {
                 biased;
                 message = self.warnings.next() => self.link.send(&Reply::Warning { message }).await?,
-                made = self.feed.finished() => self.feed.deliver(self.link, made).await?,
+                input = self.feeder.next_input() => self.feeder.handle(input)?,
                 request = self.link.receive() => match request? {
                     Request::Close => return Ok(()),
                     request => self.answer(request).await?,
@@ -90,24 +125,32 @@ impl Trainer<'_> {
                     let reason = format!("waiting for {}", waiting_for.unwrap_or_default());
                     self.link.send(&Reply::Waiting { reason }).await?;
                 }
-                () = async { sleep(SHORTAGE_POLL).await }, if is_short => {}
             }
-            self.feed.fill(self.link).await?;
+            self.feeder.carry_out(self.link).await?;
         }
     }
 
     async fn answer(&mut self, request: Request) -> Result<(), Fault> {
-        let Order { daemon, run, .. } = &self.order;
+        let (run, graphs) = (&self.place_finder.run, self.graphs);
         let answer = match request {
-            Request::Next { step, released } => return Ok(self.feed.ask(step, &released)?),
+            Request::Next { step, released } => return Ok(self.feeder.handle(FeedInput::Next { step, released })?),
             Request::Start { state, strict, step, seed } => {
                 self.start(state, strict.unwrap_or(true), step, seed).await?
             }
-            Request::Offer => run.offer(daemon).await,
-            Request::Switch { version, step } => run.switch(daemon, version, step).await.map(|()| Reply::Switched),
+            Request::Offer => {
+                self.link.with_heartbeat(graphs, "the state folder", run.until_done(run.act(Run::offer))).await?;
+                Ok(run.machine().offered())
+            }
+            Request::Switch { version, step } => match run.act(|machine| machine.switch(&version, step)) {
+                Ok(ticket) => {
+                    self.link.with_heartbeat(graphs, "the state folder", run.until_done(ticket)).await?;
+                    run.machine().switched(&version, step)
+                }
+                Err(refusal) => Err(refusal),
+            },
             Request::Ids { source, node_type } => {
                 let versions: Vec<_> =
-                    run.state.lock().timeline.versions().map(|(_, version)| version.clone()).collect();
+                    run.machine().timeline().versions().map(|(_, version)| version.clone()).collect();
                 match find_node_type(&versions, &source, node_type.as_deref()) {
                     Ok(found) => return Ok(self.link.send_with(&Reply::Ids, found.ids_file().as_fd()).await?),
                     Err(refusal) => Err(refusal),
@@ -125,41 +168,30 @@ impl Trainer<'_> {
         step: Option<u64>,
         seed: Option<u64>,
     ) -> Result<Result<Reply, Refusal>, Fault> {
-        self.feed.stop();
-        let (order, welcomed) = (&self.order, &self.welcomed);
-        let (is_loading, own_seed) = (state.is_some(), welcomed.recipe.config().seed);
+        self.feeder.handle(FeedInput::Stop)?;
+        let finder = &self.place_finder;
+        let own_seed = finder.welcomed.recipe.config().seed;
         let finding = async {
-            let loaded = state.map(|state| place::load(order, welcomed, &state, strict)).transpose()?;
-            let step = loaded.as_ref().map(Checkpoint::step).or(step).unwrap_or(0);
-            let end_step = order.run.version_at(step)?.recipe.mixer().end_step().unwrap_or(MAX_STEPS);
-            if loaded.is_none() && step > end_step {
-                let stream = &order.run.key.stream;
-                return Err(
-                    ErrorKind::Stream.because(format!("cannot seek to step {step}: `{stream}` has {end_step} steps"))
-                );
-            }
-            order.run.place(&order.daemon, order.seat, step).await;
-            match loaded {
-                Some(state) => Ok(state),
-                None => {
-                    let waiting = Some((REPLAY, Instant::now()));
-                    order.run.state.lock().meter.update(order.seat, |rank| (rank.step, rank.waiting) = (None, waiting));
-                    place::replay(order, step, seed.unwrap_or(own_seed)).await
-                }
+            match &state {
+                Some(checkpoint) => finder.load(checkpoint, strict).await,
+                None => finder.seek(step.unwrap_or(0), seed.unwrap_or(own_seed)).await,
             }
         };
-        let state = match self.link.with_heartbeat(&order.daemon, REPLAY, finding).await? {
-            Ok(state) => state,
-            Err(refusal) => return Ok(Err(refusal)),
+        let found = match self.link.with_heartbeat(self.graphs, REPLAY, finding).await? {
+            Ok(found) => found,
+            Err(refusal) => {
+                self.feeder.handle(FeedInput::Tick)?;
+                return Ok(Err(refusal));
+            }
         };
-        let stored = state.seed();
-        if is_loading && stored != own_seed {
+        let stored = found.seed();
+        if state.is_some() && stored != own_seed {
             let message =
                 format!("going on with the checkpoint's `seed`, {stored}, in place of this loader's, {own_seed}");
             self.link.send(&Reply::Warning { message }).await?;
         }
-        let started = Reply::Started { state: json!(state) };
-        self.feed.start(state);
+        let started = Reply::Started { state: json!(found) };
+        self.feeder.handle(FeedInput::Start(found))?;
         Ok(Ok(started))
     }
 }

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use crate::channel::{ErrorKind, Refusal};
 use crate::config::{self, MAX_FILE_BYTES};
-use crate::daemon::events;
 use crate::daemon::version::StreamText;
+use crate::monitor::events;
 use crate::storage::{Location, Storage, StorageError};
 
 const STREAM_EXTENSIONS: [&str; 2] = ["yaml", "yml"];
@@ -15,7 +15,7 @@ const LINK_EXTENSION: &str = "link";
 
 /// A stream's file as it was found.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Content {
+pub enum FileContent {
     Text(StreamText),
     Unreadable(String),
     Deleted,
@@ -23,7 +23,7 @@ pub enum Content {
     Unreachable,
 }
 
-impl Content {
+impl FileContent {
     /// None if the file is deleted.
     pub fn into_text(self, stream: &str) -> Result<Option<StreamText>, Refusal> {
         match self {
@@ -39,7 +39,7 @@ impl Content {
 #[derive(Default)]
 pub struct Scan {
     /// By stream name.
-    pub contents: BTreeMap<String, Content>,
+    pub contents: BTreeMap<String, FileContent>,
     /// By stream name, for local files: the file that is written to, behind any symlinks.
     pub real_paths: BTreeMap<String, PathBuf>,
     /// The local folders in which a change may be an edit.
@@ -73,7 +73,9 @@ impl StreamFiles {
                 scan.real_paths.extend(real_path.map(|path| (name.to_owned(), path)));
             }
             let content = if scan.contents.contains_key(name) {
-                Content::Unreadable(format!("{listed}: another file beside it is also the stream `{name}`; remove one"))
+                FileContent::Unreadable(format!(
+                    "{listed}: another file beside it is also the stream `{name}`; remove one"
+                ))
             } else {
                 file.map_or_else(|content| content, |file| self.read(file))
             };
@@ -96,26 +98,26 @@ impl StreamFiles {
         Ok(entries.filter(|entry| !entry.is_dir).map(|entry| entry.location).filter(is_stream).collect())
     }
 
-    fn follow(&self, link: &Location) -> Result<Location, Content> {
+    fn follow(&self, link: &Location) -> Result<Location, FileContent> {
         match self.read(link.clone()) {
-            Content::Text(target) => link
+            FileContent::Text(target) => link
                 .parent()
                 .join(target.yaml.trim_end_matches(['\r', '\n']))
-                .map_err(|error| Content::Unreadable(format!("{link}: {error}"))),
+                .map_err(|error| FileContent::Unreadable(format!("{link}: {error}"))),
             other => Err(other),
         }
     }
 
-    fn read(&self, file: Location) -> Content {
+    fn read(&self, file: Location) -> FileContent {
         match self.storage.read(&file, MAX_FILE_BYTES).map(|bytes| config::yaml::decode(&bytes, &file)) {
-            Ok(Ok(yaml)) => Content::Text(StreamText { file, yaml: yaml.into() }),
-            Ok(Err(error)) => Content::Unreadable(error.to_string()),
-            Err(error) if error.is_not_found() => Content::Deleted,
+            Ok(Ok(yaml)) => FileContent::Text(StreamText { file, yaml: yaml.into() }),
+            Ok(Err(error)) => FileContent::Unreadable(error.to_string()),
+            Err(error) if error.is_not_found() => FileContent::Deleted,
             Err(error) if error.is_transient() => {
                 events::watch_failed(&file, &error);
-                Content::Unreachable
+                FileContent::Unreachable
             }
-            Err(error) => Content::Unreadable(error.to_string()),
+            Err(error) => FileContent::Unreadable(error.to_string()),
         }
     }
 }

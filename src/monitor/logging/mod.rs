@@ -56,6 +56,7 @@ pub fn start(format: Option<LogFormat>, level: Level) -> Logging {
 }
 
 /// Steers the log without keeping it open.
+#[derive(Clone)]
 pub struct LogHandle {
     queue: Arc<Queue>,
 }

@@ -8,11 +8,9 @@ use std::time::Duration;
 use serde_json::{Map, Value, json};
 use tracing::{error, info, warn};
 
-use super::runs::RunKey;
 use super::status::RunStatus;
-use super::version::Version;
 use crate::channel::{Hello, Refusal};
-use crate::config::Changes;
+use crate::config::{Changes, StreamConfig};
 use crate::graph::Graph;
 use crate::storage::Location;
 
@@ -46,9 +44,9 @@ pub fn config_refused(file: &Location, error: &dyn Display) {
     error!(event = "config_refused", %file, %error, "the daemon keeps its settings");
 }
 
-pub fn stream_loaded(stream: &str, version: &Version) {
-    let sources_json = json!(version.recipe.config().sources.iter().map(|source| &source.name).collect::<Vec<_>>());
-    info!(event = "stream_loaded", stream, file = %version.text.file, %sources_json, "ready for trainers");
+pub fn stream_loaded(stream: &str, config: &StreamConfig) {
+    let sources_json = json!(config.sources.iter().map(|source| &source.name).collect::<Vec<_>>());
+    info!(event = "stream_loaded", stream, file = %config.file, %sources_json, "ready for trainers");
 }
 
 /// `run` is there if the warning comes of that run's overrides or data.
@@ -74,8 +72,8 @@ pub fn reload_refused(stream: &str, error: &Refusal, retry_after: Option<Duratio
     error!(event = "reload_refused", stream, retry_seconds, "{error}");
 }
 
-pub fn reload_skipped(run: &RunKey, reason: &str) {
-    warn!(event = "reload_skipped", stream = run.stream, run = run.name, "the edit does not reach this run: {reason}");
+pub fn reload_skipped(stream: &str, run: &str, reason: &str) {
+    warn!(event = "reload_skipped", stream, run, "the edit does not reach this run: {reason}");
 }
 
 pub fn run_switched(stream: &str, run: &str, step: u64) {
@@ -96,31 +94,21 @@ pub fn source_degraded(graph: &Location, reason: &str) {
     warn!(event = "source_degraded", %graph, "serving {graph} from the cache, unchecked: {reason}");
 }
 
-pub fn trainer_joined(run: &RunKey, hello: &Hello, pid: i32) {
-    let Hello { rank, world_size, resume: resumed, .. } = *hello;
-    info!(
-        event = "trainer_joined",
-        stream = run.stream,
-        run = run.name,
-        rank,
-        world_size,
-        uid = run.uid,
-        pid,
-        resumed,
-        "joined"
-    );
+pub fn trainer_joined(hello: &Hello, uid: u32, pid: i32) {
+    let Hello { stream, run, rank, world_size, resume: resumed, .. } = hello;
+    info!(event = "trainer_joined", stream, run, rank, world_size, uid, pid, resumed, "joined");
 }
 
-pub fn trainer_left(run: &RunKey, rank: u32, reason: &str) {
-    info!(event = "trainer_left", stream = run.stream, run = run.name, rank, reason, "left");
+pub fn trainer_left(stream: &str, run: &str, rank: u32, reason: &str) {
+    info!(event = "trainer_left", stream, run, rank, reason, "left");
 }
 
 pub fn client_refused(uid: u32, pid: i32, refusal: &Refusal) {
     warn!(event = "client_refused", uid, pid, "{refusal}");
 }
 
-pub fn batch_failed(run: &RunKey, rank: u32, step: u64, refusal: &Refusal) {
-    error!(event = "batch_failed", stream = run.stream, run = run.name, rank, step, "{refusal}");
+pub fn batch_failed(stream: &str, run: &str, rank: u32, step: u64, refusal: &Refusal) {
+    error!(event = "batch_failed", stream, run, rank, step, "{refusal}");
 }
 
 pub fn mix_report(

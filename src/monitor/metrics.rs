@@ -10,18 +10,16 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
-use super::Daemon;
-use super::status::{self, StreamStatus};
+use super::status::{Status, StreamStatus};
 
-pub fn text(daemon: &Daemon) -> String {
+pub fn text(status: &Status) -> String {
     let (mut registry, mut text) = (Registry::with_prefix("graphfeed"), String::new());
-    registry.register_collector(Box::new(measure(daemon)));
+    registry.register_collector(Box::new(measure(status)));
     prometheus_text::encode(&mut text, &registry).expect("writing to a string cannot fail");
     text
 }
 
-fn measure(daemon: &Daemon) -> Scrape {
-    let status = status::report(daemon, None);
+fn measure(status: &Status) -> Scrape {
     let (memory, hdfs) = (&status.shared_memory, &status.hdfs);
     let mut scrape = Scrape::default();
     for (kind, name, help, value) in [
@@ -34,16 +32,15 @@ fn measure(daemon: &Daemon) -> Scrape {
         (Counter, "hdfs_reads", "Reads from HDFS", hdfs.reads),
         (Counter, "hdfs_read_bytes", "Bytes read from HDFS", hdfs.read_bytes),
         (Counter, "hdfs_errors", "HDFS calls that failed", hdfs.errors),
-        (Counter, "log_lines_dropped", "Log lines lost to a slow reader", daemon.logging.dropped_lines()),
+        (Counter, "log_lines_dropped", "Log lines lost to a slow reader", status.dropped_log_lines),
     ] {
         scrape.add(kind, name, help, &[], value as f64);
     }
     for stream in &status.streams {
         // A client may ask for any name, and only those of files may become labels.
-        let Some(known) = daemon.streams.get(&stream.name) else { continue };
-        let first_weights = known.state().good.map(|good| good.recipe.config().schedule.weights_at(0));
+        let Some(first_weights) = &stream.first_weights else { continue };
         measure_stream(&mut scrape, stream);
-        measure_sources(&mut scrape, stream, &first_weights.unwrap_or_default());
+        measure_sources(&mut scrape, stream, first_weights);
     }
     scrape
 }

@@ -11,20 +11,20 @@ use std::time::{Duration, Instant};
 use notify::event::{EventKind, ModifyKind};
 use notify::{Config, Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::sync::{Notify, mpsc};
 use tokio::time::sleep;
 
-use super::files::{Content, Scan, StreamFiles};
-use crate::daemon::{Daemon, blocking, events};
+use super::reload::Reloader;
+use crate::daemon::blocking::blocking;
+use crate::daemon::settings::LiveSettings;
+use crate::daemon::streams::{FileContent, Scan, ScanRequest, StreamFiles};
+use crate::monitor::events;
 
 const SETTLE_TIME: Duration = Duration::from_millis(100);
 /// A file that stays open for longer is taken as it is: some writers never close.
 const WRITER_PATIENCE: Duration = Duration::from_secs(30);
 /// Keeps a busy neighbour of a stream file from causing a scan for each of its own saves.
 const EVENT_PAUSE: Duration = Duration::from_millis(20);
-
-/// Asks for a look at the files now. The answer names the streams whose files are still being written.
-pub type ScanRequest = oneshot::Sender<Vec<String>>;
 
 #[derive(Default)]
 struct Signals {
@@ -60,7 +60,7 @@ impl Signals {
 }
 
 struct Observer {
-    daemon: Arc<Daemon>,
+    reloader: Reloader,
     files: StreamFiles,
     signals: Arc<Signals>,
     /// None where inotify is not to be had; polling still sees every edit.
@@ -68,7 +68,12 @@ struct Observer {
     watched: BTreeSet<PathBuf>,
 }
 
-pub async fn watch(daemon: Arc<Daemon>, files: StreamFiles, mut requests: mpsc::Receiver<ScanRequest>) {
+pub async fn watch(
+    reloader: Reloader,
+    settings: LiveSettings,
+    files: StreamFiles,
+    mut requests: mpsc::Receiver<ScanRequest>,
+) {
     let signals = Arc::<Signals>::default();
     let listener = signals.clone();
     // The default mask reports opens, so each scan would cause the next.
@@ -76,14 +81,14 @@ pub async fn watch(daemon: Arc<Daemon>, files: StreamFiles, mut requests: mpsc::
     let inotify = RecommendedWatcher::new(move |event| listener.note(event), config)
         .inspect_err(|error| events::watch_failed(&files.root, error))
         .ok();
-    let mut observer = Observer { daemon, files, signals, inotify, watched: BTreeSet::new() };
+    let mut observer = Observer { reloader, files, signals, inotify, watched: BTreeSet::new() };
     let mut asking = Vec::new();
     loop {
         let unsettled = observer.look().await;
         for request in asking.drain(..) {
             ScanRequest::send(request, unsettled.clone()).ok();
         }
-        let poll_interval = observer.daemon.settings().poll_interval;
+        let poll_interval = settings.borrow().poll_interval;
         tokio::select! {
             () = observer.signals.changed.notified() => sleep(EVENT_PAUSE).await,
             () = sleep(poll_interval) => {}
@@ -96,7 +101,7 @@ impl Observer {
     /// Tells the streams what changed, and gives the names of those whose files have not settled.
     async fn look(&mut self) -> Vec<String> {
         let first = self.scan().await;
-        let known = self.daemon.streams.contents();
+        let known = self.reloader.streams.contents();
         let names: BTreeSet<_> = first.contents.keys().chain(known.keys()).collect();
         let changed = |name: &&String| content_of(&first.contents, name) != content_of(&known, name);
         let changed: Vec<String> = names.into_iter().filter(changed).cloned().collect();
@@ -113,8 +118,8 @@ impl Observer {
             let is_open = second.real_paths.get(&name).is_some_and(|path| open_files.contains(path));
             if is_open || content != content_of(&first.contents, &name) {
                 unsettled.push(name);
-            } else {
-                self.daemon.streams.update(&self.daemon, &name, content.clone());
+            } else if let Some(stream) = self.reloader.streams.update(&name, content.clone()) {
+                tokio::spawn(self.reloader.clone().follow_file(stream));
             }
         }
         unsettled
@@ -124,7 +129,7 @@ impl Observer {
         let files = self.files.clone();
         let scan = blocking(move || files.scan().map_err(|error| error.to_string())).await;
         let scan = scan.unwrap_or_else(|panicked| Err(panicked.message));
-        self.daemon.streams.set_listing_error(scan.as_ref().err().cloned());
+        self.reloader.streams.set_listing_error(scan.as_ref().err().cloned());
         match scan {
             Ok(scan) => {
                 self.watch_folders(&scan.folders);
@@ -132,7 +137,8 @@ impl Observer {
             }
             Err(reason) => {
                 events::watch_failed(&self.files.root, &reason);
-                let contents = self.daemon.streams.contents().into_keys().map(|name| (name, Content::Unreachable));
+                let contents =
+                    self.reloader.streams.contents().into_keys().map(|name| (name, FileContent::Unreachable));
                 Scan { contents: contents.collect(), ..Scan::default() }
             }
         }
@@ -153,6 +159,6 @@ impl Observer {
     }
 }
 
-fn content_of<'a>(contents: &'a BTreeMap<String, Content>, name: &str) -> &'a Content {
-    contents.get(name).unwrap_or(&Content::Deleted)
+fn content_of<'a>(contents: &'a BTreeMap<String, FileContent>, name: &str) -> &'a FileContent {
+    contents.get(name).unwrap_or(&FileContent::Deleted)
 }

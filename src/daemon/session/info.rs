@@ -18,9 +18,9 @@ pub fn info(stream: &str, version: &Version) -> Value {
 
 /// The columns that a connection has been sent, by graph, node type and name.
 #[derive(Default)]
-pub struct Tables(HashMap<(u64, String, String), usize>);
+pub struct SentColumns(HashMap<(u64, String, String), usize>);
 
-impl Tables {
+impl SentColumns {
     /// Sends the columns that the client lacks, and writes each one's number into `info`.
     pub async fn send(&mut self, link: &mut Link, version: &Version, info: &mut Value) -> io::Result<()> {
         let recipe = &version.recipe;

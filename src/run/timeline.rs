@@ -1,4 +1,4 @@
-//! Which version of its stream a run uses at each step, and where a new one may begin. No I/O and no clock.
+//! Which version of its stream a run uses at each step, and where a new one may begin.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -66,6 +66,10 @@ impl<V> Timeline<V> {
 
     pub fn with_seat_count(self, seat_count: u32) -> Self {
         Self { seat_count, ..self }
+    }
+
+    pub fn seat_count(&self) -> u32 {
+        self.seat_count
     }
 
     /// Whether every seat has been filled on this daemon. Only then does it know every step that was started.
@@ -178,17 +182,19 @@ impl<V> Timeline<V> {
         Ok(step)
     }
 
+    /// Whether a switch at `step` would make the run forget no version that a rank still needs.
+    pub fn check_room(&self, step: u64) -> Result<(), Hold> {
+        let is_full = self.switches.partition_point(|switch| switch.step < step) == MAX_SWITCHES;
+        if is_full && self.lowest_needed_step() < self.switches[1].step { Err(Hold::Lagging) } else { Ok(()) }
+    }
+
     /// Uses `version` from `step` on, in place of any that was to begin there or later.
-    pub fn switch(&mut self, step: u64, version: V) -> Result<(), Hold> {
-        let kept = self.switches.partition_point(|switch| switch.step < step);
-        let forgotten = usize::from(kept == MAX_SWITCHES);
-        if forgotten > 0 && self.lowest_needed_step() < self.switches[1].step {
-            return Err(Hold::Lagging);
+    pub fn switch(&mut self, step: u64, version: V) {
+        self.switches.retain(|switch| switch.step < step);
+        if self.switches.len() == MAX_SWITCHES {
+            self.switches.remove(0);
         }
-        self.switches.truncate(kept);
-        self.switches.drain(..forgotten);
         self.switches.push(Switch { step, version });
-        Ok(())
     }
 
     fn lowest_needed_step(&self) -> u64 {

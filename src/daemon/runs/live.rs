@@ -1,0 +1,136 @@
+//! One run's state machine, with its outputs carried out.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Instant;
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::watch;
+
+use super::saved::SavedRun;
+use super::warnings::RunWarnings;
+use crate::daemon::blocking::blocking;
+use crate::daemon::state::StateFolder;
+use crate::daemon::version::{StreamText, Version};
+use crate::daemon::workers::WorkerTime;
+use crate::monitor::events;
+use crate::run::{Record, Run, RunKey, RunOutput, Shape, Ticket};
+
+type Machine = Run<Arc<Version>>;
+
+pub struct LiveRun {
+    pub key: RunKey,
+    pub shape: Shape,
+    pub worker_time: Arc<WorkerTime>,
+    pub warnings: RunWarnings,
+    /// Never held over I/O or an `await`.
+    machine: Mutex<Machine>,
+    /// Changes each time that a write has ended.
+    written: watch::Sender<()>,
+    state_folder: Arc<StateFolder>,
+    has_ended: AtomicBool,
+    /// Held while graphs are opened for the run, so that its versions are made one at a time and in order.
+    pub(super) binding: tokio::sync::Mutex<()>,
+    /// Its record from before a restart, until its graphs are open again.
+    pub(super) saved: Mutex<Option<Arc<SavedRun>>>,
+    /// The last text of the stream that the machine was told of.
+    pub(super) judged_text: Mutex<Option<StreamText>>,
+    /// Where an edit has just landed at its first try. Whoever brought it logs that.
+    pub(super) landed_at: Mutex<Option<u64>>,
+}
+
+impl LiveRun {
+    pub(super) fn new(machine: Machine, state_folder: Arc<StateFolder>) -> Arc<Self> {
+        Arc::new(Self {
+            key: machine.key.clone(),
+            shape: machine.shape.clone(),
+            worker_time: WorkerTime::new(),
+            warnings: RunWarnings::default(),
+            machine: Mutex::new(machine),
+            written: watch::Sender::default(),
+            state_folder,
+            has_ended: AtomicBool::new(false),
+            binding: tokio::sync::Mutex::default(),
+            saved: Mutex::default(),
+            judged_text: Mutex::default(),
+            landed_at: Mutex::default(),
+        })
+    }
+
+    pub(super) fn restored(saved: SavedRun, state_folder: Arc<StateFolder>) -> Arc<Self> {
+        let machine = Run::restored(saved.key.clone(), saved.shape.clone(), &saved.timeline, Instant::now());
+        let run = Self::new(machine, state_folder);
+        *run.saved.lock() = Some(Arc::new(saved));
+        run
+    }
+
+    /// For reading, and for a feed, which causes no output of the run's.
+    pub fn machine(&self) -> MutexGuard<'_, Machine> {
+        self.machine.lock()
+    }
+
+    /// Gives the machine an input, and carries out what follows from it.
+    pub fn act<T>(self: &Arc<Self>, input: impl FnOnce(&mut Machine) -> T) -> T {
+        let (result, outputs) = {
+            let mut machine = self.machine();
+            (input(&mut machine), machine.take_outputs())
+        };
+        let RunKey { stream, name, .. } = &self.key;
+        for output in outputs {
+            match output {
+                RunOutput::Write(record) => self.write(record),
+                RunOutput::Switched { step, at_once: true } => *self.landed_at.lock() = Some(step),
+                RunOutput::Switched { step, at_once: false } => events::run_switched(stream, name, step),
+                RunOutput::HeldUp { reason } => {
+                    events::reload_skipped(stream, name, &reason);
+                    self.warnings.add(format!("an edit of stream `{stream}` is held up: {reason}"));
+                }
+                RunOutput::Warning(message) => drop(self.warnings.add(message)),
+            }
+        }
+        result
+    }
+
+    /// Waits until `is_ready`, which only the end of a write can make true.
+    pub async fn until(&self, is_ready: impl Fn(&Machine) -> bool) {
+        self.written.subscribe().wait_for(|()| is_ready(&self.machine())).await.ok();
+    }
+
+    pub async fn until_done(&self, ticket: Option<Ticket>) {
+        self.until(|machine| ticket.is_none_or(|ticket| machine.is_done(ticket))).await;
+    }
+
+    /// Whether the run has overrides, and with them found nothing wrong with this text.
+    pub fn accepts_with_overrides(&self, text: &StreamText) -> bool {
+        !self.shape.overrides.is_empty()
+            && self.judged_text.lock().as_ref() == Some(text)
+            && !self.machine().has_skipped_edit()
+    }
+
+    /// Removes its file. Says whether it had not ended before.
+    pub(super) fn end(&self) -> bool {
+        let had_ended = self.has_ended.swap(true, Relaxed);
+        if !had_ended {
+            let turn = self.state_folder.turn(&self.key);
+            tokio::task::spawn_blocking(move || turn.remove());
+        }
+        !had_ended
+    }
+
+    fn write(self: &Arc<Self>, record: Record<Arc<Version>>) {
+        let (run, saved) = (self.clone(), self.saved.lock().clone());
+        let is_worth_keeping = !self.has_ended.load(Relaxed) && (saved.is_some() || record.timeline.newest().is_some());
+        let turn = is_worth_keeping.then(|| self.state_folder.turn(&self.key));
+        let (key, shape) = (self.key.clone(), self.shape.clone());
+        let save = move || {
+            let saved =
+                saved.map_or_else(|| SavedRun::of(key, shape, &record), |saved| saved.with_ranks_of(&record.timeline));
+            turn.map_or(Ok(()), |turn| turn.save(&saved)).map_err(|error| error.to_string())
+        };
+        tokio::spawn(async move {
+            let outcome = blocking(save).await.unwrap_or_else(|panicked| Err(panicked.message));
+            run.act(|machine| machine.written(outcome));
+            run.written.send_replace(());
+        });
+    }
+}

@@ -1,0 +1,149 @@
+//! One rank's feed, with its outputs carried out: jobs go to the workers, and the rest to the socket.
+
+use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::time::sleep;
+
+use super::info::{self, SentColumns};
+use super::job::{self, JobContext, JobReceiver, JobSlot};
+use super::link::Link;
+use crate::channel::{Refusal, Reply, Slot};
+use crate::daemon::runs::LiveRun;
+use crate::daemon::version::Version;
+use crate::mix::Checkpoint;
+use crate::monitor::events;
+use crate::run::{
+    Feed, FeedInput, FeedOutput, JobOutcome, MadeFrame, MemoryPool, SHORTAGE_PATIENCE, SlotId, StartedStep,
+    Surroundings,
+};
+
+const SHORTAGE_POLL: Duration = Duration::from_millis(20);
+
+pub struct Feeder {
+    feed: Feed<Arc<Version>>,
+    run: Arc<LiveRun>,
+    pool: Arc<Mutex<MemoryPool>>,
+    context: JobContext,
+    /// Those that no worker has.
+    slots: HashMap<SlotId, Slot>,
+    /// The oldest first.
+    jobs: VecDeque<(SlotId, JobReceiver)>,
+    sent_columns: SentColumns,
+}
+
+impl Drop for Feeder {
+    fn drop(&mut self) {
+        self.feed.close(&mut self.pool.lock());
+    }
+}
+
+impl Feeder {
+    pub fn new(run: Arc<LiveRun>, seat: u32, pool: Arc<Mutex<MemoryPool>>, context: JobContext) -> Self {
+        Self {
+            feed: Feed::new(seat, context.workers.count),
+            run,
+            pool,
+            context,
+            slots: HashMap::new(),
+            jobs: VecDeque::new(),
+            sent_columns: SentColumns::default(),
+        }
+    }
+
+    /// Sizes the slots by a trial batch from `state`, and waits for the memory.
+    pub async fn reserve(&mut self, version: Arc<Version>, mut state: Checkpoint) -> Result<(), Refusal> {
+        let mut frame_bytes = None;
+        if let Some(mix) = version.recipe.mixer().advance(&mut state) {
+            let trial = self.submit(Arc::new(StartedStep { version, mix, state_after: state }), JobSlot::default());
+            match trial.await.map_err(|_| job::panicked())?.0 {
+                JobOutcome::TooLarge(bytes) | JobOutcome::Frame(MadeFrame { bytes, .. }) => frame_bytes = Some(bytes),
+                JobOutcome::Failed(refusal) => return Err(refusal),
+            }
+        }
+        let started = Instant::now();
+        loop {
+            let outcome = self.feed.reserve(&mut self.pool.lock(), frame_bytes);
+            if outcome.is_ok() || started.elapsed() > SHORTAGE_PATIENCE {
+                return outcome;
+            }
+            sleep(SHORTAGE_POLL).await;
+        }
+    }
+
+    pub fn handle(&mut self, input: FeedInput) -> Result<(), Refusal> {
+        let (run, pool) = (&mut *self.run.machine(), &mut *self.pool.lock());
+        self.feed.handle(input, &mut Surroundings { run, pool, now: Instant::now() })
+    }
+
+    pub fn waiting_for(&self) -> Option<&'static str> {
+        self.feed.waiting_for()
+    }
+
+    /// Waits for an input that does not come from the client. Loses nothing when cancelled.
+    pub async fn next_input(&mut self) -> FeedInput {
+        let Self { feed, run, slots, jobs, .. } = self;
+        let pending_step = feed.pending_step();
+        tokio::select! {
+            biased;
+            // Batches go out in order, so no later job is worth waking for.
+            Some(done) = async { Some((&mut jobs.front_mut()?.1).await) } => {
+                let (outcome, memory) = done.unwrap_or_else(|_| (JobOutcome::Failed(job::panicked()), None));
+                let Some((slot, _)) = jobs.pop_front() else { return FeedInput::Tick };
+                let is_created = memory.is_some();
+                slots.extend(memory.map(|memory| (slot, memory)));
+                FeedInput::JobDone { slot, is_created, outcome }
+            }
+            Some(()) = async { let step = pending_step?; run.until(|machine| !machine.is_pending(step)).await; Some(()) } => FeedInput::Tick,
+            () = async { sleep(SHORTAGE_POLL).await }, if feed.is_short() => FeedInput::Tick,
+            else => std::future::pending().await,
+        }
+    }
+
+    pub async fn carry_out(&mut self, link: &mut Link) -> io::Result<()> {
+        while let Some(output) = self.feed.next_output() {
+            match output {
+                FeedOutput::StartJob { step, slot, slot_bytes } => {
+                    let memory = self.slots.remove(&slot);
+                    self.jobs.push_back((slot, self.submit(step, JobSlot { memory, bytes: slot_bytes })));
+                }
+                FeedOutput::Describe { step, version } => {
+                    let mut info = info::info(&self.run.key.stream, &version);
+                    if self.context.resident_features {
+                        self.sent_columns.send(link, &version, &mut info).await?;
+                    }
+                    link.send(&Reply::Info { step, info }).await?;
+                }
+                FeedOutput::Announce { slot, slot_bytes } => {
+                    if let Some(descriptor) = self.slots.get_mut(&slot).and_then(Slot::take_descriptor) {
+                        link.send_with(&Reply::Slot { slot, bytes: slot_bytes }, descriptor.as_fd()).await?;
+                    }
+                }
+                FeedOutput::Batch { step, slot, frame_bytes } => {
+                    link.send(&Reply::Batch { step, slot, bytes: frame_bytes }).await?
+                }
+                FeedOutput::End { step } => link.send(&Reply::End { step }).await?,
+                FeedOutput::Failed { step, refusal } => {
+                    events::batch_failed(&self.run.key.stream, &self.run.key.name, self.context.rank, step, &refusal);
+                    link.send(&Reply::BatchError { step, kind: refusal.kind, message: refusal.message }).await?;
+                }
+                FeedOutput::Retire { slot, is_announced } => {
+                    self.slots.remove(&slot);
+                    if is_announced {
+                        link.send(&Reply::Retire { slot }).await?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn submit(&self, step: Arc<StartedStep<Arc<Version>>>, slot: JobSlot) -> JobReceiver {
+        let max_frame_bytes = self.pool.lock().max_frame_bytes();
+        self.context.submit(step, slot, max_frame_bytes)
+    }
+}

@@ -1,0 +1,415 @@
+//! One rank's prefetch window: starts steps, has workers fill slots, and sends the batches in order.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytesize::ByteSize;
+
+use super::machine::Run;
+use super::memory::{MAX_SLOTS, MemoryPool, Need};
+use super::slots::{SlotId, SlotLease, Slots};
+use super::timeline::MAX_PREFETCH_STEPS;
+use super::version::{RunVersion, StartedStep};
+use crate::channel::{ErrorKind, Refusal};
+use crate::mix::Checkpoint;
+use crate::monitor::Waits;
+
+/// How long a trainer waits for others to make room before it is told that there is none.
+pub const SHORTAGE_PATIENCE: Duration = Duration::from_secs(2);
+/// A rank needs a slot for each worker that it keeps busy, and a trainer on a GPU page-locks them all. This many
+/// workers gather faster than a GPU's link carries, so more slots would only hold memory.
+const MAX_WORKERS_PER_RANK: u64 = 16;
+
+pub enum FeedInput {
+    /// Nothing flows until the next `Start`.
+    Stop,
+    Start(Checkpoint),
+    Next {
+        step: u64,
+        released: Vec<SlotId>,
+    },
+    /// `is_created` says whether the slot's memory now exists.
+    JobDone {
+        slot: SlotId,
+        is_created: bool,
+        outcome: JobOutcome,
+    },
+    /// Time has passed, or a write has ended.
+    Tick,
+}
+
+pub enum FeedOutput<V> {
+    /// To be answered with [`FeedInput::JobDone`].
+    StartJob {
+        step: Arc<StartedStep<V>>,
+        slot: SlotId,
+        slot_bytes: usize,
+    },
+    /// The batches from `step` on are of this version.
+    Describe {
+        step: u64,
+        version: V,
+    },
+    /// The client has not had this slot before.
+    Announce {
+        slot: SlotId,
+        slot_bytes: usize,
+    },
+    Batch {
+        step: u64,
+        slot: SlotId,
+        frame_bytes: usize,
+    },
+    End {
+        step: u64,
+    },
+    Failed {
+        step: u64,
+        refusal: Refusal,
+    },
+    Retire {
+        slot: SlotId,
+        is_announced: bool,
+    },
+}
+
+pub enum JobOutcome {
+    Frame(MadeFrame),
+    /// The frame has this many bytes, which is more than the slot.
+    TooLarge(usize),
+    Failed(Refusal),
+}
+
+pub struct MadeFrame {
+    pub bytes: usize,
+    /// Each source's seeds.
+    pub counts: Vec<i64>,
+    pub sampling: Duration,
+    pub gathering: Duration,
+}
+
+/// What a feed shares with others, lent to it for one input.
+pub struct Surroundings<'a, V> {
+    pub run: &'a mut Run<V>,
+    pub pool: &'a mut MemoryPool,
+    pub now: Instant,
+}
+
+/// A batch with a worker.
+struct InFlight<V> {
+    /// None once the batch is no longer wanted, and only its slot is waited for.
+    step: Option<Arc<StartedStep<V>>>,
+    lease: SlotLease,
+    /// Kept until the batches before it have been sent.
+    outcome: Option<JobOutcome>,
+}
+
+/// A trainer that has asked for a batch that was not ready.
+#[derive(Clone, Copy)]
+struct Demand {
+    since: Instant,
+    short_since: Option<Instant>,
+    short_for: Duration,
+}
+
+pub struct Feed<V> {
+    seat: u32,
+    worker_count: usize,
+    slots: Slots,
+    /// The state at the first step not yet started; None while nothing flows.
+    cursor: Option<Checkpoint>,
+    /// The steps below this have been asked for.
+    asked_below: u64,
+    sent_below: u64,
+    in_flight: VecDeque<InFlight<V>>,
+    /// Steps that were started and must be made again, in order.
+    redo: VecDeque<Arc<StartedStep<V>>>,
+    /// After a failure, prefetching rests until a batch succeeds.
+    is_failing: bool,
+    pending_step: Option<u64>,
+    demand: Option<Demand>,
+    /// The digest of the version that the client has been told of.
+    described: Option<u64>,
+    outputs: VecDeque<FeedOutput<V>>,
+}
+
+impl<V: RunVersion> Feed<V> {
+    pub fn new(seat: u32, worker_count: usize) -> Self {
+        Self {
+            seat,
+            worker_count,
+            slots: Slots::default(),
+            cursor: None,
+            asked_below: 0,
+            sent_below: 0,
+            in_flight: VecDeque::new(),
+            redo: VecDeque::new(),
+            is_failing: false,
+            pending_step: None,
+            demand: None,
+            described: None,
+            outputs: VecDeque::new(),
+        }
+    }
+
+    /// Reserves slots for frames of about this size, so that a connection that cannot be served never begins. While
+    /// that is refused, other feeds make room.
+    pub fn reserve(&mut self, pool: &mut MemoryPool, frame_bytes: Option<usize>) -> Result<(), Refusal> {
+        frame_bytes.into_iter().for_each(|frame_bytes| self.slots.fit(pool, frame_bytes));
+        if self.slots.reserve(pool) {
+            return Ok(());
+        }
+        let need = format!("a new trainer needs two slots of {}", ByteSize(self.slots.slot_bytes() as u64));
+        Err(no_room(pool, &need, "close a trainer, lower `fanouts` or `global_batch_size`"))
+    }
+
+    /// Gives all its memory back.
+    pub fn close(&mut self, pool: &mut MemoryPool) {
+        self.slots.close(pool);
+    }
+
+    /// An error is the client's breach of the protocol, and ends the connection.
+    pub fn handle(&mut self, input: FeedInput, around: &mut Surroundings<'_, V>) -> Result<(), Refusal> {
+        match input {
+            FeedInput::Stop => {
+                self.recall();
+                self.redo.clear();
+                self.end_demand(around.pool);
+                (self.cursor, self.described, self.is_failing) = (None, None, false);
+            }
+            FeedInput::Start(state) => {
+                (self.asked_below, self.sent_below) = (state.step(), state.step());
+                self.cursor = Some(state);
+            }
+            FeedInput::Next { step, released } => self.ask(step, &released, around)?,
+            FeedInput::JobDone { slot, is_created, outcome } => {
+                if let Some(job) = self.in_flight.iter_mut().find(|job| job.lease.id == slot) {
+                    (job.lease.is_created, job.outcome) = (is_created, Some(outcome));
+                }
+                while self.in_flight.front().is_some_and(|job| job.outcome.is_some())
+                    && let Some(job) = self.in_flight.pop_front()
+                {
+                    self.deliver(job, around);
+                }
+            }
+            FeedInput::Tick => {}
+        }
+        self.fill(around);
+        around.run.meter.update(self.seat, |rank| {
+            rank.step = self.cursor.as_ref().and(self.asked_below.checked_sub(1));
+            rank.waiting = self.waiting_for().zip(self.demand.map(|demand| demand.since));
+            (rank.slots, rank.slot_bytes) = (self.slots.count(), self.slots.held_bytes());
+        });
+        Ok(())
+    }
+
+    pub fn next_output(&mut self) -> Option<FeedOutput<V>> {
+        self.outputs.pop_front()
+    }
+
+    /// What the trainer is waiting for, if it is.
+    pub fn waiting_for(&self) -> Option<&'static str> {
+        self.demand.map(|demand| if demand.short_since.is_some() { "a free slot" } else { "its batch to be made" })
+    }
+
+    /// Whether it needs ticks, to see if others have made room.
+    pub fn is_short(&self) -> bool {
+        self.demand.is_some_and(|demand| demand.short_since.is_some())
+    }
+
+    /// A step that it would start but for a write of the run's. It needs a tick once that step is no longer pending.
+    pub fn pending_step(&self) -> Option<u64> {
+        self.pending_step
+    }
+
+    fn ask(&mut self, step: u64, released: &[SlotId], around: &mut Surroundings<'_, V>) -> Result<(), Refusal> {
+        let breach = |problem: String| Err(ErrorKind::Protocol.because(problem));
+        if let Some(slot) = released.iter().find(|&&slot| !self.slots.release(around.pool, slot)) {
+            return breach(format!("slot {slot} was released, but the client did not have it"));
+        }
+        if self.cursor.is_none() || step > self.sent_below {
+            return breach(format!("`next` for step {step} is out of turn; send `start` first"));
+        }
+        self.asked_below = self.asked_below.max(step + 1);
+        if step == self.sent_below {
+            self.demand.get_or_insert(Demand { since: around.now, short_since: None, short_for: Duration::ZERO });
+        }
+        Ok(())
+    }
+
+    /// Starts all the steps that the window and the slots allow.
+    fn fill(&mut self, around: &mut Surroundings<'_, V>) {
+        // Enough to keep this rank's part of the workers busy, with one batch ready and one in hand.
+        let local_seats = around.run.local_seat_count(around.now);
+        let workers = (self.worker_count.div_ceil(local_seats) as u64).min(MAX_WORKERS_PER_RANK);
+        let window_steps = (workers + 2).min(MAX_PREFETCH_STEPS - 1);
+        let missing_ranks =
+            local_seats.saturating_sub(around.run.meter.ranks.values().filter(|rank| rank.is_welcomed).count());
+        let spare = Need::Spare { promised_bytes: (missing_ranks as u64).saturating_mul(self.slots.reserved_bytes()) };
+
+        self.pending_step = None;
+        while let Some(cursor) = &self.cursor {
+            let step = self.redo.front().map_or(cursor.step(), |started| started.mix.step);
+            let is_awaited = self.demand.is_some() && step == self.sent_below;
+            let is_wanted = is_awaited || !self.is_failing && step < self.asked_below + window_steps;
+            if !is_wanted || !self.start(step, if is_awaited { Need::Now } else { spare }, around) {
+                break;
+            }
+        }
+        self.slots.trim(around.pool, window_steps as usize);
+        let retire = |lease: SlotLease| FeedOutput::Retire { slot: lease.id, is_announced: lease.is_announced };
+        self.outputs.extend(self.slots.retired.drain(..).map(retire));
+    }
+
+    /// Says whether the step has gone to a worker. If it has not and is needed now, the trainer may be told why.
+    fn start(&mut self, step: u64, need: Need, around: &mut Surroundings<'_, V>) -> bool {
+        let (is_awaited, is_new) = (need == Need::Now, self.redo.is_empty());
+        if is_new && around.run.is_pending(step) {
+            self.pending_step = Some(step);
+            return false;
+        }
+        // Being told of the end, or of a version that is forgotten, takes no slot.
+        let has_step = |version: &V| version.mixer().end_step().is_none_or(|end| step < end);
+        let needs_slot = !is_new || around.run.version_at(step).is_ok_and(has_step);
+        let lease = if needs_slot { self.slots.take(around.pool, need) } else { None };
+        if needs_slot && lease.is_none() {
+            if is_awaited {
+                self.bear_shortage(around);
+            }
+            return false;
+        }
+        let started = match (self.redo.pop_front(), &mut self.cursor) {
+            (None, Some(cursor)) => around.run.start_step(self.seat, cursor, is_awaited).map(|new| new.map(Arc::new)),
+            (again, _) => Ok(again),
+        };
+        match (started, lease) {
+            (Ok(Some(started)), Some(lease)) => {
+                self.submit(started, lease, is_awaited, around.now);
+                return true;
+            }
+            (outcome, lease) => {
+                lease.into_iter().for_each(|lease| self.slots.give_back(around.pool, lease));
+                match outcome.err() {
+                    _ if !is_awaited => {}
+                    Some(refusal) => self.fail(refusal, around.pool),
+                    None => {
+                        self.end_demand(around.pool);
+                        self.outputs.push_back(FeedOutput::End { step });
+                    }
+                }
+            }
+        }
+        false
+    }
+
+    fn submit(&mut self, step: Arc<StartedStep<V>>, lease: SlotLease, is_awaited: bool, now: Instant) {
+        if is_awaited && let Some(demand) = &mut self.demand {
+            demand.short_for += demand.short_since.take().map_or(Duration::ZERO, |since| now - since);
+        }
+        self.outputs.push_back(FeedOutput::StartJob { step: step.clone(), slot: lease.id, slot_bytes: lease.bytes });
+        self.in_flight.push_back(InFlight { step: Some(step), lease, outcome: None });
+    }
+
+    fn deliver(&mut self, InFlight { step, lease, outcome }: InFlight<V>, around: &mut Surroundings<'_, V>) {
+        match step.zip(outcome) {
+            Some((step, JobOutcome::Frame(frame))) => return self.send_batch(&step, lease, &frame, around),
+            Some((step, JobOutcome::TooLarge(bytes))) => {
+                self.slots.fit(around.pool, bytes);
+                self.redo_from(step);
+            }
+            Some((step, JobOutcome::Failed(refusal))) => {
+                self.redo_from(step);
+                self.is_failing = true;
+                // Otherwise it is tried again, and reported, when the trainer gets there.
+                if self.demand.is_some() {
+                    self.fail(refusal, around.pool);
+                }
+            }
+            None => {}
+        }
+        self.slots.give_back(around.pool, lease);
+    }
+
+    /// Takes back the steps in flight, so that batches still go out in order and the first gets a slot first.
+    fn recall(&mut self) {
+        for step in self.in_flight.iter_mut().rev().filter_map(|job| job.step.take()) {
+            self.redo.push_front(step);
+        }
+    }
+
+    fn redo_from(&mut self, step: Arc<StartedStep<V>>) {
+        self.recall();
+        self.redo.push_front(step);
+    }
+
+    fn bear_shortage(&mut self, around: &mut Surroundings<'_, V>) {
+        let Some(demand) = &mut self.demand else { return };
+        let short_since = *demand.short_since.get_or_insert(around.now);
+        if around.now - short_since < SHORTAGE_PATIENCE || !self.in_flight.is_empty() {
+            return;
+        }
+        let (kept, slot_bytes) = (self.slots.lent_count(), ByteSize(self.slots.slot_bytes() as u64));
+        let need = format!("this trainer keeps {kept} batches and needs another slot of {slot_bytes}");
+        let remedy = "drop batches and their arrays, or copy what you keep";
+        let refusal = match self.slots.are_too_many(around.pool) {
+            true => ErrorKind::Limit
+                .because(format!("{need}, but the daemon is at its limit of {MAX_SLOTS} slots; {remedy}")),
+            false => no_room(around.pool, &need, remedy),
+        };
+        self.fail(refusal, around.pool);
+    }
+
+    fn fail(&mut self, refusal: Refusal, pool: &mut MemoryPool) {
+        self.end_demand(pool);
+        self.outputs.push_back(FeedOutput::Failed { step: self.sent_below, refusal });
+    }
+
+    fn send_batch(
+        &mut self,
+        started: &Arc<StartedStep<V>>,
+        lease: SlotLease,
+        frame: &MadeFrame,
+        around: &mut Surroundings<'_, V>,
+    ) {
+        let (step, version) = (started.mix.step, &started.version);
+        if self.described.replace(version.digest()) != Some(version.digest()) {
+            self.outputs.push_back(FeedOutput::Describe { step, version: version.clone() });
+        }
+        if !lease.is_announced {
+            self.outputs.push_back(FeedOutput::Announce { slot: lease.id, slot_bytes: lease.bytes });
+        }
+        self.outputs.push_back(FeedOutput::Batch { step, slot: lease.id, frame_bytes: frame.bytes });
+        self.slots.lend(lease);
+        let waits =
+            self.end_demand(around.pool).map(|demand| split_wait(demand, frame, around.now)).unwrap_or_default();
+        (self.sent_below, self.is_failing) = (step + 1, false);
+        around.run.meter.count_batch(self.seat, started, (&frame.counts, frame.bytes), waits, around.now);
+    }
+
+    fn end_demand(&mut self, pool: &mut MemoryPool) -> Option<Demand> {
+        self.slots.stop_waiting(pool);
+        self.demand.take()
+    }
+}
+
+/// Time in the workers' queue counts as the work that they are busy with.
+fn split_wait(demand: Demand, frame: &MadeFrame, now: Instant) -> Waits {
+    let working_seconds = (now - demand.since).saturating_sub(demand.short_for).as_secs_f64();
+    let sampling =
+        working_seconds * frame.sampling.div_duration_f64(frame.sampling + frame.gathering + Duration::from_nanos(1));
+    Waits {
+        compiling: 0.0,
+        sampling,
+        gathering: working_seconds - sampling,
+        slot_shortage: demand.short_for.as_secs_f64(),
+    }
+}
+
+fn no_room(pool: &MemoryPool, need: &str, remedy: &str) -> Refusal {
+    ErrorKind::Limit.because(format!(
+        "{need}, but {} of the daemon's shared-memory limit of {} are in use; {remedy}, or raise `shared_memory_limit`",
+        ByteSize(pool.charged_bytes),
+        ByteSize(pool.limit_bytes)
+    ))
+}

@@ -1,0 +1,101 @@
+//! What a run has been given, and how long its trainers waited for it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::version::{RunVersion, StartedStep};
+use crate::monitor::{SourceTotals, Totals, Waits};
+
+/// Recent figures forget the past at this pace.
+const RECENT_SECONDS: f64 = 5.0;
+
+pub struct Meter<V> {
+    pub totals: Totals,
+    /// By seat.
+    pub ranks: BTreeMap<u32, RankMeter>,
+    /// The step that was sent last.
+    pub latest: Option<Arc<StartedStep<V>>>,
+}
+
+#[derive(Clone)]
+pub struct RankMeter {
+    pub pid: i32,
+    pub is_welcomed: bool,
+    /// The step that the trainer asked for last.
+    pub step: Option<u64>,
+    pub slots: usize,
+    pub slot_bytes: u64,
+    /// What the rank is waiting for, and since when.
+    pub waiting: Option<(&'static str, Instant)>,
+    pub recent: Recent,
+}
+
+/// Sums over the last few seconds, older terms fading.
+#[derive(Clone, Copy)]
+pub struct Recent {
+    at: Instant,
+    pub seconds: f64,
+    pub batches: f64,
+    pub waits: Waits,
+}
+
+impl Recent {
+    pub fn as_of(mut self, now: Instant) -> Self {
+        let keep = (-now.duration_since(self.at).as_secs_f64() / RECENT_SECONDS).exp();
+        self.waits.blend(keep, &Waits::default());
+        Self {
+            at: now,
+            seconds: self.seconds * keep + RECENT_SECONDS * (1.0 - keep),
+            batches: self.batches * keep,
+            ..self
+        }
+    }
+}
+
+impl<V> Default for Meter<V> {
+    fn default() -> Self {
+        Self { totals: Totals::default(), ranks: BTreeMap::new(), latest: None }
+    }
+}
+
+impl<V: RunVersion> Meter<V> {
+    pub fn join(&mut self, seat: u32, pid: i32, now: Instant) {
+        let recent = Recent { at: now, seconds: 0.0, batches: 0.0, waits: Waits::default() };
+        let waiting = Some(("its graphs to open or compile", now));
+        self.ranks
+            .insert(seat, RankMeter { pid, is_welcomed: false, step: None, slots: 0, slot_bytes: 0, waiting, recent });
+    }
+
+    pub fn welcome(&mut self, seat: u32, waited: Duration, now: Instant) {
+        self.totals.wait_seconds.compiling += waited.as_secs_f64();
+        self.update(seat, |rank| (rank.is_welcomed, rank.waiting, rank.recent.at) = (true, None, now));
+    }
+
+    pub fn update(&mut self, seat: u32, change: impl FnOnce(&mut RankMeter)) {
+        self.ranks.get_mut(&seat).map(change);
+    }
+
+    pub fn count_batch(
+        &mut self,
+        seat: u32,
+        step: &Arc<StartedStep<V>>,
+        (counts, bytes): (&[i64], usize),
+        waits: Waits,
+        now: Instant,
+    ) {
+        self.totals.batches += 1;
+        self.totals.bytes += bytes as u64;
+        self.totals.wait_seconds.blend(1.0, &waits);
+        let seeds = counts.iter().sum::<i64>() as f64;
+        for ((source, weight), &count) in step.version.mixer().sources.iter().zip(&step.mix.weights).zip(counts) {
+            self.totals.add_source(&source.name, SourceTotals { wanted_seeds: weight * seeds, seeds: count as u64 });
+        }
+        self.latest = Some(step.clone());
+        self.update(seat, |rank| {
+            rank.recent = rank.recent.as_of(now);
+            rank.recent.batches += 1.0;
+            rank.recent.waits.blend(1.0, &waits);
+        });
+    }
+}

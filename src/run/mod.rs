@@ -1,0 +1,27 @@
+//! A run's timeline, its edits and each rank's feed, as state machines with no I/O, lock or clock.
+//!
+//! The daemon gives them their inputs, the time among them, and carries out their outputs. So does the simulation.
+
+mod edits;
+mod feed;
+mod machine;
+mod memory;
+mod meter;
+pub mod place;
+mod report;
+mod shape;
+mod slots;
+#[cfg(test)]
+mod tests;
+mod timeline;
+mod version;
+
+pub use edits::{Record, RunOutput, Ticket};
+pub use feed::{Feed, FeedInput, FeedOutput, JobOutcome, MadeFrame, SHORTAGE_PATIENCE, Surroundings};
+pub use machine::{Run, RunKey};
+pub use memory::MemoryPool;
+pub use report::run_status;
+pub use shape::Shape;
+pub use slots::SlotId;
+pub use timeline::Timeline;
+pub use version::{RunVersion, StartedStep};
