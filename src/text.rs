@@ -5,14 +5,34 @@ pub fn plain_name(name: &str) -> String {
     name.trim().to_lowercase()
 }
 
+/// The first `max_chars` of the text, and then `mark` if there was more.
+pub fn shortened(text: &str, max_chars: usize, mark: &str) -> String {
+    text.char_indices().nth(max_chars).map_or_else(|| text.to_owned(), |(cut, _)| [&text[..cut], mark].concat())
+}
+
+/// Spells out control characters, line separators and direction overrides as JSON does, so JSON text stays valid.
+pub fn printable(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for char in text.chars() {
+        if char == '\n' {
+            escaped.push_str("\\n");
+        } else if char.is_control() || matches!(char, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            escaped += &format!("\\u{:04x}", u32::from(char));
+        } else {
+            escaped.push(char);
+        }
+    }
+    escaped
+}
+
 /// A value from a user's file, fit for a message: short, and with control characters escaped.
 pub fn quoted(text: &str) -> String {
     const MAX_CHARS: usize = 60;
     let mut shown = String::new();
-    for character in text.chars().take(MAX_CHARS) {
+    for character in shortened(text, MAX_CHARS, "…").chars() {
         if character.is_control() { shown.extend(character.escape_default()) } else { shown.push(character) }
     }
-    format!("`{shown}{}`", if text.chars().nth(MAX_CHARS).is_some() { "…" } else { "" })
+    format!("`{shown}`")
 }
 
 /// The first few of some names, for a message.

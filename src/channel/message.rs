@@ -81,7 +81,7 @@ impl Request {
             )));
         }
         request.map_err(|error| {
-            let reason: String = error.to_string().chars().take(300).collect();
+            let reason = crate::text::shortened(&error.to_string(), 300, "");
             ErrorKind::Protocol.because(format!("expected a graphfeed message, one JSON object on a line: {reason}"))
         })
     }

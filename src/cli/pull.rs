@@ -11,7 +11,7 @@ use serde_json::{Map, json};
 use super::Outcome;
 use crate::client::Loader;
 use crate::frame::Batch;
-use crate::monitor::logging::printable;
+use crate::text::printable;
 
 /// Takes batches as a trainer would, and prints what came and how fast
 #[derive(clap::Args)]

@@ -8,7 +8,7 @@ use super::Outcome;
 use crate::channel::{PROTOCOL_VERSION, Request};
 use crate::client::ask_daemon;
 use crate::daemon::ReloadReport;
-use crate::monitor::logging::printable;
+use crate::text::printable;
 
 /// Has the daemon read all its files again, and waits for the result; exits 1 if one was refused
 #[derive(clap::Args)]

@@ -11,7 +11,7 @@ use super::Outcome;
 use crate::channel::{PROTOCOL_VERSION, Request};
 use crate::client::ask_daemon;
 use crate::daemon::status::{Condition, RunStatus, Status, StreamStatus};
-use crate::monitor::logging::printable;
+use crate::text::printable;
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 

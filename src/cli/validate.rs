@@ -7,8 +7,8 @@ use super::Outcome;
 use super::graphs::StoreArgs;
 use crate::batch::Recipe;
 use crate::config::{ConfigError, DaemonConfig, GraphConfig, MAX_FILE_BYTES, StreamConfig, yaml};
-use crate::monitor::logging::printable;
 use crate::storage::Location;
+use crate::text::printable;
 
 /// Checks a stream file, a graph.yaml or the daemon's own file, as the daemon would. Exits with 0 or 1.
 #[derive(clap::Args)]

@@ -49,7 +49,7 @@ pub fn activated_listener() -> io::Result<Option<UnixListener>> {
 
 /// A new line would start another assignment.
 fn one_line(text: &str) -> String {
-    text.chars().map(|char| if char.is_control() { ' ' } else { char }).take(MAX_STATUS_CHARS).collect()
+    crate::text::shortened(text, MAX_STATUS_CHARS, "").replace(char::is_control, " ")
 }
 
 /// With no `timeout` it never waits. `sd_notify::notify` can wait for ever, and knows no abstract sockets.

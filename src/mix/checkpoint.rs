@@ -10,6 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
 
 use super::apportion::{Debt, FRACTION_BITS};
+use crate::text::shortened;
 
 const TYPE: &str = "graphfeed.checkpoint";
 const VERSION: u64 = 1;
@@ -152,11 +153,7 @@ fn whole_number(value: &Value) -> Option<u64> {
 }
 
 fn excerpt(value: &Value) -> String {
-    let text = value.to_string();
-    match text.char_indices().nth(60) {
-        Some((cut, _)) => format!("{}...", &text[..cut]),
-        None => text,
-    }
+    shortened(&value.to_string(), 60, "...")
 }
 
 impl Serialize for Checkpoint {

@@ -1,6 +1,7 @@
 //! Draws a schedule as stacked bands. The picture's size depends on neither the steps nor the sources.
 
 use crate::mix::Schedule;
+use crate::text::shortened;
 
 const WIDTH: f64 = 820.0;
 const HEIGHT: f64 = 340.0;
@@ -132,7 +133,6 @@ fn text(x: f64, y: f64, style: &str, content: &str) -> String {
 
 /// A user's text, cut to fit and without the characters that XML cannot hold.
 fn label(text: &str, max_chars: usize) -> String {
-    let mut chars = text.chars().filter(|char| !char.is_control() && !matches!(char, '\u{fffe}' | '\u{ffff}'));
-    let kept: String = chars.by_ref().take(max_chars).collect();
-    if chars.next().is_some() { kept + "…" } else { kept }
+    let is_unfit = |char: char| char.is_control() || matches!(char, '\u{fffe}' | '\u{ffff}');
+    shortened(&text.replace(is_unfit, ""), max_chars, "…")
 }

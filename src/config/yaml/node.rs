@@ -7,6 +7,7 @@ use serde_yaml::Value;
 
 use crate::config::ConfigError;
 use crate::storage::Location;
+use crate::text::shortened;
 
 /// A value, and where it stands.
 #[derive(Clone)]
@@ -36,7 +37,7 @@ impl<'a> Node<'a> {
     pub fn error(&self, message: impl Display) -> ConfigError {
         match self.key.as_str() {
             "" => ConfigError::new(self.file, message.to_string()),
-            key => ConfigError::new(self.file, format!("`{}`: {message}", printable(key))),
+            key => ConfigError::new(self.file, format!("`{}`: {message}", spelt_out(key))),
         }
     }
 
@@ -157,7 +158,7 @@ impl<'a> Fields<'a> {
 }
 
 fn nearest<'k>(key: &str, known: &[&'k str]) -> Option<&'k str> {
-    let key = printable(key).to_lowercase();
+    let key = spelt_out(key).to_lowercase();
     let likeness = |candidate: &str| {
         let is_part = key.len() >= 4 && (candidate.contains(&key) || key.contains(candidate));
         strsim::normalized_damerau_levenshtein(&key, candidate) + if is_part { 0.2 } else { 0.0 }
@@ -171,11 +172,8 @@ fn in_backticks<'w>(words: impl Iterator<Item = &'w str>) -> String {
 }
 
 /// A user's text, cut short and with invisible characters spelt out.
-fn printable(text: &str) -> String {
-    match text.char_indices().nth(80) {
-        Some((cut, _)) => format!("{}...", text[..cut].escape_debug()),
-        None => text.escape_debug().to_string(),
-    }
+fn spelt_out(text: &str) -> String {
+    shortened(text, 80, "...").escape_debug().to_string()
 }
 
 pub(super) fn describe(value: &Value) -> String {
@@ -184,7 +182,7 @@ pub(super) fn describe(value: &Value) -> String {
         Value::Null => "nothing".into(),
         Value::Bool(boolean) => boolean.to_string(),
         Value::Number(number) => number.to_string(),
-        Value::String(text) => format!("\"{}\"", printable(text)),
+        Value::String(text) => format!("\"{}\"", spelt_out(text)),
         Value::Sequence(items) if items.len() <= SHOWN_ITEMS && !items.iter().any(Value::is_sequence) => {
             format!("[{}]", items.iter().map(describe).collect::<Vec<_>>().join(", "))
         }

@@ -7,6 +7,8 @@ use serde_json::{Map, Value};
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level};
 
+use crate::text::{printable, shortened};
+
 const MAX_TEXT_BYTES: usize = 8192;
 
 pub struct Entry {
@@ -55,7 +57,7 @@ impl Entry {
         for (name, value) in &self.fields {
             line.entry(name).or_insert_with(|| value.clone());
         }
-        escape(&Value::Object(line).to_string()) + "\n"
+        printable(&Value::Object(line).to_string()) + "\n"
     }
 
     /// A datagram in the journal's native protocol. With no new line in any value, `NAME=value` lines are enough.
@@ -66,11 +68,11 @@ impl Entry {
             Level::INFO => 6,
             _ => 7,
         };
-        let (summary, event) = (self.summary(), escape(&self.event));
+        let (summary, event) = (self.summary(), printable(&self.event));
         let mut datagram =
             format!("MESSAGE={summary}\nPRIORITY={priority}\nSYSLOG_IDENTIFIER=graphfeed\nEVENT={event}\n");
         for (name, value) in &self.fields {
-            let text = value.as_str().map_or_else(|| escape(&value.to_string()), escape);
+            let text = value.as_str().map_or_else(|| printable(&value.to_string()), printable);
             let _ = writeln!(datagram, "{}={text}", name.to_ascii_uppercase());
         }
         datagram
@@ -85,7 +87,7 @@ impl Entry {
                 None => write!(summary, " {name}={value}"),
             };
         }
-        escape(&summary)
+        printable(&summary)
     }
 
     fn insert(&mut self, field: &Field, value: impl Into<Value>) {
@@ -95,14 +97,16 @@ impl Entry {
 
 impl Visit for Entry {
     fn record_str(&mut self, field: &Field, text: &str) {
+        let max_chars = text[..text.floor_char_boundary(MAX_TEXT_BYTES)].chars().count();
+        let short = shortened(text, max_chars, "...");
         if let Some(name) = field.name().strip_suffix("_json") {
-            self.fields.insert(name.into(), serde_json::from_str(text).unwrap_or_else(|_| shorten(text).into()));
+            self.fields.insert(name.into(), serde_json::from_str(text).unwrap_or(short.into()));
             return;
         }
         match field.name() {
-            "event" => self.event = shorten(text),
-            "message" => self.message = shorten(text),
-            _ => self.insert(field, shorten(text)),
+            "event" => self.event = short,
+            "message" => self.message = short,
+            _ => self.insert(field, short),
         }
     }
 
@@ -125,24 +129,4 @@ impl Visit for Entry {
     fn record_f64(&mut self, field: &Field, value: f64) {
         self.insert(field, value);
     }
-}
-
-fn shorten(text: &str) -> String {
-    let kept = &text[..text.floor_char_boundary(MAX_TEXT_BYTES)];
-    if kept.len() < text.len() { format!("{kept}...") } else { text.into() }
-}
-
-/// Spells out control characters, line separators and direction overrides as JSON does, so JSON text stays valid.
-pub fn escape(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for char in text.chars() {
-        if char == '\n' {
-            escaped.push_str("\\n");
-        } else if char.is_control() || matches!(char, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            let _ = write!(escaped, "\\u{:04x}", u32::from(char));
-        } else {
-            escaped.push(char);
-        }
-    }
-    escaped
 }

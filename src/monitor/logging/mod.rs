@@ -20,7 +20,6 @@ use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 use self::entry::Entry;
-pub use self::entry::escape as printable;
 use self::repeats::Repeats;
 use self::sink::Sink;
 use crate::config::LogFormat;
