@@ -43,7 +43,7 @@ pub fn parse(bytes: &[u8], file: &Location) -> Result<Value, ConfigError> {
     let text = decode(bytes, file)?;
     let spent = Spent::default();
     let document =
-        Loader { text: &text, spent: &spent, depth: 0 }.deserialize(serde_yaml::Deserializer::from_str(&text));
+        ValueReader { text: &text, spent: &spent, depth: 0 }.deserialize(serde_yaml::Deserializer::from_str(&text));
     document.map_err(|error| ConfigError::new(file, format!("cannot be read as YAML: {error}{}", hint(&text, &error))))
 }
 
@@ -75,13 +75,13 @@ struct Spent {
 }
 
 #[derive(Clone, Copy)]
-struct Loader<'a> {
+struct ValueReader<'a> {
     text: &'a str,
     spent: &'a Spent,
     depth: usize,
 }
 
-impl Loader<'_> {
+impl ValueReader<'_> {
     fn nested<E: de::Error>(self) -> Result<Self, E> {
         if self.depth == MAX_DEPTH {
             return Err(E::custom(format!("lists and maps are nested past the limit of {MAX_DEPTH} levels")));
@@ -96,7 +96,7 @@ impl Loader<'_> {
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Loader<'_> {
+impl<'de> DeserializeSeed<'de> for ValueReader<'_> {
     type Value = Value;
 
     fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
@@ -110,7 +110,7 @@ impl<'de> DeserializeSeed<'de> for Loader<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Loader<'_> {
+impl<'de> Visitor<'de> for ValueReader<'_> {
     type Value = Value;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {

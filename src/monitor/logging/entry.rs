@@ -11,7 +11,7 @@ use crate::text::{printable, shortened};
 
 const MAX_TEXT_BYTES: usize = 8192;
 
-pub struct Entry {
+pub struct LogEntry {
     time: SystemTime,
     pub level: Level,
     pub event: String,
@@ -19,7 +19,7 @@ pub struct Entry {
     pub fields: Map<String, Value>,
 }
 
-impl Entry {
+impl LogEntry {
     pub fn new(level: Level, event: &str, message: &str) -> Self {
         Self { time: SystemTime::now(), level, event: event.into(), message: message.into(), fields: Map::new() }
     }
@@ -95,7 +95,7 @@ impl Entry {
     }
 }
 
-impl Visit for Entry {
+impl Visit for LogEntry {
     fn record_str(&mut self, field: &Field, text: &str) {
         let max_chars = text[..text.floor_char_boundary(MAX_TEXT_BYTES)].chars().count();
         let short = shortened(text, max_chars, "...");

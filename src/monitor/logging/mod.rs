@@ -19,7 +19,7 @@ use tracing::subscriber::Interest;
 use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use self::entry::Entry;
+use self::entry::LogEntry;
 use self::repeats::Repeats;
 use self::sink::Sink;
 use crate::config::LogFormat;
@@ -36,7 +36,7 @@ pub struct Logging {
 
 struct Queue {
     /// None tells the writing thread to end.
-    entries: Sender<Option<Entry>>,
+    entries: Sender<Option<LogEntry>>,
     level: RwLock<Level>,
     dropped: AtomicU64,
 }
@@ -102,7 +102,7 @@ impl Drop for Logging {
     }
 }
 
-fn write_entries(queued: &Receiver<Option<Entry>>, dropped: &AtomicU64, mut sink: Sink) {
+fn write_entries(queued: &Receiver<Option<LogEntry>>, dropped: &AtomicU64, mut sink: Sink) {
     let mut repeats = Repeats::default();
     let mut reported_drops = 0;
     loop {
@@ -118,7 +118,7 @@ fn write_entries(queued: &Receiver<Option<Entry>>, dropped: &AtomicU64, mut sink
         let new_drops = dropped.load(Ordering::Relaxed) - reported_drops;
         if new_drops > 0 && (is_last || queued.is_empty()) {
             reported_drops += new_drops;
-            entries.push(Entry::about_dropped_lines(new_drops));
+            entries.push(LogEntry::about_dropped_lines(new_drops));
         }
         entries.iter().for_each(|entry| sink.write(entry));
         if is_last {
@@ -140,7 +140,7 @@ impl<S: Subscriber> Layer<S> for QueueLayer {
     }
 
     fn on_event(&self, event: &Event, _: Context<S>) {
-        if self.0.entries.try_send(Some(Entry::from_event(event))).is_err() {
+        if self.0.entries.try_send(Some(LogEntry::from_event(event))).is_err() {
             self.0.dropped.fetch_add(1, Ordering::Relaxed);
         }
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use tracing::Level;
 
-use super::entry::Entry;
+use super::entry::LogEntry;
 
 pub const WINDOW: Duration = Duration::from_secs(60);
 /// How often one fault is logged in a window.
@@ -15,20 +15,20 @@ const MAX_WINDOWS: usize = 500;
 
 #[derive(Default)]
 pub struct Repeats {
-    windows: HashMap<String, Window>,
+    windows: HashMap<String, RepeatWindow>,
     /// When each window closes, earliest first.
     closing: VecDeque<(Instant, String)>,
 }
 
 #[derive(Default)]
-struct Window {
+struct RepeatWindow {
     seen: u64,
-    last_suppressed: Option<Entry>,
+    last_suppressed: Option<LogEntry>,
 }
 
 impl Repeats {
     /// Gives the entry back if it should be logged now.
-    pub fn admit(&mut self, entry: Entry, now: Instant) -> Option<Entry> {
+    pub fn admit(&mut self, entry: LogEntry, now: Instant) -> Option<LogEntry> {
         if entry.level > Level::WARN {
             return Some(entry);
         }
@@ -39,7 +39,7 @@ impl Repeats {
         }
         let window = self.windows.entry(fault).or_insert_with_key(|fault| {
             self.closing.push_back((now + WINDOW, fault.clone()));
-            Window::default()
+            RepeatWindow::default()
         });
         window.seen += 1;
         if window.seen <= BURST {
@@ -54,7 +54,7 @@ impl Repeats {
     }
 
     /// For each window that has ended, its last suppressed entry with the count of them in `suppressed`.
-    pub fn close_windows(&mut self, now: Instant) -> Vec<Entry> {
+    pub fn close_windows(&mut self, now: Instant) -> Vec<LogEntry> {
         let ended = self.closing.partition_point(|(closes_at, _)| *closes_at <= now);
         let summarise = |(_, fault)| {
             let window = self.windows.remove(&fault)?;

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::os::unix::net::UnixDatagram;
 use std::path::PathBuf;
 
-use super::entry::Entry;
+use super::entry::LogEntry;
 use crate::config::LogFormat;
 
 const JOURNAL_SOCKET: &str = "/run/systemd/journal/socket";
@@ -27,7 +27,7 @@ impl Sink {
     }
 
     /// May block. An entry that the journal does not take is written as text.
-    pub fn write(&mut self, entry: &Entry) {
+    pub fn write(&mut self, entry: &LogEntry) {
         let line = match self.format {
             LogFormat::Journald if self.send_to_journal(entry).is_ok() => return,
             LogFormat::Journald | LogFormat::Text => entry.to_text(self.in_colour),
@@ -37,7 +37,7 @@ impl Sink {
         let _ = self.lines.write_all(line.as_bytes());
     }
 
-    fn send_to_journal(&self, entry: &Entry) -> io::Result<usize> {
+    fn send_to_journal(&self, entry: &LogEntry) -> io::Result<usize> {
         UnixDatagram::unbound()?.send_to(entry.to_journal().as_bytes(), &self.journal_socket)
     }
 }

@@ -124,7 +124,7 @@ fn a_repeating_fault_is_logged_five_times_and_then_counted() {
 #[test]
 fn a_fault_is_logged_again_in_the_next_window_and_varying_text_is_bounded_too() {
     let (mut repeats, start) = (Repeats::default(), Instant::now());
-    let fault = |message: &str| Entry::new(Level::ERROR, "example", message);
+    let fault = |message: &str| LogEntry::new(Level::ERROR, "example", message);
     assert_eq!((0..8).filter_map(|_| repeats.admit(fault("same"), start)).count(), 5);
     assert!(repeats.close_windows(start + repeats::WINDOW / 2).is_empty());
     assert_eq!(repeats.close_windows(start + repeats::WINDOW)[0].fields["suppressed"], 3);
