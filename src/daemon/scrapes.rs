@@ -1,10 +1,11 @@
 //! Answers Prometheus over HTTP.
 
-use std::io;
+use std::future::ready;
 use std::time::Duration;
 
+use hyper::{Request, Response, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
 use prometheus_client::encoding::prometheus_text;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -12,7 +13,7 @@ use tokio::time::{sleep, timeout};
 use super::events;
 
 const MAX_SCRAPES: usize = 32;
-const MAX_REQUEST_BYTES: u64 = 64 << 10;
+const MAX_REQUEST_BYTES: usize = 64 << 10;
 const SCRAPE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// `metrics` gives their text.
@@ -32,17 +33,16 @@ pub async fn serve(listener: TcpListener, metrics: impl Fn() -> String + Clone +
     }
 }
 
-/// One request for each connection. Its headers are passed over and no body is read.
-async fn answer(mut socket: TcpStream, metrics: impl Fn() -> String) -> io::Result<()> {
-    let mut lines = BufReader::new((&mut socket).take(MAX_REQUEST_BYTES)).lines();
-    let request = lines.next_line().await?.unwrap_or_default();
-    while lines.next_line().await?.is_some_and(|header| !header.is_empty()) {}
-
-    let (outcome, body) = match request.split([' ', '?']).take(2).collect::<Vec<_>>()[..] {
-        ["GET", "/metrics"] => ("200 OK", metrics()),
-        _ => ("404 Not Found", "graphfeed answers only GET /metrics\n".to_owned()),
-    };
-    let (kind, length) = (prometheus_text::CONTENT_TYPE, body.len());
-    let head = format!("HTTP/1.1 {outcome}\r\nContent-Type: {kind}\r\nContent-Length: {length}\r\nConnection: close");
-    socket.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await
+/// Answers one request, even if the client has closed its sending half, as `nc` does. No body is read.
+async fn answer(socket: TcpStream, metrics: impl Fn() -> String) -> hyper::Result<()> {
+    let respond = service_fn(move |request: Request<_>| {
+        let (status, body) = match (request.method().as_str(), request.uri().path()) {
+            ("GET", "/metrics") => (200, metrics()),
+            _ => (404, "graphfeed answers only GET /metrics\n".to_owned()),
+        };
+        ready(Response::builder().status(status).header("Content-Type", prometheus_text::CONTENT_TYPE).body(body))
+    });
+    let mut server = http1::Builder::new();
+    server.keep_alive(false).half_close(true).max_header_size(MAX_REQUEST_BYTES).title_case_headers(true);
+    server.serve_connection(TokioIo::new(socket), respond).await
 }

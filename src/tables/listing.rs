@@ -1,13 +1,13 @@
 //! Finds a graph's files.
 
 use globset::GlobBuilder;
+use percent_encoding::percent_decode_str;
 use serde::Serialize;
 
 use super::error::TableError;
 use crate::config::{GraphConfig, MAX_FILE_BYTES, TableConfig};
 use crate::storage::{DirEntry, Location, Storage};
-use crate::text::plain_name;
-use crate::text::{listed, quoted};
+use crate::text::{listed, plain_name, quoted};
 
 /// Deep enough for any partitioning, and an end to loops of symbolic links.
 const MAX_FOLDER_DEPTH: usize = 12;
@@ -240,20 +240,9 @@ impl TableFinder<'_> {
         let shared =
             file_folder.split('/').zip(graph_folder.split('/')).take_while(|(left, right)| left == right).count();
         let pairs = file_folder.split('/').skip(shared).filter_map(|folder| folder.split_once('='));
-        let value = |text| (text != "__HIVE_DEFAULT_PARTITION__").then(|| unescape(text));
+        // Hive and Spark write a character that paths cannot hold as `%3A`.
+        let unescape = |text| percent_decode_str(text).decode_utf8_lossy();
+        let value = |text| (text != "__HIVE_DEFAULT_PARTITION__").then(|| unescape(text).into_owned());
         pairs.map(|(name, text)| (plain_name(&unescape(name)), value(text))).collect()
     }
-}
-
-/// Hive and Spark write a character that paths cannot hold as `%3A`.
-fn unescape(text: &str) -> String {
-    let mut pieces = text.split('%');
-    let mut bytes = pieces.next().unwrap_or_default().as_bytes().to_vec();
-    for piece in pieces {
-        match piece.get(..2).and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
-            Some(byte) => bytes.extend([byte].iter().chain(&piece.as_bytes()[2..])),
-            None => bytes.extend(b"%".iter().chain(piece.as_bytes())),
-        }
-    }
-    String::from_utf8_lossy(&bytes).into_owned()
 }
