@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, StringBuilder};
 use csv::{ByteRecord, ReaderBuilder, Terminator};
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use eolify::{IoExt, LF};
 
 use super::bytes::PartBytes;
 use super::error::TableError;
@@ -15,6 +16,7 @@ use crate::text::quoted;
 use crate::work::ITEM_BYTES;
 
 const FORMAT: &str = "text";
+const BUFFER_BYTES: usize = 64 << 10;
 /// Ends a file whose quote is never closed before it fills the memory.
 const MAX_ROW_BYTES: usize = 64 << 20;
 
@@ -31,7 +33,7 @@ pub type Lines = (Vec<ArrayRef>, Vec<u64>);
 pub struct Text<'a> {
     file_bytes: PartBytes,
     config: &'a TableConfig,
-    reader: csv::Reader<Newlines>,
+    reader: csv::Reader<BoundedRows>,
     delimiter: u8,
     record: ByteRecord,
     /// The cells of the header, or of the first row if there is none.
@@ -50,7 +52,7 @@ impl<'a> Text<'a> {
             .delimiter(delimiter)
             .comment(config.comment)
             .terminator(Terminator::Any(b'\n'))
-            .buffer_capacity(64 << 10)
+            .buffer_capacity(BUFFER_BYTES)
             .from_reader(input);
         let record = ByteRecord::new();
         let mut text =
@@ -215,7 +217,7 @@ fn clean(cell: &[u8]) -> &[u8] {
 }
 
 /// Opens the text, and finds the delimiter from its first line if `graph.yaml` gives none.
-fn start(file_bytes: &PartBytes, compression: Compression, config: &TableConfig) -> io::Result<(Newlines, u8)> {
+fn start(file_bytes: &PartBytes, compression: Compression, config: &TableConfig) -> io::Result<(BoundedRows, u8)> {
     let bytes = file_bytes.reader_at(0);
     let bytes: Box<dyn Read> = match compression {
         Compression::None => Box::new(bytes),
@@ -223,7 +225,9 @@ fn start(file_bytes: &PartBytes, compression: Compression, config: &TableConfig)
         Compression::Zstd => Box::new(zstd::Decoder::new(bytes)?),
     };
     let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
-    let mut lines = BufReader::new(Newlines::new(text.chain(&b"\n"[..])));
+    // The CSV reader counts lines and ends comments by LF alone, so CRLF and CR become LF first.
+    let text = LF::wrap_reader_with_buffer_size(text.chain(&b"\n"[..]), BUFFER_BYTES);
+    let mut lines = BufReader::new(BoundedRows::new(text));
 
     // Lines before the first are put back as empty ones, which keeps the line numbers.
     let (mut skipped_count, mut first, mut delimiter) = (0, Vec::new(), config.delimiter);
@@ -245,8 +249,7 @@ fn start(file_bytes: &PartBytes, compression: Compression, config: &TableConfig)
     }
     let delimiter = delimiter.map_or_else(|| likeliest_delimiter(&first, config.is_headerless()), Ok)?;
     let head = io::repeat(b'\n').take(skipped_count).chain(Cursor::new([&first, lines.buffer()].concat()));
-    let rest = lines.into_inner();
-    Ok((Newlines { head: Box::new(head), has_ended: false, ..rest }, delimiter))
+    Ok((BoundedRows::new(head.chain(lines.into_inner().text)), delimiter))
 }
 
 /// A wrong guess from a header ends in a missing column. From a row, it would misread the table in silence.
@@ -271,43 +274,30 @@ fn likeliest_delimiter(line: &[u8], is_row: bool) -> io::Result<u8> {
     }
 }
 
-/// Text whose line ends, be they CRLF or CR, are all LF: the CSV reader counts lines and ends comments by LF alone.
-struct Newlines {
-    /// What is put back in front of `text`, already converted.
-    head: Box<dyn Read>,
+/// Text that fails once a row is too long, which the CSV reader would gather without a limit.
+struct BoundedRows {
     text: Box<dyn Read>,
-    is_after_return: bool,
     /// The text ends with a line break, so only a row with an open quote reads up to its end.
     has_ended: bool,
     bytes_since_row: usize,
 }
 
-impl Newlines {
+impl BoundedRows {
     fn new(text: impl Read + 'static) -> Self {
-        let (head, text) = (Box::new(io::empty()), Box::new(text));
-        Self { head, text, is_after_return: false, has_ended: false, bytes_since_row: 0 }
+        Self { text: Box::new(text), has_ended: false, bytes_since_row: 0 }
     }
 }
 
-impl Read for Newlines {
+impl Read for BoundedRows {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         if self.bytes_since_row > MAX_ROW_BYTES {
             return Err(io::Error::other(format!(
                 "a row is over the limit of {MAX_ROW_BYTES} bytes; is a quote open?"
             )));
         }
-        let mut kept = self.head.read(out)?;
-        while kept == 0 && !self.has_ended {
-            let count = self.text.read(out)?;
-            self.has_ended = count == 0;
-            for index in 0..count {
-                let byte = out[index];
-                out[kept] = if byte == b'\r' { b'\n' } else { byte };
-                kept += usize::from(!(self.is_after_return && byte == b'\n'));
-                self.is_after_return = byte == b'\r';
-            }
-        }
-        self.bytes_since_row += kept;
-        Ok(kept)
+        let count = self.text.read(out)?;
+        self.has_ended = count == 0;
+        self.bytes_since_row += count;
+        Ok(count)
     }
 }
