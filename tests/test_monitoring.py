@@ -147,6 +147,22 @@ def test_odd_requests_for_metrics_harm_nothing(metered):
             assert scrape(metered)["threads",] >= 1
 
 
+@pytest.mark.parametrize(("padding_bytes", "status"), [(60_000, 200), (66_000, 431)])
+def test_a_scrape_is_one_request_of_limited_size(metered, padding_bytes, status):
+    with socket.create_connection(address_of(metered), timeout=support.DEADLINE_S) as client:
+        client.sendall(b"GET /metrics HTTP/1.1\r\nPadding: " + b"x" * padding_bytes + b"\r\n\r\n")
+        response = http.client.HTTPResponse(client)
+        response.begin()
+        assert (response.status, response.getheader("Connection")) == (status, "close")
+
+
+def test_a_scraper_that_closes_its_sending_half_is_answered(metered):
+    with socket.create_connection(address_of(metered), timeout=support.DEADLINE_S) as client:
+        client.sendall(b"GET /metrics HTTP/1.0\n\n")
+        client.shutdown(socket.SHUT_WR)
+        assert b"\ngraphfeed_threads " in client.makefile("rb").read()
+
+
 def test_metrics_are_off_unless_asked_for_and_a_taken_port_is_named(serve, metered, mix, tmp_path):
     def listens_on_tcp(daemon):
         process = Path(f"/proc/{daemon.process.pid}")

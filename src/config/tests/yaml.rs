@@ -18,6 +18,15 @@ fn only_plain_scalars_follow_yaml_1_1() {
     assert_eq!(parse("a: |-\n  yes\nb: &b 'no'\nc: *b").unwrap(), json!({"a": "yes", "b": "no", "c": "no"}));
 }
 
+/// A parser that holds strictly to YAML 1.2 refuses each of these.
+#[test]
+fn loose_layouts_that_pyyaml_takes_are_taken() {
+    for text in ["a: [1,\n2]", "a: [\n1,\n2\n]", "a: [1, 2]# note"] {
+        assert_eq!(parse(text).unwrap(), json!({"a": [1, 2]}), "{text}");
+    }
+    assert_eq!(parse("a:\n  b: 'x\n  y'").unwrap(), json!({"a": {"b": "x y"}}));
+}
+
 #[test]
 fn merge_keys_chain_and_the_nearest_value_wins() {
     let text = "a: &a {x: 1, y: 1}\nb: &b {<<: *a, y: 2, z: 2}\nc: {z: 3, <<: [{x: 0}, *b]}";

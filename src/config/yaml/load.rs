@@ -3,6 +3,7 @@
 //! serde_yaml follows YAML 1.2, and multisource files are written for PyYAML, which follows 1.1. The differences that
 //! matter are settled here: `yes` and `no`, `10_000`, `010`, `1:30` and merge keys. Two remain on purpose: `1e-3` is a
 //! number, as its writer meant, and a repeated key is an error rather than a silently lost line.
+//! Its parser is a port of libyaml, so it takes the loose indentation that PyYAML does and saphyr-parser refuses.
 
 use std::cell::Cell;
 use std::fmt;

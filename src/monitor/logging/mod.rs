@@ -2,6 +2,8 @@
 //!
 //! Log with `tracing::info!(event = "stream_loaded", stream = %name, "a sentence")`. A field named `x_json` holds JSON
 //! text, and appears as the nested value `x`.
+//!
+//! tracing-journald would block the caller, and tracing-appender prints to stdout if its queue is full at exit.
 
 mod entry;
 mod repeats;
