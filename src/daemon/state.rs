@@ -25,9 +25,15 @@ struct StateFile<R> {
 
 pub struct StateFolder {
     runs: PathBuf,
-    /// How many turns have been given out, and for each file with any outstanding, the last that was taken.
-    turns: Mutex<(u64, HashMap<PathBuf, Weak<Mutex<u64>>>)>,
+    turns: Mutex<Turns>,
     _lock: File,
+}
+
+#[derive(Default)]
+struct Turns {
+    given_count: u64,
+    /// For each file that has turns outstanding, the last that was taken.
+    by_file: HashMap<PathBuf, Weak<Mutex<u64>>>,
 }
 
 /// The right to change one run's file once, on any thread. A turn that is overtaken by a later one does nothing, so a
@@ -56,12 +62,12 @@ impl StateFolder {
         // Named by a hash, since names are users' text.
         let hash = xxhash_rust::xxh3::xxh3_128(serde_json::json!(key).to_string().as_bytes());
         let file = self.runs.join(format!("{hash:032x}.json"));
-        let (count, by_file) = &mut *self.turns.lock();
+        let Turns { given_count, by_file } = &mut *self.turns.lock();
         by_file.retain(|_, last_taken| last_taken.strong_count() > 0);
         let last_taken = by_file.get(&file).and_then(Weak::upgrade).unwrap_or_default();
         by_file.insert(file.clone(), Arc::downgrade(&last_taken));
-        *count += 1;
-        FileTurn { file, number: *count, last_taken }
+        *given_count += 1;
+        FileTurn { file, number: *given_count, last_taken }
     }
 
     /// All records. One that cannot be read is logged and left where it is.

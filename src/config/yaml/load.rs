@@ -3,6 +3,7 @@
 //! serde_yaml follows YAML 1.2, and multisource files are written for PyYAML, which follows 1.1. The differences that
 //! matter are settled here: `yes` and `no`, `10_000`, `010`, `1:30` and merge keys. Two remain on purpose: `1e-3` is a
 //! number, as its writer meant, and a repeated key is an error rather than a silently lost line.
+//! Its parser is a port of libyaml, so it takes the loose indentation that PyYAML does and saphyr-parser refuses.
 
 use std::cell::Cell;
 use std::fmt;
@@ -43,7 +44,7 @@ pub fn parse(bytes: &[u8], file: &Location) -> Result<Value, ConfigError> {
     let text = decode(bytes, file)?;
     let spent = Spent::default();
     let document =
-        Loader { text: &text, spent: &spent, depth: 0 }.deserialize(serde_yaml::Deserializer::from_str(&text));
+        ValueReader { text: &text, spent: &spent, depth: 0 }.deserialize(serde_yaml::Deserializer::from_str(&text));
     document.map_err(|error| ConfigError::new(file, format!("cannot be read as YAML: {error}{}", hint(&text, &error))))
 }
 
@@ -75,13 +76,13 @@ struct Spent {
 }
 
 #[derive(Clone, Copy)]
-struct Loader<'a> {
+struct ValueReader<'a> {
     text: &'a str,
     spent: &'a Spent,
     depth: usize,
 }
 
-impl Loader<'_> {
+impl ValueReader<'_> {
     fn nested<E: de::Error>(self) -> Result<Self, E> {
         if self.depth == MAX_DEPTH {
             return Err(E::custom(format!("lists and maps are nested past the limit of {MAX_DEPTH} levels")));
@@ -96,7 +97,7 @@ impl Loader<'_> {
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Loader<'_> {
+impl<'de> DeserializeSeed<'de> for ValueReader<'_> {
     type Value = Value;
 
     fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
@@ -110,7 +111,7 @@ impl<'de> DeserializeSeed<'de> for Loader<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Loader<'_> {
+impl<'de> Visitor<'de> for ValueReader<'_> {
     type Value = Value;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
