@@ -12,6 +12,7 @@ import importlib
 import math
 import sys
 import weakref
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from graphfeed import _frameworks
@@ -70,18 +71,17 @@ class _KeepLoadersPlace:
 
     def begin_epoch(self, loader: Any) -> _frameworks.Progress | None:
         trainer = self._trainer() if self._trainer else None
-        position = (
-            next((at for at, other in _loaders_of(trainer).items() if other is loader), None) if trainer else None
-        )
-        if trainer is None or position is None or (fetcher := trainer.fit_loop._data_fetcher) is None:
+        if trainer is None or (fetcher := trainer.fit_loop._data_fetcher) is None:
             return None
-        followed = self._followed.get(position)
-        if followed and followed.loader is loader:
-            if followed.reads_ahead and loader._epoch_steps() is None:
+        position = next((at for at, other in _loaders_of(trainer).items() if other is loader), None)
+        if position is None:
+            return None
+        if self._is_followed(position, loader):
+            if self._followed[position].reads_ahead and loader._epoch_steps() is None:
                 loader.load_state_dict(loader._state_before(1))  # A new iterator drops the batch that was read ahead.
             return None
-        self._let_go(trainer, [position] if followed else [])
-        state = self._state_for(trainer, position, loader)
+        self._let_go(trainer, self._followed.keys() & {position})
+        state = self._state_for(trainer, self._places, position, loader)
         if state is not None and state != loader.state_dict():
             # A module that loads the state by itself may have asked for `strict=False`.
             is_loaded = self._is_resuming and loader._has_been_placed and state["step"] == loader.state_dict()["step"]
@@ -91,17 +91,21 @@ class _KeepLoadersPlace:
         if state is None:
             return None
         # Lightning's count decides, since its epochs need not end at multiples of `steps_per_epoch`.
-        return _frameworks.Progress(fetcher.fetched, max((fetcher.length or math.inf) - fetcher.fetched, 0))
+        return _frameworks.Progress(fetcher.fetched, (fetcher.length or math.inf) - fetcher.fetched)
 
-    def _state_for(self, trainer: Any, position: int, loader: Any) -> dict[str, Any] | None:
+    def _is_followed(self, position: int, loader: Any) -> bool:
+        return position in self._followed and self._followed[position].loader is loader
+
+    def _state_for(self, trainer: Any, places: list[_Place], position: int, loader: Any) -> dict[str, Any] | None:
         """Where a loader that is not followed yet should go on from. None leaves it where it is."""
-        places = [place for place in self._places if place.position == position]
+        is_moved = self._left_at[loader] != loader.state_dict() if loader in self._left_at else loader._has_been_placed
+        if is_moved and not self._is_resuming:
+            return None
+        places = [place for place in places if place.position == position]
         same = [place for place in places if place.sequence in (loader._sequence, None)]
-        if self._is_resuming:
-            # Only a module that makes its loaders anew may mean another stream or seed to start afresh.
-            same = same if same or trainer.reload_dataloaders_every_n_epochs else places
-        elif self._left_at[loader] != loader.state_dict() if loader in self._left_at else loader._has_been_placed:
-            return None  # The user has moved it.
+        # Only a module that makes its loaders anew may mean another stream or seed to start afresh.
+        if not same and self._is_resuming and not trainer.reload_dataloaders_every_n_epochs:
+            same = places
         return same[0].state if same else None
 
     def _trained_state(self, trainer: Any, position: int) -> dict[str, Any]:
@@ -110,7 +114,7 @@ class _KeepLoadersPlace:
         progress = trainer.fit_loop.epoch_loop.batch_progress.current
         return dict(loader._state_before(reads_ahead + (progress.ready > progress.processed)))
 
-    def _let_go(self, trainer: Any, positions: list[int]) -> None:
+    def _let_go(self, trainer: Any, positions: Collection[int]) -> None:
         for position in positions:
             loader = self._followed[position].loader
             place = _Place(position, loader._sequence, self._trained_state(trainer, position))
@@ -122,14 +126,13 @@ class _KeepLoadersPlace:
         for position, (loader, _) in self._followed.items():
             places = _with_place(places, _Place(position, loader._sequence, self._trained_state(trainer, position)))
         for position, loader in _loaders_of(trainer).items():
-            known = [place for place in places if (place.position, place.sequence) == (position, loader._sequence)]
-            if position in self._followed:
-                state = known[0].state if known else None
+            if self._is_followed(position, loader):
+                state = self._trained_state(trainer, position)
             else:
-                state = self._state_for(trainer, position, loader)
-            places = _with_place(places, _Place(position, loader._sequence, state or loader.state_dict()))
+                state = self._state_for(trainer, places, position, loader) or loader.state_dict()
+            places = _with_place(places, _Place(position, loader._sequence, state))
             if position < len(_own_list(checkpoint)):
-                _own_list(checkpoint)[position] = places[0].state
+                _own_list(checkpoint)[position] = state
         if places:
             checkpoint[_CHECKPOINT_KEY] = [place._asdict() for place in places]
 
