@@ -8,7 +8,6 @@ import pytest
 import torch
 
 import graphfeed
-import support
 from graphfeed import _group
 from mixes import close_all, digest, has_weights, runs_of, take_until_weights
 
@@ -58,10 +57,11 @@ def test_replicas_get_the_same_batches_through_an_edit_and_a_crash(serve, mix):
         daemon.loader("mix", rank=1, world_size=2, run="job")
     daemon.restart()
     loaders, frames = [*loaders, daemon.loader("mix", rank=1, **options)], [*frames, []]
-    for until in (30, 200):
-        for loader, own in reversed(list(zip(loaders, frames, strict=True))):
-            own.extend(digest(next(loader)) for _ in range(until - len(own)))
-        support.wait_until(lambda: daemon.find_events("run_switched") or runs_of(daemon)[0]["edit"], "the edit")
+    for loader, own in zip(loaders, frames, strict=True):
+        loader.seek(len(own))  # It reconnects even if it has batches left from before the crash.
+    switch = daemon.wait_for_event("run_switched")["step"]
+    for loader, own in zip(loaders, frames, strict=True):
+        own.extend(digest(next(loader)) for _ in range(switch + 5 - len(own)))
     assert frames[0] == frames[1] != frames[2] == frames[3]
     assert has_weights(next(loaders[0]), AFTER)
     assert [rank["rank"] for rank in runs_of(daemon)[0]["ranks"]] == [0, 0, 1, 1]

@@ -375,6 +375,7 @@ def test_each_of_a_files_warnings_reaches_a_trainer_once_and_the_log(serve, mix,
         mix(BEFORE, source_names=["a", "b"], upstream_sharded=True)  # It changes no batch.
         daemon.command("reload")
         assert [next(loader).step for _ in range(30)] == list(range(30))
+        support.wait_until(lambda: "upstream_sharded" in daemon.log_tail(), "the log")
         logged = [(event["message"].split("`")[1], event.get("run")) for event in daemon.find_events("stream_warning")]
         assert set(logged) == {("source_names", None), ("global_batch_size", "job"), ("upstream_sharded", None)}
         daemon.restart()
