@@ -1,1 +1,7 @@
+mod connection;
+mod host;
+mod model;
+mod orders;
+mod simulation;
 mod timeline;
+mod trainer;

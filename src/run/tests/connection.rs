@@ -1,0 +1,159 @@
+//! Carries out one real feed's outputs, and checks each against what the workers and the client hold.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::host::Host;
+use super::model::PlainVersion;
+use crate::channel::ErrorKind;
+use crate::mix::Checkpoint;
+use crate::run::{Feed, FeedInput, FeedOutput, JobOutcome, MadeFrame, RunVersion, SlotId, StartedStep};
+
+pub type Step = Arc<StartedStep<PlainVersion>>;
+
+/// The frame by which slots are first sized. Some steps have up to six times as much.
+pub const TRIAL_FRAME_BYTES: usize = 64 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Holder {
+    Feed,
+    Worker,
+    Client,
+}
+
+struct SlotState {
+    bytes: usize,
+    holder: Holder,
+    is_announced: bool,
+    frame: Option<Step>,
+}
+
+pub enum Arrival {
+    Batch(SlotId, Step),
+    Failure(u64),
+}
+
+pub struct Connection {
+    pub seat: u32,
+    pub feed: Feed<PlainVersion>,
+    pub jobs: Vec<(SlotId, Step)>,
+    pub arrived: VecDeque<Arrival>,
+    /// What the client tells the feed of in its next request.
+    pub released: Vec<SlotId>,
+    slots: BTreeMap<SlotId, SlotState>,
+    next_sent_step: u64,
+    described: Option<u64>,
+}
+
+fn frame_bytes(step: &Step) -> usize {
+    TRIAL_FRAME_BYTES * if step.mix.step % 13 == 12 { 1 + step.mix.step as usize % 6 } else { 1 }
+}
+
+impl Connection {
+    pub fn new(seat: u32, worker_count: usize) -> Self {
+        let (jobs, arrived, released, slots) = Default::default();
+        let feed = Feed::new(seat, worker_count);
+        Self { seat, feed, jobs, arrived, released, slots, next_sent_step: 0, described: None }
+    }
+
+    pub fn held_bytes(&self) -> u64 {
+        self.slots.values().map(|slot| slot.bytes as u64).sum()
+    }
+
+    pub fn stop(&mut self, host: &mut Host) {
+        for arrival in self.arrived.drain(..) {
+            if let Arrival::Batch(slot, _) = arrival {
+                self.released.push(slot);
+            }
+        }
+        self.described = None;
+        self.handle(host, FeedInput::Stop);
+    }
+
+    pub fn start(&mut self, host: &mut Host, state: Checkpoint) {
+        self.next_sent_step = state.step();
+        self.handle(host, FeedInput::Start(state));
+    }
+
+    pub fn ask(&mut self, host: &mut Host, step: u64) {
+        let released = std::mem::take(&mut self.released);
+        for &slot in &released {
+            self.pass(slot, Holder::Client, Holder::Feed);
+        }
+        self.handle(host, FeedInput::Next { step, released });
+    }
+
+    /// The next batch, if one has arrived. It is released with the next request.
+    pub fn take_batch(&mut self) -> Option<Step> {
+        let Arrival::Batch(slot, batch) = self.arrived.pop_front()? else { return None };
+        self.released.push(slot);
+        Some(batch)
+    }
+
+    /// Ticks only when the feed asks for it, as the daemon does, so that a lost wake-up shows as a rank that is stuck.
+    pub fn wake(&mut self, host: &mut Host) {
+        if self.feed.is_short() || self.feed.pending_step().is_some_and(|step| !host.run.is_pending(step)) {
+            self.handle(host, FeedInput::Tick);
+        }
+    }
+
+    pub fn end_job(&mut self, host: &mut Host, index: usize, is_success: bool) {
+        let (slot, step) = self.jobs.remove(index);
+        let (state, bytes) = (self.pass(slot, Holder::Worker, Holder::Feed), frame_bytes(&step));
+        let is_created = is_success || state.is_announced;
+        let outcome = if !is_success {
+            JobOutcome::Failed(ErrorKind::Internal.because("a worker failed"))
+        } else if bytes > state.bytes {
+            JobOutcome::TooLarge(bytes)
+        } else {
+            let counts = step.mix.counts.iter().map(|&count| count as i64).collect();
+            state.frame = Some(step);
+            JobOutcome::Frame(MadeFrame { bytes, counts, sampling: Duration::ZERO, gathering: Duration::ZERO })
+        };
+        self.handle(host, FeedInput::JobDone { slot, is_created, outcome });
+    }
+
+    fn handle(&mut self, host: &mut Host, input: FeedInput) {
+        self.feed.handle(input, &mut host.surroundings()).unwrap();
+        while let Some(output) = self.feed.next_output() {
+            match output {
+                FeedOutput::StartJob { step, slot, slot_bytes } => {
+                    let new = SlotState { bytes: slot_bytes, holder: Holder::Feed, is_announced: false, frame: None };
+                    assert_eq!(self.slots.entry(slot).or_insert(new).bytes, slot_bytes, "slot {slot} changed its size");
+                    self.pass(slot, Holder::Feed, Holder::Worker).frame = None;
+                    self.jobs.push((slot, step));
+                }
+                FeedOutput::Describe { version, .. } => self.described = Some(version.digest()),
+                FeedOutput::Announce { slot, .. } => {
+                    let state = self.pass(slot, Holder::Feed, Holder::Feed);
+                    assert!(!std::mem::replace(&mut state.is_announced, true), "slot {slot} was announced twice");
+                }
+                FeedOutput::Batch { step, slot, .. } => self.receive(step, slot),
+                FeedOutput::Failed { step, .. } => self.arrived.push_back(Arrival::Failure(step)),
+                FeedOutput::End { step } => panic!("a stream with no end ended at step {step}"),
+                FeedOutput::Retire { slot, is_announced } => {
+                    // A slot that was taken for a step which then could not start has never been to a worker.
+                    let known = self.slots.remove(&slot).map(|state| (state.holder, state.is_announced));
+                    assert_eq!(known.unwrap_or((Holder::Feed, false)), (Holder::Feed, is_announced), "slot {slot}");
+                }
+            }
+        }
+    }
+
+    fn receive(&mut self, step: u64, slot: SlotId) {
+        let state = self.pass(slot, Holder::Feed, Holder::Client);
+        assert!(state.is_announced, "the client has not mapped slot {slot}");
+        let frame = state.frame.take().expect("a slot with no frame was sent");
+        assert_eq!([step, frame.mix.step], [self.next_sent_step; 2], "a batch is out of order");
+        assert_eq!(self.described, Some(frame.version.digest()), "step {step} has a version that was not described");
+        self.next_sent_step += 1;
+        self.arrived.push_back(Arrival::Batch(slot, frame));
+    }
+
+    fn pass(&mut self, slot: SlotId, from: Holder, to: Holder) -> &mut SlotState {
+        let state = self.slots.get_mut(&slot).expect("a slot was used after it had been retired");
+        assert_eq!(std::mem::replace(&mut state.holder, to), from, "the holder of slot {slot}");
+        state
+    }
+}

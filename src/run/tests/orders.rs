@@ -1,0 +1,72 @@
+//! Single orders of events that a user would notice and that the simulation lets pass, since no batch is wrong.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::connection::{Connection, TRIAL_FRAME_BYTES};
+use super::host::Host;
+use super::model::PlainVersion;
+use crate::mix::{Checkpoint, Level};
+
+fn version(number: usize) -> PlainVersion {
+    PlainVersion::random(number, &mut Rng::with_seed(number as u64), Level::Sample, 8)
+}
+
+/// Each rank has started steps 0 to 2.
+fn started_ranks(host: &mut Host, ranks: std::ops::Range<u32>) -> Vec<Connection> {
+    let start = |rank| {
+        let (seat, _) = host.join(rank, None);
+        host.end_write(true);
+        let mut connection = Connection::new(seat, 1);
+        connection.feed.reserve(&mut host.pool, Some(TRIAL_FRAME_BYTES)).unwrap();
+        host.act(|run, _| run.place(seat, 0));
+        host.end_write(true);
+        connection.start(host, Checkpoint::new(0));
+        connection
+    };
+    ranks.map(start).collect()
+}
+
+/// Takes these steps for as long as they come, and gives each one's version.
+fn take(connection: &mut Connection, host: &mut Host, steps: std::ops::Range<u64>) -> Vec<usize> {
+    let batch = |step| {
+        connection.ask(host, step);
+        while !connection.jobs.is_empty() {
+            connection.end_job(host, 0, true);
+        }
+        connection.take_batch().map(|batch| batch.version.number)
+    };
+    steps.map_while(batch).collect()
+}
+
+#[test]
+fn a_write_holds_up_only_the_steps_from_its_switch_on() {
+    let host = &mut Host::new(2, version(0), 1 << 30);
+    let [ahead, behind] = &mut started_ranks(host, 0..2)[..] else { unreachable!() };
+    host.act(|run, _| run.save());
+    assert_eq!(take(ahead, host, 0..10), [0; 10], "this write has no switch");
+    host.end_write(true);
+
+    host.follow(&version(1));
+    assert_eq!(take(behind, host, 0..20), [0; 13], "the rank ahead has started three more than it took");
+    host.end_write(true);
+    behind.wake(host);
+    assert_eq!(take(behind, host, 13..15), [1, 1]);
+    assert_eq!(take(ahead, host, 10..15), [0, 0, 0, 1, 1]);
+}
+
+#[test]
+fn an_edit_whose_write_fails_holds_up_no_step_and_lands_later() {
+    let host = &mut Host::new(1, version(0), 1 << 30);
+    let [rank] = &mut started_ranks(host, 0..1)[..] else { unreachable!() };
+    host.follow(&version(1));
+    host.end_write(false);
+    assert_eq!(take(rank, host, 0..5), [0; 5]);
+    let reason = host.run.edit_not_taken().unwrap();
+    assert_eq!(reason, "an edit is waiting: the state folder cannot be written: the disk is full");
+
+    host.tick(Duration::from_secs(1));
+    host.end_write(true);
+    assert_eq!((take(rank, host, 5..10), host.run.edit_not_taken()), (vec![0, 0, 0, 1, 1], None));
+}

@@ -1,0 +1,278 @@
+//! Random schedules of edits, rewinds, new jobs, lost connections, restarts and failures, on the real run and feeds.
+//! Every step must have the seeds of an unbroken run on one rank.
+//!
+//! GRAPHFEED_SIMULATIONS sets how many schedules to try.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use fastrand::Rng;
+use serde_json::json;
+
+use super::connection::{Step, TRIAL_FRAME_BYTES};
+use super::host::Host;
+use super::model::{PlainVersion, unbroken_seeds};
+use super::trainer::{Answer, Trainer, Wish};
+use crate::mix::{Checkpoint, Level};
+use crate::run::RunVersion;
+
+const ACTIONS: usize = 3000;
+const CALM_ACTIONS: usize = 20_000;
+/// A job on two hosts calls `sync` before each step that is a multiple of this.
+const SYNC_INTERVAL_STEPS: u64 = 4;
+
+/// One call of `sync`.
+#[derive(Default)]
+struct Meeting {
+    /// By rank: the fingerprints of the version in use and of the one that is ready.
+    offers: BTreeMap<u32, (String, String)>,
+    switched_ranks: Vec<u32>,
+}
+
+#[derive(Default)]
+struct Job {
+    hosts: Vec<Host>,
+    trainers: Vec<Trainer>,
+    /// Each rank, on reaching the first step of a pair, goes back to the second.
+    rewinds: Vec<(u64, u64)>,
+    /// By lap and step.
+    given: BTreeMap<(usize, u64), BTreeMap<u32, Step>>,
+    meetings: BTreeMap<u64, Meeting>,
+    /// The version of each step before the job's first.
+    earlier: Vec<PlainVersion>,
+}
+
+struct World {
+    random: Rng,
+    versions: Vec<PlainVersion>,
+    /// The version that the stream file gives now.
+    file: usize,
+    job: Job,
+    compared_steps: usize,
+}
+
+impl World {
+    fn new(seed: u64) -> Self {
+        let mut random = Rng::with_seed(seed);
+        let (level, batch_size) = (if random.u8(..4) == 0 { Level::Batch } else { Level::Sample }, random.u64(1..20));
+        let versions = vec![PlainVersion::random(0, &mut random, level, batch_size)];
+        let mut world = Self { random, versions, file: 0, job: Job::default(), compared_steps: 0 };
+        world.begin_job(&Checkpoint::new(seed), Vec::new());
+        world
+    }
+
+    /// New loaders, on any number of ranks, load a checkpoint and take the file as it is now.
+    fn begin_job(&mut self, checkpoint: &Checkpoint, earlier: Vec<PlainVersion>) {
+        let checkpoint = Checkpoint::from_json(&json!(checkpoint)).unwrap();
+        let world_size = self.random.u32(1..=4);
+        let host_count = if world_size > 1 && self.random.u8(..3) == 0 { 2 } else { 1 };
+        // From too little for all ranks' largest frames to more than they can prefetch.
+        let limit_bytes = u64::from(world_size) * TRIAL_FRAME_BYTES as u64 * self.random.u64(16..80);
+        let hosts = (0..host_count).map(|_| Host::new(world_size, self.versions[self.file].clone(), limit_bytes));
+        let trainers = (0..world_size).map(|rank| {
+            let mut trainer = Trainer::new(rank, rank as usize % host_count, checkpoint.clone());
+            trainer.seeks = earlier.is_empty() && self.random.bool();
+            trainer.max_kept_batches = self.random.usize(..4);
+            trainer
+        });
+        self.job = Job { hosts: hosts.collect(), trainers: trainers.collect(), earlier, ..Job::default() };
+    }
+
+    fn resume_as_new_job(&mut self, rank: usize) {
+        let trainer = &self.job.trainers[rank];
+        let earlier = (0..trainer.state().step()).map(|step| self.job.version_at(trainer.host, step).clone());
+        self.begin_job(&trainer.state().clone(), earlier.collect());
+    }
+
+    fn disturb(&mut self) {
+        let rank = self.random.usize(..self.job.trainers.len());
+        let Job { hosts, trainers, .. } = &mut self.job;
+        let place = trainers[rank].host;
+        match self.random.u32(..100) {
+            0..20 => {
+                let (number, first) = (self.versions.len(), self.versions[0].mixer());
+                self.versions.push(PlainVersion::random(
+                    number,
+                    &mut self.random,
+                    first.level,
+                    first.global_batch_size,
+                ));
+                self.file = number;
+            }
+            20..26 => self.file = self.random.usize(self.versions.len().saturating_sub(3)..self.versions.len()),
+            26..38 if hosts[place].restart(self.random.bool(), &self.versions) => {
+                let local = trainers.iter_mut().filter(|trainer| trainer.host == place);
+                local.for_each(|trainer| trainer.connection = None);
+            }
+            38..48 => trainers[rank].disconnect(&mut hosts[place]),
+            48..70 => hosts[place].end_write(false),
+            70..84 => self.end_job(rank, false),
+            84..98 if hosts.len() == 1 => self.job.add_rewind(&mut self.random),
+            98.. => self.resume_as_new_job(rank),
+            _ => {}
+        }
+    }
+
+    /// Lets one part make progress.
+    fn go_on(&mut self) {
+        let rank = self.random.usize(..self.job.trainers.len());
+        let host = &mut self.job.hosts[self.job.trainers[rank].host];
+        match self.random.u32(..100) {
+            0..8 => host.end_write(true),
+            8..12 => host.follow(&self.versions[self.file]),
+            12..14 if host.tick(Duration::from_millis(self.random.u64(..1500))) => self.resume_as_new_job(rank),
+            14..45 => self.end_job(rank, true),
+            _ => self.take_turn(rank),
+        }
+    }
+
+    fn end_job(&mut self, rank: usize, is_success: bool) {
+        let trainer = &mut self.job.trainers[rank];
+        if let Some(connection) = trainer.connection.as_mut().filter(|connection| !connection.jobs.is_empty()) {
+            let index = self.random.usize(..connection.jobs.len());
+            connection.end_job(&mut self.job.hosts[trainer.host], index, is_success);
+        }
+    }
+
+    fn take_turn(&mut self, rank: usize) {
+        let wish = self.job.wish_of(rank);
+        let Job { hosts, trainers, rewinds, meetings, .. } = &mut self.job;
+        let trainer = &mut trainers[rank];
+        let (host, step) = (&mut hosts[trainer.host], trainer.state().step());
+        if trainer.connection.is_none() {
+            return trainer.connect(host, self.random.usize(1..5));
+        }
+        if let Some(&(_, back_to)) = rewinds.get(trainer.lap).filter(|(at, _)| *at == step && trainer.is_idle()) {
+            return trainer.rewind(host, back_to);
+        }
+        match trainer.take_turn(host, wish) {
+            Some(Answer::Batch(batch)) => self.compared_steps += usize::from(self.job.compare(rank, batch)),
+            Some(Answer::Offered { current, ready }) => {
+                meetings.entry(step).or_default().offers.insert(trainer.rank, (current, ready));
+            }
+            Some(Answer::Switched) => meetings.entry(step).or_default().switched_ranks.push(trainer.rank),
+            None => {}
+        }
+    }
+
+    /// With no more trouble, every rank must move on, to the file's last version, and give all its memory back.
+    fn settle(&mut self) {
+        let has_settled = |world: &Self, rank: usize| {
+            let (job, trainer) = (&world.job, &world.job.trainers[rank]);
+            let last = trainer.state().step().checked_sub(1).and_then(|step| job.given.get(&(job.rewinds.len(), step)));
+            last.and_then(|given| given.get(&trainer.rank)).is_some_and(|batch| batch.version.number == world.file)
+        };
+        let is_settled = (0..CALM_ACTIONS).any(|_| {
+            // An idle rank keeps what it has prefetched, so those that wait in `sync` could keep another out for good.
+            self.job.hosts.iter_mut().for_each(|host| host.pool.limit_bytes = 1 << 40);
+            self.go_on();
+            (0..self.job.trainers.len()).all(|rank| has_settled(self, rank))
+        });
+        assert!(is_settled, "a rank is stuck, or the last edit never landed");
+        let Job { hosts, trainers, .. } = &mut self.job;
+        trainers.iter_mut().for_each(|trainer| trainer.disconnect(&mut hosts[trainer.host]));
+        for pool in hosts.iter().map(|host| host.pool) {
+            assert_eq!(
+                (pool.charged_bytes, pool.slot_count, pool.is_short()),
+                (0, 0, false),
+                "memory was not given back"
+            );
+        }
+    }
+}
+
+impl Job {
+    fn version_at(&self, host: usize, step: u64) -> &PlainVersion {
+        let host = &self.hosts[host];
+        // A run whose every write has failed has had its first version only.
+        let known = self.earlier.get(step as usize).or_else(|| host.saved_version_at(step));
+        known.unwrap_or_else(|| host.run.version_at(0).unwrap())
+    }
+
+    fn add_rewind(&mut self, random: &mut Rng) {
+        if self.trainers.iter().all(|trainer| trainer.lap + 1 >= self.rewinds.len()) {
+            let first_step = self.earlier.len() as u64;
+            let leading = self.trainers.iter().filter(|trainer| trainer.lap == self.rewinds.len());
+            let floor = self.rewinds.last().map_or(first_step, |&(_, back_to)| back_to);
+            let at = leading.map(|trainer| trainer.state().step()).fold(floor, u64::max) + random.u64(1..5);
+            self.rewinds.push((at, random.u64(first_step..=at)));
+        }
+    }
+
+    fn wish_of(&self, rank: usize) -> Wish {
+        let (step, rank) = (self.trainers[rank].state().step(), rank as u32);
+        if self.hosts.len() == 1 || !step.is_multiple_of(SYNC_INTERVAL_STEPS) {
+            return Wish::Batch;
+        }
+        let Some(meeting) = self.meetings.get(&step).filter(|meeting| meeting.offers.contains_key(&rank)) else {
+            return Wish::Offer;
+        };
+        let (offers, ready) = (meeting.offers.values(), &meeting.offers[&rank].1);
+        let is_agreed = offers.clone().all(|offer| offer.1 == *ready) && offers.clone().any(|offer| offer.0 != *ready);
+        if offers.len() < self.trainers.len() {
+            Wish::Nothing
+        } else if is_agreed && !meeting.switched_ranks.contains(&rank) {
+            Wish::Switch(ready.clone())
+        } else {
+            Wish::Batch
+        }
+    }
+
+    /// Says whether that was the step's last batch, so that the step could be compared with the model.
+    fn compare(&mut self, rank: usize, batch: Step) -> bool {
+        let (Trainer { lap, host, .. }, world_size) = (&self.trainers[rank], self.trainers.len() as u32);
+        let (step, seed) = (batch.mix.step, batch.mix.seed);
+        assert_eq!(batch.version.number, self.version_at(*host, step).number, "a crash would change step {step}");
+        self.given.entry((*lap, step)).or_default().insert(rank as u32, batch);
+        let given = &self.given[&(*lap, step)];
+        if given.len() < world_size as usize {
+            return false;
+        }
+        let versions: Vec<_> = (0..=step).map(|step| self.version_at(*host, step)).collect();
+        let mut seeds = Vec::new();
+        for (&rank, batch) in given {
+            assert_eq!(
+                batch.version.number, versions[step as usize].number,
+                "the version of rank {rank}'s step {step}"
+            );
+            seeds.extend(batch.version.seeds(&batch.mix, rank, world_size));
+        }
+        seeds.sort();
+        assert_eq!(seeds, unbroken_seeds(seed, &versions), "step {step} of lap {lap}");
+        true
+    }
+
+    fn check_memory(&self) {
+        for (place, host) in self.hosts.iter().enumerate() {
+            let local = self.trainers.iter().filter(|trainer| trainer.host == place);
+            let held_bytes: u64 = local.flat_map(|trainer| &trainer.connection).map(|open| open.held_bytes()).sum();
+            assert!(held_bytes <= host.pool.charged_bytes, "slots hold more than they are charged");
+            assert!(host.pool.charged_bytes <= host.pool.limit_bytes, "the memory limit is passed");
+        }
+    }
+}
+
+#[test]
+fn ranks_get_the_seeds_of_one_unbroken_run() {
+    let schedules = std::env::var("GRAPHFEED_SIMULATIONS").map_or(300, |count| count.parse().unwrap());
+    let mut compared_steps = 0;
+    for seed in 0..schedules {
+        let outcome = std::panic::catch_unwind(|| {
+            let mut world = World::new(seed);
+            let trouble_in_1000 = world.random.u32(10..100);
+            for _ in 0..ACTIONS {
+                if world.random.u32(..1000) < trouble_in_1000 {
+                    world.disturb()
+                } else {
+                    world.go_on()
+                }
+                world.job.check_memory();
+            }
+            world.settle();
+            world.compared_steps
+        });
+        compared_steps += outcome.unwrap_or_else(|_| panic!("schedule {seed} failed"));
+    }
+    println!("{compared_steps} steps of {schedules} schedules agree with the model");
+    assert!(compared_steps > 20 * schedules as usize);
+}

@@ -1,0 +1,161 @@
+//! One rank as the daemon sees it: what it asks for, and in which order.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::connection::{Arrival, Connection, Step, TRIAL_FRAME_BYTES};
+use super::host::Host;
+use crate::channel::Reply;
+use crate::mix::Checkpoint;
+use crate::run::place::{self, ReplayLeg};
+use crate::run::{SlotId, Ticket};
+
+/// What a connection's next turn goes on with.
+enum Phase {
+    Joining(Ticket),
+    Finding,
+    Placing(Ticket, Checkpoint),
+    Idle,
+    Asking,
+    Offering(Option<Ticket>),
+    Switching(Option<Ticket>, String),
+}
+
+/// What a trainer wants, once its connection is free for it.
+pub enum Wish {
+    Batch,
+    Offer,
+    Switch(String),
+    Nothing,
+}
+
+pub enum Answer {
+    Batch(Step),
+    Offered { current: String, ready: String },
+    Switched,
+}
+
+pub struct Trainer {
+    pub rank: u32,
+    pub host: usize,
+    /// Its checkpoint after each step that it has taken since the job began, the starting one first.
+    pub states: Vec<Checkpoint>,
+    /// How many of the job's rewinds it has done.
+    pub lap: usize,
+    pub connection: Option<Connection>,
+    /// Whether it goes to its place with `seek`, and not with a checkpoint.
+    pub seeks: bool,
+    pub max_kept_batches: usize,
+    kept: VecDeque<SlotId>,
+    phase: Phase,
+    has_joined: bool,
+}
+
+impl Trainer {
+    pub fn new(rank: u32, host: usize, state: Checkpoint) -> Self {
+        let (lap, connection, seeks, max_kept_batches, kept, has_joined) = Default::default();
+        let (states, phase) = (vec![state], Phase::Finding);
+        Self { rank, host, states, lap, connection, seeks, max_kept_batches, kept, phase, has_joined }
+    }
+
+    pub fn state(&self) -> &Checkpoint {
+        self.states.last().unwrap()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.connection.is_some() && matches!(self.phase, Phase::Idle)
+    }
+
+    pub fn connect(&mut self, host: &mut Host, worker_count: usize) {
+        let (seat, ticket) = host.join(self.rank, self.has_joined.then(|| self.state().step()));
+        (self.connection, self.phase) = (Some(Connection::new(seat, worker_count)), Phase::Joining(ticket));
+        self.kept.clear();
+    }
+
+    pub fn disconnect(&mut self, host: &mut Host) {
+        if let Some(mut connection) = self.connection.take() {
+            connection.feed.close(&mut host.pool);
+            host.act(|run, now| run.leave(connection.seat, false, now));
+        }
+    }
+
+    pub fn rewind(&mut self, host: &mut Host, step: u64) {
+        self.states.retain(|state| state.step() <= step);
+        self.lap += 1;
+        self.connection.as_mut().unwrap().stop(host);
+        self.phase = Phase::Finding;
+    }
+
+    /// Does one thing, or nothing if it must wait.
+    pub fn take_turn(&mut self, host: &mut Host, wish: Wish) -> Option<Answer> {
+        let (state, connection) = (self.states.last().unwrap(), self.connection.as_mut()?);
+        let step = state.step();
+        connection.wake(host);
+        match (&self.phase, wish) {
+            (&Phase::Joining(ticket), _) => {
+                if host.lets_pass(ticket) && connection.feed.reserve(&mut host.pool, Some(TRIAL_FRAME_BYTES)).is_ok() {
+                    host.run.welcome(connection.seat, Duration::ZERO, host.now);
+                    (self.phase, self.has_joined) = (Phase::Finding, true);
+                }
+            }
+            (Phase::Finding, _) if !host.run.is_pending(step) => {
+                let loaded = place::load(&host.run, host.run.version_at(0).unwrap(), state, true).unwrap();
+                self.phase = Phase::Placing(host.act(|run, _| run.place(connection.seat, step)), loaded);
+            }
+            (Phase::Placing(ticket, loaded), _) if host.lets_pass(*ticket) => {
+                let found = if self.seeks { replay(host, step, state.seed()) } else { loaded.clone() };
+                connection.start(host, found);
+                self.phase = Phase::Idle;
+            }
+            (Phase::Idle, Wish::Batch) => {
+                connection.ask(host, step);
+                self.phase = Phase::Asking;
+            }
+            (Phase::Idle, Wish::Offer) => self.phase = Phase::Offering(host.act(|run, _| run.offer())),
+            (Phase::Idle, Wish::Switch(version)) => {
+                self.phase = Phase::Switching(host.act(|run, _| run.switch(&version, step)).unwrap(), version);
+            }
+            (Phase::Asking, _) => return self.receive(),
+            (Phase::Offering(ticket), _) if ticket.is_none_or(|ticket| host.run.is_done(ticket)) => {
+                let Reply::Offered { current, ready, automatic: false } = host.run.offered() else { unreachable!() };
+                self.phase = Phase::Idle;
+                return Some(Answer::Offered { current, ready });
+            }
+            (Phase::Switching(ticket, version), _) if ticket.is_none_or(|ticket| host.run.is_done(ticket)) => {
+                let has_switched = host.run.switched(version, step).is_ok();
+                connection.stop(host);
+                self.phase = Phase::Finding;
+                return has_switched.then_some(Answer::Switched);
+            }
+            _ => {}
+        }
+        None
+    }
+
+    fn receive(&mut self) -> Option<Answer> {
+        let connection = self.connection.as_mut()?;
+        let arrival = connection.arrived.pop_front()?;
+        self.phase = Phase::Idle;
+        match arrival {
+            Arrival::Batch(slot, batch) => {
+                self.states.push(batch.state_after.clone());
+                self.kept.push_back(slot);
+                connection.released.extend(self.kept.drain(..self.kept.len().saturating_sub(self.max_kept_batches)));
+                Some(Answer::Batch(batch))
+            }
+            Arrival::Failure(step) => {
+                assert_eq!(step, self.states.last()?.step(), "a step failed that the trainer had not asked for");
+                connection.released.extend(self.kept.drain(..));
+                None
+            }
+        }
+    }
+}
+
+fn replay(host: &Host, step: u64, seed: u64) -> Checkpoint {
+    let mut state = place::first_state(host.run.version_at(0).unwrap(), seed);
+    while state.step() < step {
+        state = ReplayLeg::after(&host.run, &state, step).unwrap().replay(state).unwrap();
+    }
+    state
+}
