@@ -1,6 +1,7 @@
 """Real jobs of two processes, under torchrun, mpirun and Lightning."""
 
 import json
+import os
 import shutil
 import sys
 
@@ -146,6 +147,33 @@ def test_a_rank_may_look_at_a_batch_alone(two_hosts):
 def test_hosts_take_an_edit_only_in_sync(two_hosts):
     assert [log["edit"] for log in two_hosts] == [[0.5] * 20 + [True, 0.25]] * 2
     assert [log["one daemon"] for log in two_hosts] == [[False, False]] * 2
+
+
+OLD_TORCH = """
+import sys
+import torch.distributed as dist
+from graphfeed import RunError, _group
+from graphfeed._plans import PlanCheck
+
+dist.init_process_group("gloo", init_method=f"file://{sys.argv[1]}", rank=0, world_size=1)
+assert [_group.set_once("job", name) for name in "ab"] == ["a", "a"]
+checks = [PlanCheck("run", rank, 2) for rank in range(2)]
+for step, plans in enumerate(["aa", "ab", "ab"]):
+    for check, plan in zip(checks, plans):
+        try:
+            check.compare(step, plan)
+            check.note_batch()
+            print("agrees")
+        except RunError:
+            print("differs")
+"""
+
+
+def test_the_store_of_an_older_torch_serves_too(tmp_path):
+    python = os.environ.get("GRAPHFEED_DGL_PYTHON")
+    support.require(python, "GRAPHFEED_DGL_PYTHON, whose torch is older")
+    printed = support.run_command(python, "-c", OLD_TORCH, tmp_path / "store", env=LOOPBACK).stdout
+    assert printed.split() == ["agrees"] * 3 + ["differs"] * 3
 
 
 MPI = """

@@ -29,8 +29,11 @@ def use_store(method: str, key: str, *arguments: Any) -> Any:
 
 
 def set_once(key: str, value: str) -> str | None:
-    """Stores the value unless another process was first, and gives the one that stands. It waits for nobody."""
-    stored = use_store("compare_set", key, "", value)
+    """Stores the value unless another process was first, and gives the one that stands."""
+    # Not `compare_set`, which can crash the interpreter in torch 2.3.
+    if use_store("add", f"{key}/claims", 1) == 1:
+        use_store("set", key, value)
+    stored = use_store("get", key)
     return None if stored is None else str(stored.decode())
 
 
