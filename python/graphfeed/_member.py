@@ -46,13 +46,9 @@ class Member:
 
     def _note_joined(self, place: _ranks.Place) -> None:
         kind = (self._socket, self._stream, self._run)
-        if place.loader_count > 1:
-            name = (
-                f"{self._stream}/{self._run}/{place.world_size}/{_ranks.loaders_made((self._stream, self._run), place)}"
-            )
-            self._plans = PlanCheck(name, place.rank, place.loader_count)
-        else:
-            self._plans = None
+        ordinal = _ranks.loaders_made((self._stream, self._run), place)
+        name = f"{self._stream}/{self._run}/{place.world_size}x{place.replicas}/{ordinal}"
+        self._plans = PlanCheck(name, place.rank, place.loader_count) if place.loader_count > 1 else None
         _ranks.count_loader(kind, place)
         _ranks.count_loader((self._stream, self._run), place)
         self.place = place

@@ -121,15 +121,15 @@ def default_run(place: Place, ordinal: int) -> str:
     )
     if not port and not job:  # As with init_method="file://…": only the store tells this job from others on the host.
         job = _group.set_once("job", uuid.uuid4().hex[:12]) or ""
-    return f"{address}:{port}/{job}/{restarts or 0}/{ordinal}"
+    return f"{address}:{port}/{job}/{restarts or 0}/{ordinal}" + (f"x{place.replicas}" if place.replicas > 1 else "")
 
 
 def loaders_made(kind: Hashable, place: Place) -> int:
     """How many loaders of a kind this rank has made before."""
-    return _loaders_made[kind, place.rank, place.world_size]
+    return _loaders_made[kind, place.rank, place.world_size, place.replicas]
 
 
 def count_loader(kind: Hashable, place: Place) -> None:
     """Call it once a loader has joined, so that a rank that had to try twice stays in step with the others."""
     if place.loader_count > 1:
-        _loaders_made[kind, place.rank, place.world_size] += 1
+        _loaders_made[kind, place.rank, place.world_size, place.replicas] += 1
