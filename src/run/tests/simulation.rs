@@ -80,8 +80,7 @@ impl World {
 
     fn resume_as_new_job(&mut self, rank: usize) {
         let trainer = &self.job.trainers[rank];
-        let earlier = (0..trainer.state().step()).map(|step| self.job.version_at(trainer.host, step).clone());
-        self.begin_job(&trainer.state().clone(), earlier.collect());
+        self.begin_job(&trainer.state().clone(), [&self.job.earlier[..], &trainer.versions].concat());
     }
 
     fn disturb(&mut self) {

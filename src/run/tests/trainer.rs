@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::connection::{Arrival, Connection, Step, TRIAL_FRAME_BYTES};
 use super::host::Host;
+use super::model::PlainVersion;
 use crate::channel::Reply;
 use crate::mix::Checkpoint;
 use crate::run::place::{self, ReplayLeg};
@@ -40,6 +41,8 @@ pub struct Trainer {
     pub host: usize,
     /// Its checkpoint after each step that it has taken since the job began, the starting one first.
     pub states: Vec<Checkpoint>,
+    /// The version of each of those steps.
+    pub versions: Vec<PlainVersion>,
     /// How many of the job's rewinds it has done.
     pub lap: usize,
     pub connection: Option<Connection>,
@@ -49,13 +52,28 @@ pub struct Trainer {
     kept: VecDeque<SlotId>,
     phase: Phase,
     has_joined: bool,
+    /// As in the clients, it stays at its old place until the daemon has answered.
+    rewinding_to: Option<u64>,
 }
 
 impl Trainer {
     pub fn new(rank: u32, host: usize, state: Checkpoint) -> Self {
-        let (lap, connection, seeks, max_kept_batches, kept, has_joined) = Default::default();
-        let (states, phase) = (vec![state], Phase::Finding);
-        Self { rank, host, states, lap, connection, seeks, max_kept_batches, kept, phase, has_joined }
+        let (lap, connection, seeks, max_kept_batches, kept, has_joined, rewinding_to) = Default::default();
+        let (states, versions, phase) = (vec![state], Vec::new(), Phase::Finding);
+        Self {
+            rank,
+            host,
+            states,
+            versions,
+            lap,
+            connection,
+            seeks,
+            max_kept_batches,
+            kept,
+            phase,
+            has_joined,
+            rewinding_to,
+        }
     }
 
     pub fn state(&self) -> &Checkpoint {
@@ -70,6 +88,7 @@ impl Trainer {
         let (seat, ticket) = host.join(self.rank, self.has_joined.then(|| self.state().step()));
         (self.connection, self.phase) = (Some(Connection::new(seat, worker_count)), Phase::Joining(ticket));
         self.kept.clear();
+        self.rewinding_to = None;
     }
 
     pub fn disconnect(&mut self, host: &mut Host) {
@@ -80,15 +99,15 @@ impl Trainer {
     }
 
     pub fn rewind(&mut self, host: &mut Host, step: u64) {
-        self.states.retain(|state| state.step() <= step);
-        self.lap += 1;
+        self.rewinding_to = Some(step);
         self.connection.as_mut().unwrap().stop(host);
         self.phase = Phase::Finding;
     }
 
     /// Does one thing, or nothing if it must wait.
     pub fn take_turn(&mut self, host: &mut Host, wish: Wish) -> Option<Answer> {
-        let (state, connection) = (self.states.last().unwrap(), self.connection.as_mut()?);
+        let state = self.states.iter().rfind(|state| self.rewinding_to.is_none_or(|step| state.step() == step))?;
+        let connection = self.connection.as_mut()?;
         let step = state.step();
         connection.wake(host);
         match (&self.phase, wish) {
@@ -105,6 +124,9 @@ impl Trainer {
             (Phase::Placing(ticket, loaded), _) if host.lets_pass(*ticket) => {
                 let found = if self.seeks { replay(host, step, state.seed()) } else { loaded.clone() };
                 connection.start(host, found);
+                self.states.retain(|state| state.step() <= step);
+                self.versions.truncate(self.states.len() - 1);
+                self.lap += usize::from(self.rewinding_to.take().is_some());
                 self.phase = Phase::Idle;
             }
             (Phase::Idle, Wish::Batch) => {
@@ -139,6 +161,7 @@ impl Trainer {
         match arrival {
             Arrival::Batch(slot, batch) => {
                 self.states.push(batch.state_after.clone());
+                self.versions.push(batch.version.clone());
                 self.kept.push_back(slot);
                 connection.released.extend(self.kept.drain(..self.kept.len().saturating_sub(self.max_kept_batches)));
                 Some(Answer::Batch(batch))
