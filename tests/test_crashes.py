@@ -32,11 +32,47 @@ for batch in loader:
     pass
 """
 
+# Each save of a run begins by making sure of its folder. This holds it there for as long as the file $GATE exists.
+SLOW_STATE_FOLDER = """
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+int mkdir(const char *path, mode_t mode) {
+  while (strstr(path, "/state/runs") && truncate(getenv("GATE"), 1) == 0) usleep(10000);
+  return mkdirat(AT_FDCWD, path, mode);
+}
+"""
+
 
 def start_trainer(daemon, how="plain"):
     trainer = subprocess.Popen([sys.executable, "-c", TRAINER, daemon.socket, how], stdout=subprocess.PIPE, text=True)
     with trainer.stdout:
         return trainer, int(trainer.stdout.readline())
+
+
+def test_a_write_that_hangs_holds_up_no_earlier_step_and_a_crash_in_it_changes_none(serve, mix, tmp_path):
+    gate, library = tmp_path / "gate", tmp_path / "slow.so"
+    support.run_command("cc", "-shared", "-fPIC", "-xc", "-", "-o", library, input=SLOW_STATE_FOLDER)
+    mix(BEFORE)
+    daemon = serve(mix.folder, env={"LD_PRELOAD": str(library), "GATE": str(gate)})
+    fast, slow = ranks(daemon, "mix", 2, "job")
+    plans = [next(fast).plan for _ in range(60)]
+    assert next(slow).plan == plans.pop(0)
+    gate.touch()
+    mix(AFTER)
+    support.wait_until(lambda: gate.stat().st_size, "the write of the edit")
+    assert [next(slow).plan for _ in range(30)] == plans[:30]
+    assert len(runs_of(daemon)) == 1 and not daemon.find_events("reload_applied")
+
+    daemon.kill()
+    gate.unlink()
+    daemon.start()
+    assert [next(slow).plan for _ in range(30)] == plans[30:]
+    later = [(next(fast), next(slow).plan) for _ in range(30)]
+    assert all(batch.plan == plan for batch, plan in later) and has_weights(later[-1][0], AFTER)
+    close_all([fast, slow])
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM])

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::Instant;
 
-use super::Outcome;
 use super::graphs::StoreArgs;
+use super::outcome::Outcome;
 use crate::compile::Opened;
 use crate::config::{MAX_FILE_BYTES, StreamConfig};
 use crate::graph::GraphOptions;

@@ -3,9 +3,7 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::CommandFactory;
-
-use super::{Cli, Outcome};
+use super::outcome::Outcome;
 
 /// Prints a script that completes commands and flags in a shell.
 #[derive(clap::Args)]
@@ -16,10 +14,10 @@ pub struct Args {
     shell: clap_complete::Shell,
 }
 
-pub fn run(args: Args) -> Outcome {
+pub fn run(args: Args, mut commands: clap::Command) -> Outcome {
     // `generate` panics if it cannot write, so it gets a buffer.
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Cli::command(), "graphfeed", &mut script);
+    clap_complete::generate(args.shell, &mut commands, "graphfeed", &mut script);
     std::io::stdout().write_all(&script)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -12,7 +12,7 @@ use arrow::array::{ArrayRef, FixedSizeListArray, Float32Array, Int64Array, Recor
 use arrow::datatypes::{DataType, Field};
 use arrow::ipc::writer::FileWriter;
 
-use super::Outcome;
+use super::outcome::Outcome;
 use crate::channel::{PROTOCOL_VERSION, Request};
 use crate::client::{Loader, ask_daemon};
 use crate::frame::Batch;

@@ -32,7 +32,7 @@ pub struct StoreArgs {
     threads: Option<NonZero<usize>>,
 }
 
-pub struct Graphs {
+pub struct GraphOpener {
     pub storage: Storage,
     store: GraphStore,
 }
@@ -48,7 +48,7 @@ impl StoreArgs {
         Ok(Storage::new(self.daemon_file()?.hdfs))
     }
 
-    pub fn graphs(self) -> Result<Graphs, Box<dyn Error + Send + Sync>> {
+    pub fn graphs(self) -> Result<GraphOpener, Box<dyn Error + Send + Sync>> {
         let file = self.daemon_file()?;
         let cores = || thread::available_parallelism().map_or(1, usize::from);
         let settings = StoreSettings {
@@ -61,11 +61,11 @@ impl StoreArgs {
         let log = tracing_subscriber::fmt().with_writer(io::stderr).with_ansi(false).without_time().with_target(false);
         let _ = log.try_init();
         let storage = Storage::new(file.hdfs);
-        Ok(Graphs { store: GraphStore::new(storage.clone(), settings)?, storage })
+        Ok(GraphOpener { store: GraphStore::new(storage.clone(), settings)?, storage })
     }
 }
 
-impl Graphs {
+impl GraphOpener {
     pub fn open(&self, at: &Location, options: &GraphOptions) -> Result<Opened, CompileError> {
         let progress = Progress::default();
         let (running, finished) = crossbeam_channel::bounded(0);

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use super::Outcome;
 use super::graphs::StoreArgs;
+use super::outcome::Outcome;
 use crate::graph::GraphOptions;
 use crate::storage::Location;
 

@@ -5,6 +5,7 @@ mod completions;
 mod demo;
 mod graphs;
 mod inspect;
+mod outcome;
 mod plan;
 mod pull;
 mod reload;
@@ -15,9 +16,7 @@ mod validate;
 use std::io;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
-
-type Outcome = Result<ExitCode, Box<dyn std::error::Error + Send + Sync>>;
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Feeds graph neural network trainers with mixed subgraph batches through shared memory.
 #[derive(Parser)]
@@ -48,10 +47,6 @@ enum Command {
     Completions(completions::Args),
 }
 
-fn warn(warnings: &[String]) {
-    warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-}
-
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
@@ -64,7 +59,7 @@ pub fn main() -> ExitCode {
         Command::Plan(args) => plan::run(args),
         Command::Compile(args) => compile::run(args),
         Command::Inspect(args) => inspect::run(args),
-        Command::Completions(args) => completions::run(args),
+        Command::Completions(args) => completions::run(args, Cli::command()),
     };
     outcome.unwrap_or_else(|error| {
         // Whoever reads the output, such as `head`, has seen enough.

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use bytesize::ByteSize;
 use serde_json::{Map, json};
 
-use super::Outcome;
+use super::outcome::Outcome;
 use crate::client::Loader;
 use crate::frame::Batch;
 use crate::text::printable;

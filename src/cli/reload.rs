@@ -4,7 +4,7 @@ use std::io::{Write, stdout};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::Outcome;
+use super::outcome::Outcome;
 use crate::channel::{PROTOCOL_VERSION, Request};
 use crate::client::ask_daemon;
 use crate::monitor::status::ReloadReport;

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::Outcome;
+use super::outcome::Outcome;
 use crate::config::{DaemonConfig, LogFormat, parse_address, parse_bytes};
 use crate::daemon::{self, Launch};
 use crate::storage::Location;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
-use super::Outcome;
+use super::outcome::Outcome;
 use crate::channel::{PROTOCOL_VERSION, Request};
 use crate::client::ask_daemon;
 use crate::monitor::status::{Condition, RunStatus, Status, StreamStatus};

@@ -3,8 +3,8 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use super::Outcome;
 use super::graphs::StoreArgs;
+use super::outcome::{Outcome, warn};
 use crate::batch::Recipe;
 use crate::config::{ConfigError, DaemonConfig, GraphConfig, MAX_FILE_BYTES, StreamConfig, yaml};
 use crate::storage::Location;
@@ -50,13 +50,13 @@ pub fn run(args: Args) -> Outcome {
         return Ok(ExitCode::SUCCESS);
     }
     let config = StreamConfig::parse(&bytes, file, &Default::default())?;
-    super::warn(&config.warnings);
+    warn(&config.warnings);
     let mut lines: Vec<_> =
         config.sources.iter().map(|source| format!("{}: {}", source.name, source.location)).collect();
     if args.data {
         let graphs = args.store.graphs()?.open_sources(&config, |_| Ok(()))?;
         let recipe = Recipe::new(config, graphs)?;
-        super::warn(recipe.warnings());
+        warn(recipe.warnings());
         for ((line, source), graph) in lines.iter_mut().zip(&recipe.mixer().sources).zip(recipe.graphs()) {
             let (seeds, nodes, edges) = (source.seed_count, graph.node_count(), graph.edge_count());
             *line += &format!(" ({seeds} seeds, {nodes} nodes, {edges} edges)");

@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use super::connection::{Connection, RETRY_PAUSE, unexpected};
+use super::error::Error;
+use super::options::{LoaderOptions, unique_number};
 use super::sync::{SyncOffer, agreed_version};
 use super::warnings::Warnings;
-use super::{Error, LoaderOptions};
 use crate::channel::{ErrorKind, Reply, Request};
 use crate::frame::Batch;
 
@@ -41,13 +42,24 @@ pub struct Loader {
     warnings: Warnings,
 }
 
+impl LoaderOptions {
+    /// Joins the run. Waits while the stream's graphs compile.
+    pub fn connect(mut self) -> Result<Loader, Error> {
+        if self.hello.local_world_size == 0 {
+            self.hello.local_world_size = self.hello.world_size.saturating_mul(self.hello.replicas);
+        }
+        self.hello.loader = Some(format!("{:016x}", unique_number()));
+        Loader::join(self)
+    }
+}
+
 impl Loader {
     /// Begins a loader for the named stream.
     pub fn options(stream: impl Into<String>) -> LoaderOptions {
         LoaderOptions::new(stream.into())
     }
 
-    pub(super) fn join(mut options: LoaderOptions) -> Result<Self, Error> {
+    fn join(mut options: LoaderOptions) -> Result<Self, Error> {
         let patience = options.timeout.min(FIRST_CONNECT_PATIENCE);
         let warnings = Warnings::default();
         let (connection, info, state) = greet(&options, patience, &warnings)?;

@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Error, Loader};
 use crate::channel::{Hello, PROTOCOL_VERSION};
 
-/// The settings of a [`Loader`], from [`Loader::options`]. By default it is a lone trainer, in a run of its own.
+/// The settings of a [`Loader`](super::Loader), from [`Loader::options`]. By default it is a lone trainer, in a run of its own.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct LoaderOptions {
@@ -72,18 +71,9 @@ impl LoaderOptions {
         self.timeout = timeout.max(Duration::from_millis(1));
         self
     }
-
-    /// Joins the run. Waits while the stream's graphs compile.
-    pub fn connect(mut self) -> Result<Loader, Error> {
-        if self.hello.local_world_size == 0 {
-            self.hello.local_world_size = self.hello.world_size.saturating_mul(self.hello.replicas);
-        }
-        self.hello.loader = Some(format!("{:016x}", unique_number()));
-        Loader::join(self)
-    }
 }
 
-fn unique_number() -> u64 {
+pub(super) fn unique_number() -> u64 {
     use std::hash::{BuildHasher, RandomState};
     RandomState::new().hash_one(std::time::SystemTime::now())
 }

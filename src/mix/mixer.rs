@@ -1,4 +1,4 @@
-//! Plans one step after another, and deals a step's seeds to the ranks.
+//! Mixes one step after another, and deals a step's seeds to the ranks.
 
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -102,7 +102,7 @@ impl Mixer {
         Ok(())
     }
 
-    /// Plans `state.step()` and moves `state` past it; None at the end of the stream. A source with no entry or with
+    /// Mixes `state.step()` and moves `state` past it; None at the end of the stream. A source with no entry or with
     /// another fingerprint starts afresh. The cost does not grow with the batch size.
     pub fn advance(&self, state: &mut Checkpoint) -> Option<StepMix> {
         let mut sources = self.load(state);

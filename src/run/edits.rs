@@ -2,8 +2,14 @@
 //!
 //! One write is under way at a time. It holds up only the steps at or after the switch that it carries, if any.
 
+use std::time::Duration;
+
 use super::timeline::{Hold, Timeline};
 use super::version::RunVersion;
+use crate::channel::{ErrorKind, Refusal};
+
+/// How long anyone waits for a write. It cannot count as failed then, since it may still reach the disk.
+pub const WRITE_PATIENCE: Duration = Duration::from_secs(30);
 
 /// What the state folder keeps of a run.
 #[derive(Clone)]
@@ -231,4 +237,11 @@ impl<V: RunVersion> Edits<V> {
 
 pub fn is_same<V: RunVersion>(one: Option<&V>, other: &V) -> bool {
     one.is_some_and(|one| one.digest() == other.digest())
+}
+
+pub fn write_overdue() -> Refusal {
+    let seconds = WRITE_PATIENCE.as_secs();
+    ErrorKind::Internal.because(format!(
+        "a write to the daemon's state folder has not ended in {seconds} s; check its disk, and try again"
+    ))
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
 
+use super::edits::{WRITE_PATIENCE, write_overdue};
 use super::machine::Run;
 use super::memory::{MAX_SLOTS, MemoryPool, Need};
 use super::slots::{SlotId, SlotLease, Slots};
@@ -210,12 +211,16 @@ impl<V: RunVersion> Feed<V> {
 
     /// What the trainer is waiting for, if it is.
     pub fn waiting_for(&self) -> Option<&'static str> {
-        self.demand.map(|demand| if demand.short_since.is_some() { "a free slot" } else { "its batch to be made" })
+        self.demand.map(|demand| match demand.short_since {
+            _ if self.pending_step == Some(self.sent_below) => "the state folder",
+            Some(_) => "a free slot",
+            None => "its batch to be made",
+        })
     }
 
-    /// Whether it needs ticks, to see if others have made room.
-    pub fn is_short(&self) -> bool {
-        self.demand.is_some_and(|demand| demand.short_since.is_some())
+    /// Whether the trainer waits for room or for a write. Both waits have deadlines.
+    pub fn needs_ticks(&self) -> bool {
+        self.demand.is_some_and(|demand| demand.short_since.is_some() || self.pending_step == Some(self.sent_below))
     }
 
     /// A step that it would start but for a write of the run's. It needs a tick once that step is no longer pending.
@@ -267,6 +272,9 @@ impl<V: RunVersion> Feed<V> {
         let (is_awaited, is_new) = (need == Need::Now, self.redo.is_empty());
         if is_new && around.run.is_pending(step) {
             self.pending_step = Some(step);
+            if is_awaited && self.demand.is_some_and(|demand| around.now - demand.since >= WRITE_PATIENCE) {
+                self.fail(write_overdue(), around.pool);
+            }
             return false;
         }
         // Being told of the end, or of a version that is forgotten, takes no slot.

@@ -16,7 +16,7 @@ mod tests;
 mod timeline;
 mod version;
 
-pub use edits::{Record, RunOutput, Ticket};
+pub use edits::{Record, RunOutput, Ticket, WRITE_PATIENCE, write_overdue};
 pub use feed::{Feed, FeedInput, FeedOutput, JobOutcome, MadeFrame, SHORTAGE_PATIENCE, Surroundings};
 pub use machine::{Run, RunKey};
 pub use memory::MemoryPool;

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use serde_json::{Map, Value, json};
 
-use super::Outcome;
+use super::outcome::{Outcome, warn};
 use crate::config::{MAX_FILE_BYTES, StreamConfig};
 use crate::mix::{Checkpoint, MAX_STEPS, Mode, StepMix};
 use crate::storage::{Location, Storage};
@@ -45,7 +45,7 @@ pub fn run(args: Args) -> Outcome {
             format!("{file}: `mode: eval` has no plan: it ignores the weights and gives every seed once").into()
         );
     }
-    super::warn(&config.warnings);
+    warn(&config.warnings);
     let schedule_steps = config.schedule.stage_ends().last().map_or(0, |end| *end).max(DEFAULT_STEPS);
     let steps =
         args.steps.or(config.total_steps).unwrap_or(schedule_steps).min(config.total_steps.unwrap_or(MAX_STEPS));

@@ -47,8 +47,7 @@ impl Binder {
         if let Some(step) = self.follow(run).await {
             events::run_switched(&run.key.stream, &run.key.name, step);
         }
-        run.until_done(Some(run.act(Run::save))).await;
-        Ok(())
+        run.until_done(Some(run.act(Run::save))).await
     }
 
     /// Takes the stream's file if the run can, and gives the step of the switch if it is made at once.
@@ -71,11 +70,7 @@ impl Binder {
         }
         *run.judged_text.lock() = Some(text.clone());
         match bound {
-            Ok(version) => {
-                *run.landed_at.lock() = None;
-                run.until_done(Some(run.act(|machine| machine.take_edit(version)))).await;
-                run.landed_at.lock().take()
-            }
+            Ok(version) => run.take_edit(version).await,
             Err(NotTaken::Broken(reason) | NotTaken::Unfit(reason)) => {
                 events::reload_skipped(stream, name, &reason.message);
                 run.warnings.add(format!("the edit of {} reaches new runs only: {reason}", text.file));

@@ -5,16 +5,18 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
+use tokio::time::timeout;
 
 use super::saved::SavedRun;
 use super::warnings::RunWarnings;
+use crate::channel::Refusal;
 use crate::daemon::blocking::blocking;
 use crate::daemon::state::StateFolder;
 use crate::daemon::version::{StreamText, Version};
 use crate::daemon::workers::WorkerTime;
 use crate::monitor::events;
-use crate::run::{Record, Run, RunKey, RunOutput, Shape, Ticket};
+use crate::run::{Record, Run, RunKey, RunOutput, Shape, Ticket, WRITE_PATIENCE, write_overdue};
 
 type Machine = Run<Arc<Version>>;
 
@@ -35,8 +37,8 @@ pub struct LiveRun {
     pub(super) saved: Mutex<Option<Arc<SavedRun>>>,
     /// The last text of the stream that the machine was told of.
     pub(super) judged_text: Mutex<Option<StreamText>>,
-    /// Where an edit has just landed at its first try. Whoever brought it logs that.
-    pub(super) landed_at: Mutex<Option<u64>>,
+    /// To whoever brought the latest edit.
+    landing: Mutex<Option<oneshot::Sender<u64>>>,
 }
 
 impl LiveRun {
@@ -53,7 +55,7 @@ impl LiveRun {
             binding: tokio::sync::Mutex::default(),
             saved: Mutex::default(),
             judged_text: Mutex::default(),
-            landed_at: Mutex::default(),
+            landing: Mutex::default(),
         })
     }
 
@@ -79,8 +81,12 @@ impl LiveRun {
         for output in outputs {
             match output {
                 RunOutput::Write(record) => self.write(record),
-                RunOutput::Switched { step, at_once: true } => *self.landed_at.lock() = Some(step),
-                RunOutput::Switched { step, at_once: false } => events::run_switched(stream, name, step),
+                RunOutput::Switched { step, at_once } => {
+                    let bringer = self.landing.lock().take_if(|_| at_once);
+                    if bringer.is_none_or(|bringer| bringer.send(step).is_err()) {
+                        events::run_switched(stream, name, step);
+                    }
+                }
                 RunOutput::HeldUp { reason } => {
                     events::reload_skipped(stream, name, &reason);
                     self.warnings.add(format!("an edit of stream `{stream}` is held up: {reason}"));
@@ -91,13 +97,21 @@ impl LiveRun {
         result
     }
 
-    /// Waits until `is_ready`, which only the end of a write can make true.
-    pub async fn until(&self, is_ready: impl Fn(&Machine) -> bool) {
-        self.written.subscribe().wait_for(|()| is_ready(&self.machine())).await.ok();
+    /// Waits until the version of `step` no longer depends on a write.
+    pub async fn until_settled(&self, step: u64) -> Result<(), Refusal> {
+        self.until(|machine| !machine.is_pending(step)).await
     }
 
-    pub async fn until_done(&self, ticket: Option<Ticket>) {
-        self.until(|machine| ticket.is_none_or(|ticket| machine.is_done(ticket))).await;
+    pub async fn until_done(&self, ticket: Option<Ticket>) -> Result<(), Refusal> {
+        self.until(|machine| ticket.is_none_or(|ticket| machine.is_done(ticket))).await
+    }
+
+    /// Gives the step of the switch if the edit lands at its first try. The caller logs that one.
+    pub(super) async fn take_edit(self: &Arc<Self>, version: Arc<Version>) -> Option<u64> {
+        let (sender, mut receiver) = oneshot::channel();
+        *self.landing.lock() = Some(sender);
+        self.until_done(Some(self.act(|machine| machine.take_edit(version)))).await.ok()?;
+        receiver.try_recv().ok()
     }
 
     /// Whether the run has overrides, and with them found nothing wrong with this text.
@@ -115,6 +129,13 @@ impl LiveRun {
             tokio::task::spawn_blocking(move || turn.remove());
         }
         !had_ended
+    }
+
+    /// Only the end of a write can make `is_ready` true.
+    async fn until(&self, is_ready: impl Fn(&Machine) -> bool) -> Result<(), Refusal> {
+        let mut written = self.written.subscribe();
+        let ready = timeout(WRITE_PATIENCE, written.wait_for(|()| is_ready(&self.machine()))).await;
+        ready.map(drop).map_err(|_| write_overdue())
     }
 
     fn write(self: &Arc<Self>, record: Record<Arc<Version>>) {

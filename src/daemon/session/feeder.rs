@@ -22,7 +22,7 @@ use crate::run::{
     Surroundings,
 };
 
-const SHORTAGE_POLL: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct Feeder {
     feed: Feed<Arc<Version>>,
@@ -71,7 +71,7 @@ impl Feeder {
             if outcome.is_ok() || started.elapsed() > SHORTAGE_PATIENCE {
                 return outcome;
             }
-            sleep(SHORTAGE_POLL).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 
@@ -98,8 +98,8 @@ impl Feeder {
                 slots.extend(memory.map(|memory| (slot, memory)));
                 FeedInput::JobDone { slot, is_created, outcome }
             }
-            Some(()) = async { let step = pending_step?; run.until(|machine| !machine.is_pending(step)).await; Some(()) } => FeedInput::Tick,
-            () = async { sleep(SHORTAGE_POLL).await }, if feed.is_short() => FeedInput::Tick,
+            Some(_) = async { Some(run.until_settled(pending_step?).await) } => FeedInput::Tick,
+            () = async { sleep(POLL_INTERVAL).await }, if feed.needs_ticks() => FeedInput::Tick,
             else => std::future::pending().await,
         }
     }

@@ -28,9 +28,9 @@ pub struct PlaceFinder {
 impl PlaceFinder {
     pub async fn load(&self, checkpoint: &Value, strict: bool) -> Result<Checkpoint, Refusal> {
         let (run, state) = (&self.run, place::parse(checkpoint)?);
-        run.until(|machine| !machine.is_pending(state.step())).await;
+        run.until_settled(state.step()).await?;
         let state = place::load(&run.machine(), &self.welcomed, &state, strict)?;
-        run.until_done(Some(run.act(|machine| machine.place(self.seat, state.step())))).await;
+        run.until_done(Some(run.act(|machine| machine.place(self.seat, state.step())))).await?;
         Ok(state)
     }
 
@@ -40,12 +40,12 @@ impl PlaceFinder {
         let too_far = |end_step| {
             ErrorKind::Stream.because(format!("cannot seek to step {step}: `{}` has {end_step} steps", run.key.stream))
         };
-        run.until(|machine| !machine.is_pending(step)).await;
+        run.until_settled(step).await?;
         let end_step = run.machine().version_at(step)?.recipe.mixer().end_step().unwrap_or(MAX_STEPS);
         if step > end_step {
             return Err(too_far(end_step));
         }
-        run.until_done(Some(run.act(|machine| machine.place(self.seat, step)))).await;
+        run.until_done(Some(run.act(|machine| machine.place(self.seat, step)))).await?;
         run.machine()
             .meter
             .update(self.seat, |rank| (rank.step, rank.waiting) = (None, Some((REPLAY, Instant::now()))));

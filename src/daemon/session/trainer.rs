@@ -138,13 +138,13 @@ impl Trainer<'_> {
                 self.start(state, strict.unwrap_or(true), step, seed).await?
             }
             Request::Offer => {
-                self.link.with_heartbeat(graphs, "the state folder", run.until_done(run.act(Run::offer))).await?;
-                Ok(run.machine().offered())
+                let written = run.until_done(run.act(Run::offer));
+                self.link.with_heartbeat(graphs, "the state folder", written).await?.map(|()| run.machine().offered())
             }
             Request::Switch { version, step } => match run.act(|machine| machine.switch(&version, step)) {
                 Ok(ticket) => {
-                    self.link.with_heartbeat(graphs, "the state folder", run.until_done(ticket)).await?;
-                    run.machine().switched(&version, step)
+                    let written = self.link.with_heartbeat(graphs, "the state folder", run.until_done(ticket)).await?;
+                    written.and_then(|()| run.machine().switched(&version, step))
                 }
                 Err(refusal) => Err(refusal),
             },

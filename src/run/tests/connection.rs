@@ -93,7 +93,7 @@ impl Connection {
 
     /// Ticks only when the feed asks for it, as the daemon does, so that a lost wake-up shows as a rank that is stuck.
     pub fn wake(&mut self, host: &mut Host) {
-        if self.feed.is_short() || self.feed.pending_step().is_some_and(|step| !host.run.is_pending(step)) {
+        if self.feed.needs_ticks() || self.feed.pending_step().is_some_and(|step| !host.run.is_pending(step)) {
             self.handle(host, FeedInput::Tick);
         }
     }

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::connection::{Connection, TRIAL_FRAME_BYTES};
+use super::connection::{Arrival, Connection, TRIAL_FRAME_BYTES};
 use super::host::Host;
 use super::model::PlainVersion;
 use crate::mix::{Checkpoint, Level};
+use crate::run::WRITE_PATIENCE;
 
 fn version(number: usize) -> PlainVersion {
     PlainVersion::random(number, &mut Rng::with_seed(number as u64), Level::Sample, 8)
@@ -69,4 +70,17 @@ fn an_edit_whose_write_fails_holds_up_no_step_and_lands_later() {
     host.tick(Duration::from_secs(1));
     host.end_write(true);
     assert_eq!((take(rank, host, 5..10), host.run.edit_not_taken()), (vec![0, 0, 0, 1, 1], None));
+}
+
+#[test]
+fn a_trainer_is_told_of_a_write_that_hangs_and_may_ask_again() {
+    let host = &mut Host::new(1, version(0), 1 << 30);
+    let [rank] = &mut started_ranks(host, 0..1)[..] else { unreachable!() };
+    host.follow(&version(1));
+    assert_eq!((take(rank, host, 0..5), rank.feed.waiting_for()), (vec![0; 3], Some("the state folder")));
+    host.tick(WRITE_PATIENCE);
+    rank.wake(host);
+    assert!(matches!(rank.arrived.pop_front(), Some(Arrival::Failure(3))));
+    host.end_write(true);
+    assert_eq!(take(rank, host, 3..5), [1, 1]);
 }

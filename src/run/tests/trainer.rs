@@ -111,11 +111,10 @@ impl Trainer {
         let step = state.step();
         connection.wake(host);
         match (&self.phase, wish) {
-            (&Phase::Joining(ticket), _) => {
-                if host.lets_pass(ticket) && connection.feed.reserve(&mut host.pool, Some(TRIAL_FRAME_BYTES)).is_ok() {
-                    host.run.welcome(connection.seat, Duration::ZERO, host.now);
-                    (self.phase, self.has_joined) = (Phase::Finding, true);
-                }
+            (&Phase::Joining(ticket), _) if host.lets_pass(ticket) => {
+                connection.feed.reserve(&mut host.pool, Some(TRIAL_FRAME_BYTES)).ok()?;
+                host.run.welcome(connection.seat, Duration::ZERO, host.now);
+                (self.phase, self.has_joined) = (Phase::Finding, true);
             }
             (Phase::Finding, _) if !host.run.is_pending(step) => {
                 let loaded = place::load(&host.run, host.run.version_at(0).unwrap(), state, true).unwrap();

@@ -30,7 +30,7 @@ const FAIL_FAST_FOR: Duration = Duration::from_secs(3);
 const FAILOVER_ROUNDS: usize = 3;
 const FAILOVER_SLEEP_BASE_MS: u64 = 100;
 
-pub(in crate::storage) struct Cluster {
+pub struct Cluster {
     authority: String,
     settings: HdfsSettings,
     counters: Arc<Mutex<HdfsCounters>>,
