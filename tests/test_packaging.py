@@ -15,8 +15,9 @@ BUILD_ENV = {
     "PATH": os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]),
     "PYTHONPATH": None,
 }
-# Nothing may lead back to the checkout.
-USER_ENV = {"GRAPHFEED_BIN": None, "PYTHONPATH": None, "PATH": os.defpath}
+NO_PROGRAMS = "/nonexistent"
+# Nothing may lead back to the checkout, or to cargo.
+USER_ENV = {"GRAPHFEED_BIN": None, "PYTHONPATH": None, "PATH": NO_PROGRAMS}
 
 FIRST_SCRIPT = """
 import importlib.resources, sys
@@ -67,10 +68,11 @@ def test_the_checkout(tmp_path):
 
 
 @pytest.mark.long
-def test_a_wheel(tmp_path):
-    build(sys.executable, "-m", "maturin", "build", "--release", "--out", tmp_path / "dist", cwd=support.ROOT)
+def test_the_manylinux_wheel_needs_no_rust(tmp_path):
+    build(support.ROOT / "scripts" / "build-wheel", "dist", cwd=tmp_path)
     (wheel,) = (tmp_path / "dist").iterdir()
-    check_pip_install(wheel, tmp_path)
+    assert "-py3-none-manylinux_2_17_" in wheel.name
+    check_pip_install(wheel, tmp_path, PATH=NO_PROGRAMS)
 
 
 @pytest.mark.long
