@@ -1,6 +1,6 @@
 //! The keys of a stream file that list its sources.
 
-use arrow::compute::kernels::cast_utils::string_to_timestamp_nanos;
+use arrow_cast::parse::string_to_timestamp_nanos;
 use serde::Serialize;
 
 use super::ConfigError;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use arrow::buffer::Buffer;
+use arrow_buffer::Buffer;
 
 use super::decode::{self, damaged};
 use super::{Array, Description, Dtype, Element, FrameError, header};

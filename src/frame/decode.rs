@@ -5,9 +5,9 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 
-use arrow::buffer::Buffer;
-use arrow::datatypes::{DataType, Field};
-use arrow::ipc;
+use arrow_buffer::Buffer;
+use arrow_ipc as ipc;
+use arrow_schema::{DataType, Field};
 
 use super::dtype::DTYPE_KEY;
 use super::writer::CONTINUATION;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use arrow::datatypes::DataType;
+use arrow_schema::DataType;
 use serde::{Deserialize, Serialize};
 
 /// The field metadata key that names a type which Arrow lacks, or stores in a way that cannot be viewed in place.

@@ -1,7 +1,7 @@
-use arrow::array::AsArray;
-use arrow::buffer::Buffer;
-use arrow::datatypes::{Float32Type, Int64Type};
-use arrow::ipc::reader::StreamReader;
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Float32Type, Int64Type};
+use arrow_buffer::Buffer;
+use arrow_ipc::reader::StreamReader;
 
 use super::*;
 

@@ -5,9 +5,9 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use arrow::datatypes::{self, DataType, Schema};
-use arrow::ipc::convert::IpcSchemaEncoder;
-use arrow::ipc::{self, MessageHeader, MetadataVersion};
+use arrow_ipc::convert::IpcSchemaEncoder;
+use arrow_ipc::{self as ipc, MessageHeader, MetadataVersion};
+use arrow_schema::{DataType, Schema};
 use flatbuffers::{FlatBufferBuilder, UnionWIPOffset, WIPOffset};
 
 use super::dtype::DTYPE_KEY;
@@ -35,14 +35,14 @@ impl Field {
         self.dtype.size_bytes() * self.width.unwrap_or(1)
     }
 
-    fn to_arrow(&self) -> datatypes::Field {
+    fn to_arrow(&self) -> arrow_schema::Field {
         let row = match self.width {
             Some(width) => DataType::new_fixed_size_list(self.dtype.storage(), width as i32, false),
             None => self.dtype.storage(),
         };
         let tag: HashMap<_, _> =
             self.dtype.tag().map(|tag| (DTYPE_KEY.to_owned(), tag.to_owned())).into_iter().collect();
-        datatypes::Field::new(&self.name, DataType::new_large_list(row, false), false).with_metadata(tag)
+        arrow_schema::Field::new(&self.name, DataType::new_large_list(row, false), false).with_metadata(tag)
     }
 }
 

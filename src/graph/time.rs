@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use arrow::datatypes::TimeUnit;
+use arrow_schema::TimeUnit;
 use serde::{Deserialize, Serialize};
 
 use super::number::Number;
@@ -116,7 +116,7 @@ impl TimeKind {
     pub fn show(self, key: i64, unit: Option<DurationUnit>) -> String {
         match self {
             Self::Float => f64::from_bits(self.value_bits(key)).to_string(),
-            Self::Timestamp => arrow::temporal_conversions::timestamp_ns_to_datetime(key)
+            Self::Timestamp => arrow_array::temporal_conversions::timestamp_ns_to_datetime(key)
                 .map_or_else(|| key.to_string(), |time| format!("{time:?}Z")),
             Self::Int | Self::Duration(_) => {
                 let ticks = self.key(Number::Int(1), unit);

@@ -1,9 +1,9 @@
 //! What a table's column holds, settled over all its parts so that where the table is cut changes nothing.
 
-use arrow::array::{ArrayRef, new_null_array};
-use arrow::compute::cast;
-use arrow::compute::kernels::cast_utils::string_to_timestamp_nanos;
-use arrow::datatypes::{DataType, Field as ArrowField, TimeUnit};
+use arrow_array::{ArrayRef, new_null_array};
+use arrow_cast::cast;
+use arrow_cast::parse::string_to_timestamp_nanos;
+use arrow_schema::{DataType, Field as ArrowField, TimeUnit};
 
 use crate::frame::Dtype;
 use crate::text::plain_name;

@@ -4,7 +4,7 @@ use std::io::{Chain, Read};
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
 use parquet::arrow::ProjectionMask;

@@ -1,6 +1,6 @@
 //! Rows that know where they came from.
 
-use arrow::array::ArrayRef;
+use arrow_array::ArrayRef;
 
 use crate::storage::Location;
 

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::iter::from_fn;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, NullArray, RecordBatch, StringArray};
-use arrow::datatypes::SchemaRef;
-use arrow::error::ArrowError;
-use arrow::ipc::reader::{FileReader, StreamReader};
+use arrow_array::{ArrayRef, NullArray, RecordBatch, StringArray};
+use arrow_ipc::reader::{FileReader, StreamReader};
+use arrow_schema::ArrowError;
+use arrow_schema::SchemaRef;
 
 use super::bytes::PartBytes;
 use super::error::TableError;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, TimestampMillisecondArray};
+use arrow_array::{ArrayRef, TimestampMillisecondArray};
 
 use super::model::Model;
 use super::*;

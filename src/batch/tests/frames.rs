@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use arrow::ipc::reader::StreamReader;
+use arrow_ipc::reader::StreamReader;
 
 use super::model::Model;
 use super::*;

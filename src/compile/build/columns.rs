@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use arrow::array::UInt32Array;
-use arrow::buffer::Buffer;
-use arrow::datatypes::DataType;
+use arrow_array::UInt32Array;
+use arrow_buffer::Buffer;
+use arrow_schema::DataType;
 
 use super::context::CompileContext;
 use super::input::Input;
@@ -43,7 +43,7 @@ pub fn convert(input: &Input, rows: &Rows, kept: Option<&UInt32Array>) -> Conver
     let row_of = |index: usize| kept.map_or(index, |kept| kept.value(index) as usize);
     let mut arrays = rows.columns[roles.keys.len()..].iter().map(|array| match kept {
         Some(kept) => {
-            take(array, kept.values()).unwrap_or_else(|_| arrow::array::new_null_array(&DataType::Null, kept.len()))
+            take(array, kept.values()).unwrap_or_else(|_| arrow_array::new_null_array(&DataType::Null, kept.len()))
         }
         None => array.clone(),
     });

@@ -1,8 +1,9 @@
 //! Finds the columns that may have been meant as a table's `time`.
 
-use arrow::array::{ArrayRef, AsArray};
-use arrow::compute::cast;
-use arrow::datatypes::DataType;
+use arrow_array::ArrayRef;
+use arrow_array::cast::AsArray;
+use arrow_cast::cast;
+use arrow_schema::DataType;
 
 use crate::frame::Dtype;
 use crate::tables::{Kind, Table, TableError};

@@ -1,6 +1,6 @@
 //! Writes a type's edges in row order: their ends as node numbers, and their columns.
 
-use arrow::array::UInt32Array;
+use arrow_array::UInt32Array;
 
 use super::columns::{self, ColumnWriters, Converted};
 use super::context::CompileContext;

@@ -4,9 +4,11 @@ use std::array::from_fn;
 use std::hint::black_box;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, LargeStringArray, UInt64Array, new_null_array};
-use arrow::datatypes::{DataType, Float64Type};
-use arrow::util::display::array_value_to_string;
+use arrow_array::cast::AsArray;
+use arrow_array::types::Float64Type;
+use arrow_array::{Array, ArrayRef, Int64Array, LargeStringArray, UInt64Array, new_null_array};
+use arrow_cast::display::array_value_to_string;
+use arrow_schema::DataType;
 use rayon::slice::ParallelSliceMut;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 

@@ -1,22 +1,47 @@
-//! The two loops for which Arrow would use `arrow-select`. That crate is built without optimisation, to save a minute.
+//! The loops of Arrow that a compile spends time in.
+//!
+//! `arrow-cast` and `arrow-select` have a loop for every type, and optimising them all would add a minute and a half
+//! to a first build. So the few that ids and splits pass through are here, and Arrow has the rest.
 
-use arrow::array::{Array, ArrayRef, AsArray, LargeStringArray, MutableArrayData, make_array};
-use arrow::datatypes::DataType;
-use arrow::error::ArrowError;
+use std::sync::Arc;
 
-/// Arrow's `cast`, which stays fast for text that pandas has stored as categories.
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Int32Type, Int64Type, UInt32Type};
+use arrow_array::{AnyDictionaryArray, Array, ArrayRef, LargeStringArray, StringArrayType, make_array};
+use arrow_buffer::OffsetBuffer;
+use arrow_data::transform::MutableArrayData;
+use arrow_schema::{ArrowError, DataType};
+
+/// Gives what Arrow's `cast` gives.
 pub fn cast(array: &dyn Array, to: &DataType) -> Result<ArrayRef, ArrowError> {
-    let dictionary = array.as_any_dictionary_opt().filter(|dictionary| !dictionary.values().is_empty());
-    let (Some(dictionary), DataType::Utf8 | DataType::LargeUtf8) = (dictionary, to) else {
-        return arrow::compute::cast(array, to);
-    };
-    let (values, nulls) = (arrow::compute::cast(dictionary.values(), &DataType::LargeUtf8)?, array.logical_nulls());
-    let values = values.as_string::<i64>();
-    let text_of = |(row, key)| {
-        (nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) && values.is_valid(key)).then(|| values.value(key))
-    };
-    let texts: LargeStringArray = dictionary.normalized_keys().into_iter().enumerate().map(text_of).collect();
-    arrow::compute::cast(&texts, to)
+    use DataType::*;
+    Ok(match (array.data_type(), to) {
+        (Int32, Int64) => Arc::new(array.as_primitive::<Int32Type>().unary::<_, Int64Type>(i64::from)),
+        (UInt32, Int64) => Arc::new(array.as_primitive::<UInt32Type>().unary::<_, Int64Type>(i64::from)),
+        (Utf8, LargeUtf8) => {
+            let (offsets, bytes, nulls) = array.as_string::<i32>().clone().into_parts();
+            let offsets = OffsetBuffer::new(offsets.iter().copied().map(i64::from).collect());
+            Arc::new(LargeStringArray::try_new(offsets, bytes, nulls)?)
+        }
+        (Dictionary(..), Utf8 | LargeUtf8) => {
+            let dictionary = array.as_any_dictionary();
+            let values = dictionary.values();
+            let texts = match values.data_type() {
+                _ if values.is_empty() => LargeStringArray::new_null(array.len()),
+                Utf8 => look_up(dictionary, values.as_string::<i32>()),
+                _ => look_up(dictionary, arrow_cast::cast(values, &LargeUtf8)?.as_string::<i64>()),
+            };
+            arrow_cast::cast(&texts, to)?
+        }
+        _ => arrow_cast::cast(array, to)?,
+    })
+}
+
+fn look_up<'a>(dictionary: &dyn AnyDictionaryArray, values: impl StringArrayType<'a>) -> LargeStringArray {
+    let nulls = dictionary.nulls();
+    let text_of =
+        |(row, key)| (nulls.is_none_or(|nulls| nulls.is_valid(row)) && values.is_valid(key)).then(|| values.value(key));
+    dictionary.normalized_keys().into_iter().enumerate().map(text_of).collect()
 }
 
 /// Those rows of the array. Rows that follow each other are copied together.
@@ -31,10 +56,7 @@ pub fn take(array: &dyn Array, rows: &[u32]) -> Result<ArrayRef, ArrowError> {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
-    use arrow::array::{DictionaryArray, Int8Array, Int64Array, ListArray, StringArray, UInt32Array};
-    use arrow::datatypes::Int64Type;
+    use arrow_array::{DictionaryArray, Int8Array, Int32Array, Int64Array, ListArray, StringArray, UInt32Array};
 
     use super::*;
 
@@ -49,7 +71,9 @@ mod tests {
             dictionary(keys, Arc::new(StringArray::from(vec![Some("a"), None, Some("bc")]))),
             dictionary(keys, Arc::new(Int64Array::from(vec![7, -8, 9]))),
             dictionary([None; 6], Arc::new(StringArray::new_null(0))),
-            Arc::new(Int8Array::from_iter(keys)),
+            Arc::new(Int32Array::from_iter(keys.map(|key| key.map(|key| i32::MIN + i32::from(key))))),
+            Arc::new(UInt32Array::from_iter(keys.map(|key| key.map(|key| u32::MAX - key as u32)))),
+            Arc::new(StringArray::from_iter(keys.map(|key| key.map(|key| "é".repeat(key as usize))))),
             Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>(lists)),
         ];
         arrays.iter().map(|array| array.slice(1, 5)).collect()
@@ -58,11 +82,11 @@ mod tests {
     #[test]
     fn both_give_what_arrow_gives() {
         for array in arrays() {
-            for to in [DataType::Utf8, DataType::LargeUtf8, DataType::Float64] {
-                assert_eq!(cast(&array, &to).ok(), arrow::compute::cast(&array, &to).ok(), "{array:?} as {to}");
+            for to in [DataType::Utf8, DataType::LargeUtf8, DataType::Int64] {
+                assert_eq!(cast(&array, &to).ok(), arrow_cast::cast(&array, &to).ok(), "{array:?} as {to}");
             }
             for rows in [vec![], vec![0, 1, 2, 3, 4], vec![0, 1, 3], vec![4]] {
-                let expected = arrow::compute::take(&array, &UInt32Array::from(rows.clone()), None).unwrap();
+                let expected = arrow_select::take::take(&array, &UInt32Array::from(rows.clone()), None).unwrap();
                 assert_eq!(&take(&array, &rows).unwrap(), &expected, "{array:?} at {rows:?}");
             }
         }

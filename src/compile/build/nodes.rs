@@ -2,8 +2,8 @@
 
 use std::io;
 
-use arrow::array::RecordBatch;
-use arrow::ipc::writer::StreamWriter;
+use arrow_array::RecordBatch;
+use arrow_ipc::writer::StreamWriter;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::columns::{self, ColumnWriters};

@@ -1,7 +1,8 @@
 //! Gives each row the code of its split, from a column of names or from masks.
 
-use arrow::array::{ArrayRef, AsArray, Float64Array};
-use arrow::datatypes::DataType;
+use arrow_array::cast::AsArray;
+use arrow_array::{ArrayRef, Float64Array};
+use arrow_schema::DataType;
 
 use super::kernels::cast;
 use crate::frame::Dtype;

@@ -1,9 +1,11 @@
 //! Arrow arrays to the bytes of a column.
 
-use arrow::array::{Array, ArrayRef, AsArray, Float32Array, LargeListArray, StructArray};
-use arrow::buffer::Buffer;
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Float64Type, Int32Type, TimeUnit};
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Float64Type, Int32Type};
+use arrow_array::{Array, ArrayRef, Float32Array, LargeListArray, StructArray};
+use arrow_buffer::Buffer;
+use arrow_cast::cast;
+use arrow_schema::{DataType, TimeUnit};
 
 use super::ids::shown;
 use crate::frame::Dtype;
@@ -174,7 +176,7 @@ fn singles(array: &ArrayRef) -> Result<Float32Array, ValueFault> {
 
 /// Spark ML's `VectorUDT`: `values`, and if it is sparse also `size` and `indices`.
 struct Vectors {
-    sizes: arrow::array::Int32Array,
+    sizes: arrow_array::Int32Array,
     indices: LargeListArray,
     values: LargeListArray,
 }
