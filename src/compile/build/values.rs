@@ -4,10 +4,10 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::{Float64Type, Int32Type};
 use arrow_array::{Array, ArrayRef, Float32Array, LargeListArray, StructArray};
 use arrow_buffer::Buffer;
-use arrow_cast::cast;
 use arrow_schema::{DataType, TimeUnit};
 
 use super::ids::shown;
+use super::kernels::cast;
 use crate::frame::Dtype;
 
 /// How a column is made from a table's.
