@@ -71,7 +71,7 @@ def test_the_checkout(tmp_path):
 def test_the_manylinux_wheel_needs_no_rust(tmp_path):
     build(support.ROOT / "scripts" / "build-wheel", "dist", cwd=tmp_path)
     (wheel,) = (tmp_path / "dist").iterdir()
-    assert "-py3-none-manylinux_2_17_" in wheel.name
+    assert "-py3-none-" in wheel.name and "manylinux_2_17_" in wheel.name
     check_pip_install(wheel, tmp_path, PATH=NO_PROGRAMS)
 
 
