@@ -280,6 +280,17 @@ def test_sync_does_not_switch_unless_all_agree(script, other, outcome):
     script.take(1)
 
 
+def test_sync_does_not_switch_without_the_replicas(script):
+    script.open(**TWO_RANKS, replicas=2, local_world_size=2)
+    script.take(0, starts=True)
+    script.client.begin("sync", {})
+    script.peer.expect("offer")
+    script.peer.send("offered", current="old", ready="new")
+    ended = script.client.end()
+    assert ended["kind"] == "run" and "the run's 4 processes" in ended["error"]
+    script.take(1)
+
+
 def test_sync_joins_its_collective_though_the_daemon_fails(script):
     sync_at_step_one(script, {})
     script.peer.send("error", kind="internal", message="no luck")

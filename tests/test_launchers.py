@@ -21,7 +21,7 @@ fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP)
 os.execvp(sys.argv[1], sys.argv[1:])
 """
 PRELUDE = """
-import json, os, sys
+import json, os, sys, warnings
 import torch, torch.distributed as dist
 import graphfeed, mixes, support
 
@@ -93,6 +93,21 @@ log["checkpoints"] = train(loader)
 loader.load_state_dict(states[6])
 log["mended"] = train(loader)
 
+for count in (1, 2):
+    loader = graphfeed.Loader("mix")
+    if rank == 0:
+        start = loader.state_dict()
+        [next(loader) for _ in range(count)]
+        loader.load_state_dict(start)
+    loader.load_state_dict(states[4])
+    log[f"one rank puts {count} back"] = train(loader)
+
+loader = graphfeed.Loader("mix")
+if rank == 0:
+    next(loader), next(loader)
+loader.load_state_dict(states[4])
+log["one rank peeks twice"] = train(loader)
+
 loader = graphfeed.Loader("mix", mode="eval", split="val", global_batch_size=4)
 if rank == 0:
     next(loader)
@@ -100,11 +115,15 @@ loader.seek(1)
 log["one rank peeks and all seek"] = train(loader)
 
 # torchrun says that both ranks are on one host, and the daemons know better.
-loader = graphfeed.Loader("mix")
+loader, replica = graphfeed.Loader("mix"), graphfeed.Loader("mix", rank=0, replicas=2)
+own_group = [dist.new_group([member]) for member in range(2)][rank]
 support.write_stream(f"host-{rank}/mix.yaml", **json.loads(sys.argv[3]))
 support.run("reload")
 log["edit"] = [next(loader).weights["a"] for _ in range(20)]
 log["edit"] += [loader.sync(), next(loader).weights["a"]]
+with warnings.catch_warnings(record=True) as caught:
+    log["small group"] = [replica.sync(own_group), next(replica).weights["a"], replica.sync(), next(replica).weights["a"]]
+log["small group's warning"] = " ".join(str(warning.message) for warning in caught)
 
 loader = graphfeed.Loader("mix", socket=sys.argv[1], run="together")
 log["one daemon"] = [loader.sync(), loader.sync() if rank else False]
@@ -140,13 +159,19 @@ def test_so_are_ranks_that_load_different_checkpoints(two_hosts):
 
 
 def test_a_rank_may_look_at_a_batch_alone(two_hosts):
-    assert [log["one rank peeks"] for log in two_hosts] == [[5, 6, 7]] * 2
+    for case in ("one rank peeks", "one rank peeks twice", "one rank puts 1 back", "one rank puts 2 back"):
+        assert [log[case] for log in two_hosts] == [[5, 6, 7]] * 2, case
     assert [log["one rank peeks and all seek"] for log in two_hosts] == [[1, 2, 3]] * 2
 
 
 def test_hosts_take_an_edit_only_in_sync(two_hosts):
     assert [log["edit"] for log in two_hosts] == [[0.5] * 20 + [True, 0.25]] * 2
     assert [log["one daemon"] for log in two_hosts] == [[False, False]] * 2
+
+
+def test_a_group_that_lacks_a_replica_takes_no_edit(two_hosts):
+    assert [log["small group"] for log in two_hosts] == [[False, 0.5, True, 0.25]] * 2
+    assert all("`group` of the run's 2 processes" in log["small group's warning"] for log in two_hosts)
 
 
 OLD_TORCH = """
@@ -157,7 +182,7 @@ from graphfeed._plans import PlanCheck
 
 dist.init_process_group("gloo", init_method=f"file://{sys.argv[1]}", rank=0, world_size=1)
 assert [_group.set_once("job", name) for name in "ab"] == ["a", "a"]
-checks = [PlanCheck("run", rank, 2) for rank in range(2)]
+checks = [PlanCheck("run", rank, 2, b"") for rank in range(2)]
 for step, plans in enumerate(["aa", "ab", "ab"]):
     for check, plan in zip(checks, plans):
         try:
@@ -234,13 +259,13 @@ class Module(lightning.LightningModule):
         self.frames.append(mixes.digest(batch))
         return self.weight.sum()
     def validation_step(self, batch):
-        self.log("seeds", float(batch.num_seeds), reduce_fx="sum", sync_dist=True)
+        self.log("seeds", float(batch.num_seeds), reduce_fx="sum", sync_dist=self.trainer.world_size > 1)
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), lr=0.1)
 
-def trainer(epochs):
+def trainer(epochs, devices=2, strategy="ddp"):
     quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
-    return lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp", max_epochs=epochs, **quiet)
+    return lightning.Trainer(accelerator="cpu", devices=devices, strategy=strategy, max_epochs=epochs, **quiet)
 
 training = graphfeed.Loader("mix", steps_per_epoch=3, run="job")
 validation = graphfeed.Loader("mix", split="val", mode="eval")
@@ -250,6 +275,11 @@ first.fit(Module("first"), training, validation)
 log["seeds"] = first.callback_metrics["seeds"].item()
 first.save_checkpoint("saved.ckpt")
 trainer(2).fit(Module("resumed"), resumed, validation, ckpt_path="saved.ckpt")
+if first.is_global_zero:
+    def seeds_on_one_device(loader):
+        return trainer(1, devices=1, strategy="auto").validate(Module("alone"), loader, verbose=False)[0]["seeds"]
+    log["share"] = outcome(lambda: seeds_on_one_device(validation))
+    log["whole"] = seeds_on_one_device(graphfeed.Loader("mix", split="val", mode="eval", world_size=1))
 """
 
 
@@ -260,3 +290,4 @@ def test_lightning_ddp_shares_out_loaders_made_before_fit_and_resumes_them(serve
     logs = launch([sys.executable], LIGHTNING + EXIT, tmp_path, package, daemon.socket, mix.file)
     assert [log["first"] + log["resumed"] for log in logs] == frames_of_two_ranks(daemon, 6)
     assert [log["seeds"] for log in logs] == [10 + 15] * 2
+    assert "`world_size=1`" in logs[0]["share"] and logs[0]["whole"] == 10 + 15

@@ -210,6 +210,49 @@ def test_a_module_may_still_save_and_load_the_state_by_itself(job):
     assert_every_checkpoint_resumes(own, list(range(6)))
 
 
+class Wrapper:
+    def __init__(self, loader):
+        self.loader = loader
+
+    def __iter__(self):
+        yield from self.loader
+
+
+class SizedWrapper(Wrapper):
+    def __len__(self):
+        return len(self.loader)
+
+
+@pytest.mark.parametrize("estimates", [False, True], ids=["", "estimated"])
+@pytest.mark.parametrize("wrapper", [Wrapper, SizedWrapper])
+def test_a_wrapped_loader_repeats_no_batch(job, daemon, tmp_path, wrapper, estimates):
+    def wrapped(step=None):
+        loader = daemon.loader("mix", steps_per_epoch=3)
+        if step is not None:
+            loader.seek(step)
+        return wrapper(loader)
+
+    own = job(loader=lambda _: wrapped(), estimates=estimates, max_epochs=2)
+    assert steps_of(own.fit(own.saving("epoch"))) == list(range(6))
+    saved = tmp_path / "epoch-step=3.ckpt"
+    for options, steps in [({"ckpt_path": saved}, []), ({"reload_dataloaders_every_n_epochs": 1}, [0, 1, 2])]:
+        with pytest.raises(graphfeed.RunError, match="inside another iterable"):
+            own.fit(**options)
+        assert steps_of(own.taken) == steps
+    assert steps_of(job(loader=lambda _: wrapped(3), max_epochs=2).fit(ckpt_path=saved)) == [3, 4, 5]
+
+
+def test_a_hook_may_have_training_loaders_of_its_own(job, daemon):
+    own = job(**CASES["reload"])
+
+    class Probing(own.lightning.Callback):
+        def on_train_epoch_start(self, trainer, module):
+            with daemon.loader("mix") as probe:
+                assert next(probe).step == 0
+
+    assert steps_of(own.fit(Probing())) == list(range(6))
+
+
 def test_trainers_that_share_a_list_of_callbacks_share_no_place(job):
     own = job(**CASES["reload"])
     callbacks = [own.lightning.Callback()]
@@ -270,5 +313,6 @@ print(json.dumps([name for name in sys.modules if name.startswith("graphfeed")])
 
 def test_other_jobs_pay_nothing(tmp_path):
     imported = json.loads(support.run_python(OTHER_JOB, json.dumps(QUIET), cwd=tmp_path).stdout)
-    assert sorted(imported) == ["graphfeed", "graphfeed._errors", "graphfeed._frameworks", "graphfeed._lightning"]
+    light = ["_errors", "_frameworks", "_lightning", "_lightning_checks"]
+    assert sorted(imported) == ["graphfeed", *(f"graphfeed.{name}" for name in light)]
     support.run_python("import sys, graphfeed._lightning; assert not {'numpy', 'pyarrow', 'torch'} & set(sys.modules)")

@@ -131,6 +131,28 @@ frames = [bytes(next(later).frame) for _ in range(60)]
 assert first_frames + [bytes(next(loader).frame) for _ in range(40)] == frames
 """
 
+A_GROUP_TURNS_UP = """
+import torch.distributed as dist
+from torch.testing._internal.distributed.fake_pg import FakeStore
+
+placed = graphfeed.Loader.from_file(sys.argv[1], rank=1, world_size=2)
+os.environ["LOCAL_WORLD_SIZE"] = "2"
+next(placed)
+print_size()
+placed.close()
+
+os.environ["LOCAL_WORLD_SIZE"] = "4"
+dist.init_process_group("fake", store=FakeStore(), rank=1, world_size=4)
+assert next(loader).step == 20
+print_size()
+
+def world_sizes():
+    (stream,) = json.loads(support.run("status", "--json", "--socket", os.fspath(loader._private_daemon)).stdout)["streams"]
+    return [run["world_size"] for run in stream["runs"]]
+
+support.wait_until(lambda: world_sizes() == [4], "the runs that were left to end")
+"""
+
 
 def sizes(done):
     events = map(json.loads, done.stdout.splitlines())
@@ -150,6 +172,11 @@ def test_each_of_two_ranks_takes_half_of_the_host(daemon, serve, tmp_path):
 def test_a_daemon_shrinks_when_more_ranks_turn_up_and_its_loaders_go_on(daemon, serve, tmp_path):
     done = support.run_python(SIZE + MORE_RANKS_TURN_UP, daemon.streams / "mix.yaml")
     assert sizes(done) == [part_of_the_host(serve, tmp_path, ranks) for ranks in (1, 4)]
+
+
+def test_so_does_one_whose_loaders_were_made_before_the_ranks_were_known(daemon, serve, tmp_path):
+    done = support.run_python(SIZE + A_GROUP_TURNS_UP, daemon.streams / "mix.yaml")
+    assert sizes(done) == [part_of_the_host(serve, tmp_path, ranks) for ranks in (1, 2, 4)]
 
 
 def test_a_lone_rank_on_many_threads_has_few_slots_to_page_lock(daemon, serve):

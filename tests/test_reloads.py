@@ -307,6 +307,17 @@ def test_deleting_a_file_stops_new_runs_only(training, mix):
     assert [next(loader).step for _ in range(30)] == list(range(1, 31))
 
 
+def test_a_file_that_returns_after_its_graphs_were_closed_is_an_edit(serve, mix):
+    mix(BEFORE)
+    daemon = serve(mix.folder)
+    daemon.wait_for_event("stream_loaded")
+    mix.file.unlink()
+    support.wait_until(lambda: not daemon.status()["streams"][0]["sources"], "the graphs to be closed")
+    mix(AFTER)
+    daemon.wait_for_event("reload_applied")
+    assert len(daemon.find_events("stream_loaded")) == 1
+
+
 def test_a_new_loader_takes_the_file_as_it_is_now(training, mix, small_graphs):
     daemon, loader = training
     mix(AFTER)

@@ -15,9 +15,18 @@ class Framework(Protocol):
     def begin_epoch(self, loader: Any) -> Progress | None:
         """Called before the first batch of each loop over any loader. None leaves the epoch to the loader."""
 
+    def check_batch(self, loader: Any) -> None:
+        """Called before each batch of any loader. Raises if the framework would make wrong use of it."""
+
 
 running: weakref.WeakSet[Framework] = weakref.WeakSet()
 
 
 def begin_epoch(loader: Any) -> Progress | None:
     return next(filter(None, (framework.begin_epoch(loader) for framework in list(running))), None)
+
+
+def check_batch(loader: Any) -> None:
+    if running:
+        for framework in list(running):
+            framework.check_batch(loader)

@@ -16,6 +16,7 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from graphfeed import _frameworks
+from graphfeed._lightning_checks import WrappedLoaders, check_world_size
 
 _CHECKPOINT_KEY = "graphfeed_loaders"
 _MAX_PLACES = 64
@@ -41,6 +42,7 @@ class _KeepLoadersPlace:
         self._followed: dict[int, _Followed] = {}
         self._left_at: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
         self._is_resuming = False
+        self._wrapped = WrappedLoaders()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _callback, (self.package,)
@@ -49,7 +51,7 @@ class _KeepLoadersPlace:
         # A Trainer adds its callbacks to the list that it was given, so one that is used again has earlier jobs' too.
         if self is not [callback for callback in trainer.callbacks if isinstance(callback, _KeepLoadersPlace)][-1]:
             trainer.callbacks = [callback for callback in trainer.callbacks if callback is not self]
-        elif stage == "fit":
+        else:
             self._trainer = weakref.ref(trainer)
             _frameworks.running.add(self)
 
@@ -71,7 +73,7 @@ class _KeepLoadersPlace:
 
     def begin_epoch(self, loader: Any) -> _frameworks.Progress | None:
         trainer = self._trainer() if self._trainer else None
-        if trainer is None or (fetcher := trainer.fit_loop._data_fetcher) is None:
+        if trainer is None or trainer.state.fn != "fit" or (fetcher := trainer.fit_loop._data_fetcher) is None:
             return None
         position = next((at for at, other in _loaders_of(trainer).items() if other is loader), None)
         if position is None:
@@ -92,6 +94,11 @@ class _KeepLoadersPlace:
             return None
         # Lightning's count decides, since its epochs need not end at multiples of `steps_per_epoch`.
         return _frameworks.Progress(fetcher.fetched, (fetcher.length or math.inf) - fetcher.fetched)
+
+    def check_batch(self, loader: Any) -> None:
+        if trainer := self._trainer() if self._trainer else None:
+            check_world_size(trainer, loader)
+            self._wrapped.check(trainer, loader, self._is_resuming)
 
     def _is_followed(self, position: int, loader: Any) -> bool:
         return position in self._followed and self._followed[position].loader is loader

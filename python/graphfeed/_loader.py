@@ -72,7 +72,7 @@ class Loader:
         self._has_been_placed = False  # ever, by a load or a seek
 
         paths = socket_paths(socket)
-        private = socket if isinstance(socket, _private_daemon.PrivateDaemon) else None
+        private = self._private_daemon = socket if isinstance(socket, _private_daemon.PrivateDaemon) else None
         given = _ranks.Given(rank, world_size, replicas, local_world_size)
         self._member = Member(given, None if run is None else str(run), stream, paths[0], private is not None)
 
@@ -135,6 +135,7 @@ class Loader:
         """The next step, whatever the epoch."""
         with self._feed.lock:
             self._settle_rank()
+            _frameworks.check_batch(self)
             self._member.check_plan()
             batch = None
             if self._device_feed:
@@ -150,7 +151,11 @@ class Loader:
             return batch
 
     def _settle_rank(self) -> None:
-        if self._member.must_move():
+        must_move = self._member.must_move()
+        if self._private_daemon and (must_move or self._was_placed):
+            # More ranks may be known now. It shrinks before the loader leaves its run, so that it hears the goodbye.
+            self._private_daemon.revive()
+        if must_move:
             self._drop_copies()
             self._member.move()
 

@@ -48,10 +48,15 @@ class Member:
         kind = (self._socket, self._stream, self._run)
         ordinal = _ranks.loaders_made((self._stream, self._run), place)
         name = f"{self._stream}/{self._run}/{place.world_size}x{place.replicas}/{ordinal}"
-        self._plans = PlanCheck(name, place.rank, place.loader_count) if place.loader_count > 1 else None
+        self._plans = PlanCheck(name, place.rank, place.loader_count, self.feed.state) if place.loader_count > 1 else None
         _ranks.count_loader(kind, place)
         _ranks.count_loader((self._stream, self._run), place)
         self.place = place
+
+    @property
+    def has_found_other_ranks(self) -> bool:
+        """Whether it has only a share of each step, though it was not told to."""
+        return self.place.world_size > 1 and self._given.world_size is None
 
     def must_move(self) -> bool:
         """Whether a process group has been made since this loader, and gives it another place."""
@@ -99,7 +104,7 @@ class Member:
 
     def note_load(self) -> None:
         if self._plans:
-            self._plans.note_load()
+            self._plans.note_load(self.feed.step, self.feed.state)
 
     def agree_on_edit(self, group: Any, device: Any) -> str | None:
         """The version that all ranks switch to at this step, if there is one."""
@@ -112,23 +117,37 @@ class Member:
             own = own._replace(current=offered["current"], ready=offered["ready"], automatic=automatic)
         except (Error, OSError) as error:
             own, failure = own._replace(failure=str(error)), error  # Raising here would leave the other ranks waiting.
-        if not (distributed := _group.current()):
+        if lack := self._why_no_collective(group, own):
             if failure:
                 raise failure
-            self._do_without_group(own)
-            return None
-        # A rank that asked before the last one joined has not heard `automatic`, so the others must meet it once.
-        if own.automatic and distributed.get_world_size(group) != self.place.loader_count:
+            self._do_without_collective(own, lack)
             return None
         offers = _group.all_gather(own, group, device)
         version = agreed_version(offers)
         self._takes_edits_by_itself = any(offer.automatic for offer in offers)
         return version
 
-    def _do_without_group(self, own: Offer) -> None:
-        need = "sync() on a run that spans daemons needs torch.distributed; call init_process_group first"
-        if not own.automatic and self.place.local_world_size < self.place.loader_count:
-            raise RunError(need)
+    @property
+    def _spans_daemons(self) -> bool:
+        """As far as the launcher says. A run that seems not to may do so all the same."""
+        return self.place.local_world_size < self.place.loader_count
+
+    def _why_no_collective(self, group: Any, own: Offer) -> str | None:
+        """Ranks must decide alike, though one that asks before the last has joined does not hear `automatic`."""
+        if not (distributed := _group.current()):
+            return "sync() on a run that spans daemons needs torch.distributed; call init_process_group first"
+        size, count = distributed.get_world_size(group), self.place.loader_count
+        # A larger group holds other runs, or processes with no loader that would never come.
+        if size == count or (size > count and self._spans_daemons and not own.automatic):
+            return None
+        return (
+            f"sync() on a run that spans daemons needs a `group` of the run's {count} processes, replicas included, "
+            f"and this one has {size}"
+        )
+
+    def _do_without_collective(self, own: Offer, lack: str) -> None:
+        if self._spans_daemons and not own.automatic:
+            raise RunError(lack)
         # The other ranks may only be late.
         if own.current != own.ready:
-            self.feed.warnings.add(f"an edit is waiting, since not all ranks have joined this daemon; {need}")
+            self.feed.warnings.add(f"an edit is waiting, since not all ranks have joined this daemon; {lack}")

@@ -12,29 +12,43 @@ from graphfeed._errors import RunError
 
 _COUNT_BITS = 21  # A token's lowest bits hold 1, so the counter's hold the number of ranks.
 _COUNTER_BITS = 62
+_GOING_ON = "going on"
 
 
 class PlanCheck:
-    """`name` is the same for the loaders of one run, of which there are `loader_count`."""
+    """`name` is the same for the loaders of one run, of which there are `loader_count`. It starts at `state`."""
 
-    def __init__(self, name: str, rank: int, loader_count: int) -> None:
+    def __init__(self, name: str, rank: int, loader_count: int, state: bytes) -> None:
         self._name = name
         self._rank = rank
         self._loader_count = loader_count
         self._load_count = 0
+        self._origin = state  # of the start or the last load
         self._first_key: str | None = "load 0"  # until the first batch since the start or a load has been compared
         self._has_gone_on = False
         self._batches_in_a_row = 0
         self._open: dict[str, int] = {}  # this rank's token in each counter that not all ranks have reached
         self._complaint: str | None = None
 
-    def note_load(self) -> None:
-        self._load_count += 1
+    def note_load(self, step: int, state: bytes) -> None:
+        if state == self._origin and self._complaint is None:
+            # A rank that puts back the batches it looked at must not count a load that the others lack.
+            return self.note_seek(step)
+        self._take_back_going_on()
+        self._load_count, self._origin = self._load_count + 1, state
         self._first_key, self._batches_in_a_row = f"load {self._load_count}", 0
         self._open, self._complaint = {}, None
 
     def note_seek(self, step: int) -> None:
+        self._take_back_going_on()
         self._first_key, self._batches_in_a_row = self._first_key and f"load {self._load_count}, seek {step}", 0
+
+    def _take_back_going_on(self) -> None:
+        """This rank may only have looked at several batches, and the others will go on from elsewhere."""
+        if token := self._open.pop(_GOING_ON, None):
+            key = f"{self._name}/{_GOING_ON}"
+            if (_group.use_store("add", key, -token) or 0) <= 0:
+                _group.use_store("delete_key", key)
 
     def note_batch(self) -> None:
         self._batches_in_a_row += 1
@@ -56,7 +70,7 @@ class PlanCheck:
             elif self._batches_in_a_row > 0 and not self._has_gone_on:
                 # If only some ranks found a checkpoint, their first keys differ. It shows once they all go on.
                 self._has_gone_on = True
-                additions["going on"] = self._open["going on"] = self._token(step, plan)
+                additions[_GOING_ON] = self._open[_GOING_ON] = self._token(step, plan)
             if not all([self._add(key, amount) for key, amount in additions.items()]):
                 self._complaint = (
                     f"the ranks follow different plans; rank {self._rank} is at step {step} with plan {plan}. Give "
@@ -72,7 +86,8 @@ class PlanCheck:
 
     def _add(self, key: str, amount: int) -> bool:
         """Says whether the ranks that have come so far agree."""
-        counter: int = _group.use_store("add", f"{self._name}/{key}", amount) or 0
+        # It is below 0 for a moment if a rank takes its token back from a counter that is gone.
+        counter: int = max(_group.use_store("add", f"{self._name}/{key}", amount) or 0, 0)
         rank_count = counter % (1 << _COUNT_BITS)
         if counter != rank_count * self._open[key]:
             return False

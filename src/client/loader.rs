@@ -122,8 +122,8 @@ impl Loader {
 
     /// Takes an edit in a run whose ranks are on several daemons, if each has it ready, and says whether it did.
     ///
-    /// All ranks call it at the same step. `all_gather` must give each of them the offers of all. It is always called,
-    /// also if this rank's daemon fails, so that no other rank is left waiting.
+    /// All ranks and replicas call it at the same step. `all_gather` must give each of them the offers of all. It is
+    /// always called, also if this rank's daemon fails, so that no other rank is left waiting.
     pub fn sync(&mut self, all_gather: impl FnOnce(SyncOffer) -> io::Result<Vec<SyncOffer>>) -> Result<bool, Error> {
         let mut own = SyncOffer { step: self.step, plan: self.last_plan, ..SyncOffer::default() };
         let answer = self.persevering(|_, connection| match connection.ask(&Request::Offer)? {
@@ -139,6 +139,12 @@ impl Loader {
         let offers = offers?;
         let verdict = agreed_version(&offers).map_err(|message| Error::Refused { kind: ErrorKind::Run, message })?;
         let Some(version) = verdict else { return Ok(false) };
+        let loader_count = self.options.hello.world_size.saturating_mul(self.options.hello.replicas);
+        if offers.len() < loader_count as usize {
+            let found = offers.len();
+            let message = format!("sync() needs the offers of the run's {loader_count} processes, and has {found}");
+            return Err(Error::Refused { kind: ErrorKind::Run, message });
+        }
         let switch = Request::Switch { version: version.to_owned(), step: self.step };
         // What was prefetched is stale from here on, even if the answer is lost.
         (self.flowing, self.last_plan) = (false, None);

@@ -127,7 +127,8 @@ impl Reloader {
     async fn apply(&self, stream: &Stream, version: Arc<Version>) {
         let mut previous = None;
         stream.state.send_modify(|state| {
-            previous = state.good.replace(version.clone());
+            state.good = Some(version.clone());
+            previous = state.good_config.replace(Arc::new(version.recipe.config().clone()));
             (state.text, state.error) = (Some(version.text.clone()), None);
             state.reloads_applied += u64::from(previous.is_some());
         });
@@ -137,7 +138,7 @@ impl Reloader {
         let switches = self.have_runs_follow(stream).await;
         match previous {
             Some(previous) => {
-                let changes = previous.recipe.config().changes_to(version.recipe.config());
+                let changes = previous.changes_to(version.recipe.config());
                 events::reload_applied(&stream.name, &changes, &switches);
             }
             None => {

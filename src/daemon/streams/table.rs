@@ -9,6 +9,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use super::files::FileContent;
 use crate::channel::{ErrorKind, Refusal};
+use crate::config::StreamConfig;
 use crate::daemon::version::{StreamText, Version};
 use crate::storage::Location;
 
@@ -44,6 +45,8 @@ pub struct StreamState {
     pub revision: u64,
     /// The last version that loaded with no overrides. No run is started from it.
     pub good: Option<Arc<Version>>,
+    /// The settings of `good`, which stay when a deleted file's graphs are closed.
+    pub good_config: Option<Arc<StreamConfig>>,
     /// The file as it was last judged, if runs may try it. Their overrides can settle what it was refused for.
     pub text: Option<StreamText>,
     /// Why the file as it is now is not `good`.
