@@ -134,7 +134,9 @@ fn columns(
     }
     let splits = catalog.splits.clone().map(|splits| {
         let (split_names, counts) = splits.into_iter().unzip();
-        entry.array(&names.file("split"), row_count, 1).map(|codes| Splits { names: split_names, counts, codes })
+        let file = names.file("split");
+        let (codes, codes_hash) = (entry.array(&file, row_count, 1)?, entry.checksum(&file)?);
+        Ok::<_, io::Error>(Splits { names: split_names, counts, codes, codes_hash })
     });
     Ok(Columns {
         owner,

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::ops::Deref;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -43,13 +43,15 @@ pub struct ColumnData {
     trusted_until_ms: AtomicU64,
     /// Locked while the column is read whole, so that no other thread breaks its pages up.
     may_fit: Mutex<bool>,
+    integer_range: OnceLock<Option<[i128; 2]>>,
 }
 
 static CLOCK: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 impl ColumnData {
     pub fn new(file: Arc<File>, map: Arc<Mapped>) -> Arc<Self> {
-        Arc::new(Self { file, map, trusted_until_ms: AtomicU64::new(0), may_fit: Mutex::new(true) })
+        let (trusted_until_ms, may_fit) = (AtomicU64::new(0), Mutex::new(true));
+        Arc::new(Self { file, map, trusted_until_ms, may_fit, integer_range: OnceLock::new() })
     }
 }
 
@@ -107,6 +109,26 @@ impl Column {
         Number::read(self.dtype, &self.bytes()[row * size..][..size])
     }
 
+    /// The least and the greatest value, if it has whole numbers. Only the first call reads the column.
+    pub fn integer_range(&self) -> Option<[i128; 2]> {
+        fn range<T: bytemuck::Pod + Ord + Into<i128>>(map: &Mapped) -> Option<[i128; 2]> {
+            let values = map.values::<T>().iter().copied();
+            Some([values.clone().min()?.into(), values.max()?.into()])
+        }
+        let map = &self.data.map;
+        *self.data.integer_range.get_or_init(|| match self.dtype {
+            Dtype::Bool | Dtype::Uint8 => range::<u8>(map),
+            Dtype::Uint16 => range::<u16>(map),
+            Dtype::Uint32 => range::<u32>(map),
+            Dtype::Uint64 => range::<u64>(map),
+            Dtype::Int8 => range::<i8>(map),
+            Dtype::Int16 => range::<i16>(map),
+            Dtype::Int32 => range::<i32>(map),
+            Dtype::Int64 => range::<i64>(map),
+            Dtype::Float16 | Dtype::Bfloat16 | Dtype::Float32 | Dtype::Float64 | Dtype::TimestampNs => None,
+        })
+    }
+
     /// The value at a row of a `time` column, as a key of the graph's kind.
     #[inline]
     pub fn time_key(&self, row: usize, kind: TimeKind) -> i64 {
@@ -139,6 +161,7 @@ pub struct Splits {
     pub names: Vec<String>,
     pub counts: Vec<u64>,
     pub codes: Arc<Mapped>,
+    pub codes_hash: u64,
 }
 
 impl Splits {

@@ -3,6 +3,7 @@
 mod choose_seeds;
 mod column;
 mod error;
+mod identity;
 pub mod mapped;
 mod model;
 mod nodes_by_time;

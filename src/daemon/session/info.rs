@@ -1,4 +1,4 @@
-//! `info`, and for resident features the node columns that it names.
+//! `info`, and the files of a graph that a client may map: ids, and for resident features the node columns.
 
 use std::collections::HashMap;
 use std::io;
@@ -9,11 +9,16 @@ use serde_json::{Value, json};
 use super::link::Link;
 use crate::channel::Reply;
 use crate::daemon::version::Version;
+use crate::graph::NodeType;
 
 pub fn info(stream: &str, version: &Version) -> Value {
     let mut info = version.recipe.info();
     info["stream"] = json!(stream);
     info
+}
+
+pub async fn send_ids(link: &mut Link, node_type: &NodeType) -> io::Result<()> {
+    link.send_with(&Reply::Ids, node_type.ids_file().as_fd()).await
 }
 
 /// The columns that a connection has been sent, by graph, node type and name.

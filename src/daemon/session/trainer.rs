@@ -1,6 +1,5 @@
 //! The conversation with one rank.
 
-use std::os::fd::AsFd;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
@@ -10,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::time::{MissedTickBehavior, interval};
 
 use super::feeder::Feeder;
-use super::info::info;
+use super::info::{info, send_ids};
 use super::job::JobContext;
 use super::link::{Fault, HEARTBEAT, Link, Peer};
 use super::place::{PlaceFinder, REPLAY};
@@ -152,7 +151,7 @@ impl Trainer<'_> {
                 let versions: Vec<_> =
                     run.machine().timeline().versions().map(|(_, version)| version.clone()).collect();
                 match find_node_type(&versions, &source, node_type.as_deref()) {
-                    Ok(found) => return Ok(self.link.send_with(&Reply::Ids, found.ids_file().as_fd()).await?),
+                    Ok(found) => return Ok(send_ids(self.link, found).await?),
                     Err(refusal) => Err(refusal),
                 }
             }
