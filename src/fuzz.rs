@@ -13,7 +13,7 @@ use crate::compile::{GraphStore, StoreSettings};
 use crate::config::{DaemonConfig, GraphConfig, StreamConfig};
 use crate::frame::Batch;
 use crate::graph::GraphOptions;
-use crate::mix::{Checkpoint, Mixer};
+use crate::mix::{Checkpoint, Mixer, SourceData};
 use crate::storage::{Location, Storage};
 use crate::work::Progress;
 
@@ -68,7 +68,10 @@ fn read_file(bytes: &[u8]) -> bool {
     let stream = StreamConfig::parse(bytes, &FILE, &Map::new());
     if let Ok(stream) = &stream {
         assert_eq!(stream.changes_to(stream), Default::default());
-        take_steps(&stream.mixer(std::iter::repeat((7, 0))), Checkpoint::new(stream.seed));
+        take_steps(
+            &stream.mixer(std::iter::repeat(SourceData { seed_count: 7, ..SourceData::default() })),
+            Checkpoint::new(stream.seed),
+        );
     }
     stream.is_ok() | GraphConfig::parse(bytes, &FILE).is_ok() | DaemonConfig::parse(bytes, &FILE).is_ok()
 }
@@ -102,8 +105,17 @@ fn read_checkpoint(bytes: &[u8]) -> bool {
     let stored = serde_json::to_value(&state).unwrap();
     assert_eq!(Checkpoint::from_json(&stored).unwrap(), state);
     // With the stored fingerprints, the stored positions and debts are used.
-    let fingerprint = |name: &str| u64::from_str_radix(stored["sources"][name]["fingerprint"].as_str()?, 16).ok();
-    take_steps(&STREAM.mixer(["acm", "dblp"].map(|name| (100, fingerprint(name).unwrap_or(0)))), state);
+    let data = |index: usize| {
+        let digits = stored["sources"]["fingerprint"][index].as_str().unwrap_or_default();
+        SourceData {
+            seed_count: 100,
+            fingerprint: u64::from_str_radix(digits, 16).unwrap_or(0),
+            ..SourceData::default()
+        }
+    };
+    let mixer = STREAM.mixer([0, 1].map(data));
+    mixer.check_fit(&state, &Map::new()).ok();
+    take_steps(&mixer, state);
     true
 }
 
@@ -112,7 +124,7 @@ fn take_steps(mixer: &Mixer, mut state: Checkpoint) {
     for mix in (0..3).map_while(|_| mixer.advance(&mut state)) {
         assert!(mixer.mode == crate::mix::Mode::Eval || mix.counts.iter().sum::<u64>() == mixer.global_batch_size);
         mixer.rank_seeds(&mix, 0, mixer.global_batch_size.div_ceil(8) as u32, &mut seeds);
-        assert!(seeds.iter().all(|seed| seed.index < mixer.sources[seed.source as usize].seed_count));
+        assert!(seeds.iter().all(|seed| seed.index < mixer.sources[seed.source as usize].data.seed_count));
     }
 }
 

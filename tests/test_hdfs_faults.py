@@ -165,6 +165,7 @@ def stopped(cluster):
 
 
 @pytest.mark.parametrize("outage", [stopped, Cluster.frozen])
+@pytest.mark.filterwarnings("ignore:graphfeed. source .* is served from the cache")
 def test_with_hdfs_down_a_warm_daemon_starts_and_serves(cluster, start, outage, tmp_path):
     file = cluster.write(f"{cluster.new_folder()}/mix.yaml", mixes.text(cluster.small_graphs, WEIGHTS))
     support.write_stream(tmp_path / "streams/local.yaml", **mixes.keys(cluster.small_graphs, WEIGHTS))
@@ -180,7 +181,7 @@ def test_with_hdfs_down_a_warm_daemon_starts_and_serves(cluster, start, outage, 
             train()
             with pytest.raises(graphfeed.StreamError, match="its storage does not answer"):
                 daemon.loader("mix")
-            with daemon.loader("local") as loader:
+            with pytest.warns(UserWarning, match="served from the cache"), daemon.loader("local") as loader:
                 assert mixes.digest(next(loader)) == first_batch
             for name in WEIGHTS:
                 degraded = daemon.wait_for_event("source_degraded", graph=f"{cluster.small_graphs}/{name}")

@@ -122,7 +122,8 @@ support.run("reload")
 log["edit"] = [next(loader).weights["a"] for _ in range(20)]
 log["edit"] += [loader.sync(), next(loader).weights["a"]]
 with warnings.catch_warnings(record=True) as caught:
-    log["small group"] = [replica.sync(own_group), next(replica).weights["a"], replica.sync(), next(replica).weights["a"]]
+    log["small group"] = [replica.sync(own_group), next(replica).weights["a"]]
+log["small group"] += [replica.sync(), next(replica).weights["a"]]
 log["small group's warning"] = " ".join(str(warning.message) for warning in caught)
 
 loader = graphfeed.Loader("mix", socket=sys.argv[1], run="together")

@@ -147,7 +147,8 @@ assert next(loader).step == 20
 print_size()
 
 def world_sizes():
-    (stream,) = json.loads(support.run("status", "--json", "--socket", os.fspath(loader._private_daemon)).stdout)["streams"]
+    status = support.run("status", "--json", "--socket", os.fspath(loader._private_daemon))
+    (stream,) = json.loads(status.stdout)["streams"]
     return [run["world_size"] for run in stream["runs"]]
 
 support.wait_until(lambda: world_sizes() == [4], "the runs that were left to end")

@@ -5,8 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from graphfeed import _adapters
+from graphfeed._errors import BadArgument, Error
 from graphfeed._frame import Array, Columns, decode
+from graphfeed._ids import OriginalIds
 from graphfeed._schema import EdgeType
 
 
@@ -109,6 +114,9 @@ class Batch(NodeSet, EdgeSet):
     for as long as they are referenced, whatever happens to the batch, the loader or the daemon.
     """
 
+    def __init__(self, columns: Columns, ids: OriginalIds | None = None) -> None:
+        self._columns, self._prefix, self._ids = columns, "", ids
+
     @classmethod
     def decode(cls, frame: bytes | bytearray | memoryview) -> "Batch":
         """The batch in a copy of `frame`. Raises `FrameError` if that is truncated, garbled or of another version."""
@@ -185,6 +193,20 @@ class Batch(NodeSet, EdgeSet):
         """The edges of each (from, name, to), in positions within the node types at their ends."""
         schema = self._columns.schema
         return {name: EdgeSet(self._columns, schema.edge_prefix(at)) for at, name in enumerate(schema.edge_types)}
+
+    def original_ids(self, node_type: str | None = None) -> pa.Array:
+        """Each node's id in its source's files. Name the type if there are several."""
+        if self._ids is None:
+            raise Error("a decoded or unpickled batch has no loader to ask for ids; use Loader.original_ids")
+        schema = self._columns.schema
+        names = list(schema.node_types)
+        if node_type not in names and (node_type is not None or len(names) > 1):
+            raise BadArgument(f"`node_type` must be one of {names}, not {node_type!r}")
+        prefix = schema.node_prefix(0 if node_type is None else names.index(node_type))
+        arrays = [self._columns.get(prefix + name) for name in ("node_source", "node_ids")]
+        node_source, numbers = (array if isinstance(array, np.ndarray) else array.cpu().numpy() for array in arrays)
+        # Plain graphs share a batch whatever each calls its one type.
+        return self._ids.of_nodes(self.sources, node_type if len(names) > 1 else None, node_source, numbers)
 
     def to_pyg(self) -> Any:
         """The `Data` or `HeteroData` that PyG's own loaders would give, on the same memory."""

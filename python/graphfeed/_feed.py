@@ -29,6 +29,7 @@ class Delivery(NamedTuple):
     slot: Mapping
     info: Message
     tables: dict[int, Mapping]
+    switch_id: Message | None
 
 
 class Feed:
@@ -43,6 +44,7 @@ class Feed:
         self.plan: bytes | None = None  # of the last frame taken
         self.earlier_states: deque[bytes] = deque(maxlen=2)  # before each of the last frames taken
         self.info: Message = {}
+        self.switch_id: Message | None = None  # by which the run came to the version before `step`
         self.lock = threading.RLock()
         self.warnings = Warnings()
         self._find_sockets = find_sockets
@@ -55,11 +57,20 @@ class Feed:
         self._is_welcomed = False
         self._is_flowing = False
         self._coming_info: Message = {}
+        self._coming_switch_id: Message | None = None
         self._coming_tables: dict[int, Mapping] = {}
         self._arrived: dict[int, Delivery | Message] = {}
         self._why_unusable: str | None = None
         _feeds.add(self)
         self._with_connection(lambda _: None)
+
+    @property
+    def run(self) -> str:
+        return str(self._hello["run"])
+
+    @property
+    def is_open(self) -> bool:
+        return not self._why_unusable
 
     def fetch(self) -> Delivery | None:
         """Waits for the frame of `step`. None at the end of the stream."""
@@ -78,7 +89,7 @@ class Feed:
         state, plan = fetched.frame.copy_bytes("state"), fetched.frame.copy_bytes("plan")
         self.earlier_states.append(self.state)
         self.step, self.state, self.plan, self.info = self.step + 1, state, plan, fetched.info
-        self._has_moved = True
+        self.switch_id, self._has_moved = fetched.switch_id, True
 
     def peek(self, step: int) -> Delivery | None:
         """The frame of a later step, if it has arrived."""
@@ -104,7 +115,7 @@ class Feed:
         self._is_flowing = False  # What was prefetched is stale from here on, even if the answer is lost.
         self._arrived.clear()
         self.request({"type": "switch", "version": version, "step": self.step}, "switched")
-        # The edit may have pointed a source's name at other data, which then starts afresh.
+        # The edit may have given a source other data or seeds.
         self.start(state=json.loads(self.state), strict=False)
 
     def request(self, message: Message, answer_type: str) -> Message:
@@ -145,7 +156,7 @@ class Feed:
 
     def _ask_for_next(self, connection: Connection) -> Delivery | Message:
         if not self._is_flowing:
-            # At step 0 nothing has been read, so data that changed since the welcome does no harm.
+            # At step 0 nothing has been read, so an edit since the welcome does no harm.
             place = {"type": "start", "state": json.loads(self.state), "strict": self.step > 0}
             self._start(connection, encode_request(place))
         # Only now: had `advance` dropped it and been interrupted, the daemon would not send it again.
@@ -164,11 +175,12 @@ class Feed:
     def _start(self, connection: Connection, line: bytes) -> None:
         self._is_flowing = False
         self._arrived.clear()
-        self._move_to(self._request(connection, line, "started")["state"])
+        self._move_to(self._request(connection, line, "started"))
         self._is_flowing = True
 
-    def _move_to(self, state: Message) -> None:
-        self.step, self.state = state["step"], json.dumps(state).encode()
+    def _move_to(self, answer: Message) -> None:
+        state = answer["state"]
+        self.step, self.state, self.switch_id = state["step"], json.dumps(state).encode(), answer.get("switch")
 
     def _request(self, connection: Connection, line: bytes, answer_type: str) -> Message:
         try:
@@ -190,9 +202,11 @@ class Feed:
         if kind == "batch":
             data, slot = connection.lease(message["slot"], message["bytes"])
             if self._is_flowing:
-                self._arrived[message["step"]] = Delivery(Frame(data), slot, self._coming_info, self._coming_tables)
+                described = (self._coming_info, self._coming_tables, self._coming_switch_id)
+                self._arrived[message["step"]] = Delivery(Frame(data), slot, *described)
         elif kind == "info":
             self._coming_info, self._coming_tables = message["info"], dict(connection.tables)
+            self._coming_switch_id = message.get("switch")
         elif kind in ("end", "batch_error"):
             if self._is_flowing and message["step"] >= self.step:
                 self._arrived.setdefault(message["step"], message)
@@ -251,8 +265,8 @@ class Feed:
         raise ConnectionError("tried " + ", ".join(failures))
 
     def _greet(self, connection: Connection) -> None:
-        hello = {"type": "hello", "protocol": PROTOCOL, **self._hello, "resume": self._is_in_run, "step": self.step}
-        line = encode_request(hello)
+        place = {"resume": self._is_in_run, "step": self.step, "switch": self.switch_id}
+        line = encode_request({"type": "hello", "protocol": PROTOCOL, **self._hello, **place})
         # A daemon that turns a connection away says why and closes, and that is worth more than the broken pipe.
         with contextlib.suppress(BrokenPipeError):
             connection.send(line)
@@ -266,7 +280,8 @@ class Feed:
         self._coming_info, self._is_welcomed = welcome["info"], True
         if not self._is_in_run:
             if not self._has_moved:
-                self._move_to(welcome["state"])
+                self._move_to(welcome)
+            self.switch_id = welcome.get("switch")
             self.info, self._joined_path, self._is_in_run = welcome["info"], connection.path, True
 
     def _replace_connection(self) -> None:

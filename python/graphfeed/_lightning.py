@@ -147,6 +147,15 @@ class _KeepLoadersPlace:
         self._is_resuming = False
         _weigh_logs(trainer, batch)
 
+    def on_train_batch_end(self, trainer: Any, pl_module: Any, *_: Any, **__: Any) -> None:
+        # Lightning would cut a derived loader's pass at the length that it had before an edit.
+        loop = trainer.fit_loop.epoch_loop.val_loop
+        everything = loop._combined_loader.flattened if loop._combined_loader is not None else []
+        if any(
+            [loader._follow_parent() for loader in everything if _is_instance(loader, "graphfeed._loader", "Loader")]
+        ):
+            loop._combined_loader = None
+
     def on_validation_batch_start(self, trainer: Any, pl_module: Any, batch: Any, *_: Any, **__: Any) -> None:
         _weigh_logs(trainer, batch)
 

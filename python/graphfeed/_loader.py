@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import pyarrow as pa
 
-from graphfeed import _frameworks, _private_daemon, _ranks
+from graphfeed import _frameworks, _ids, _private_daemon, _ranks
 from graphfeed._batch import Batch
 from graphfeed._connection import encode, socket_paths
 from graphfeed._errors import BadArgument, CheckpointKeyError, CheckpointTypeError, StreamError
@@ -35,11 +35,14 @@ class Loader:
         local_world_size: How many of the run's loaders the daemon should keep memory for. No batch depends on it.
         run: A name shared by the ranks that train together. Under torchrun they find each other without it.
         timeout: The seconds for which the daemon may be silent or away.
+        follow_edits: If false, the run takes edits of the stream file only in `sync()`.
         steps_per_epoch: Ends each iteration after this many steps.
         device: Gives torch tensors on this device in place of numpy arrays.
         resident_features: Keeps the node columns on `device` and gathers them there.
         split, mode, seed, fanouts, global_batch_size: Override the stream file's keys.
     """
+
+    _parent: "Loader | None" = None  # `derive` sets it before `__init__`.
 
     def __init__(
         self,
@@ -52,6 +55,7 @@ class Loader:
         local_world_size: int | None = None,
         run: str | None = None,
         timeout: float = 120.0,
+        follow_edits: bool = True,
         steps_per_epoch: int | None = None,
         device: Any = None,
         resident_features: bool = False,
@@ -70,11 +74,14 @@ class Loader:
         self._steps_per_epoch = steps_per_epoch
         self._was_placed = True  # by its start, a load or a seek; cleared by the next batch
         self._has_been_placed = False  # ever, by a load or a seek
+        self._origin: dict[str, Any] | None = None  # the checkpoint that was loaded last, from which a seek counts
+        self._follows_edits = bool(follow_edits)
 
         paths = socket_paths(socket)
         private = self._private_daemon = socket if isinstance(socket, _private_daemon.PrivateDaemon) else None
         given = _ranks.Given(rank, world_size, replicas, local_world_size)
-        self._member = Member(given, None if run is None else str(run), stream, paths[0], private is not None)
+        parent = self._parent._member if self._parent else None
+        self._member: Member = Member(given, None if run is None else str(run), stream, paths[0], private is not None, parent)
 
         copier = None
         if device is not None or resident_features:
@@ -88,14 +95,19 @@ class Loader:
         # Loaders that agree on this draw the same seeds in the same order, so one can go on from another's place.
         self._sequence = encode({"stream": stream, "split": split, "mode": mode, "seed": seed}).decode().strip()
         hello = {"stream": stream, "overrides": overrides, "resident_features": bool(resident_features)}
+        hello["follow_edits"] = self._follows_edits
+        self._inherited: dict[str, Any] = given._asdict() | overrides | {"stream": stream, "socket": socket}
+        self._inherited |= {"timeout": timeout, "device": device, "resident_features": resident_features}
         find_sockets = private.revive if private else lambda: paths
         self._member.join(lambda place: Feed(find_sockets, hello | place, min(timeout, _LONGEST_TIMEOUT_S)))
         self._feed = self._member.feed
+        self._ids = _ids.OriginalIds(self._feed)
         self._device_feed: DeviceFeed | None = None
         if copier:
             self._device_feed = _device.DeviceFeed(self._feed, copier, bool(resident_features))
         self._finalizers: list[Callable[[], object]] = [weakref.finalize(self, (self._device_feed or self._feed).close)]
         try:
+            _ids.register(self._feed, is_derived=parent is not None)
             self._feed.warnings.show()
         except BaseException:
             self.close()  # The traceback would keep this rank in its run.
@@ -115,6 +127,27 @@ class Loader:
         loader._finalizers.append(weakref.finalize(loader, daemon.links.release, stream))
         return loader
 
+    def derive(self, **options: Any) -> "Loader":
+        """A new loader on this run's own version of the stream file and the data, such as one for validation.
+
+        It has this loader's options, but for `run`, `steps_per_epoch` and those given here. Each of its `eval` passes
+        has the sources that this loader then has.
+        """
+        if fixed := options.keys() & {"stream", "socket", "follow_edits"}:
+            raise BadArgument(f"a derived loader cannot have its own `{min(fixed)}`")
+        inherited = dict(self._inherited)
+        if options.keys() & {"rank", "world_size"}:
+            inherited |= {"rank": None, "world_size": None, "replicas": 1}
+        with self._feed.lock:
+            if not self._feed.is_open:
+                raise StreamError("a loader that is closed, or belongs to another process, cannot derive one")
+            if "run" not in options and (run := self._member.name_for_derived(options.get("world_size"))):
+                inherited["run"] = run
+            derived = object.__new__(Loader)
+            derived._parent = self
+            Loader.__init__(derived, **inherited | options)
+        return derived
+
     @property
     def info(self) -> dict[str, Any]:
         """The stream's settings, and each source's seeds, types, counts and column shapes."""
@@ -122,9 +155,7 @@ class Loader:
 
     def original_ids(self, source: str, node_type: str | None = None) -> pa.Array:
         """The ids that a source's files give its nodes, by node number. Name the type if there are several."""
-        with self._feed.lock:
-            mapping = self._feed.request({"type": "ids", "source": source, "node_type": node_type}, "ids")["mapping"]
-        ids = pa.ipc.open_stream(pa.py_buffer(mapping.view(mapping.size_bytes).data.toreadonly())).read_all().column(0)
+        ids = self._ids.table(source, node_type)
         return ids.chunk(0) if ids.num_chunks == 1 else ids.combine_chunks()
 
     def __iter__(self) -> Iterator[Batch]:
@@ -135,14 +166,16 @@ class Loader:
         """The next step, whatever the epoch."""
         with self._feed.lock:
             self._settle_rank()
+            if self._parent and self._feed.step == 0:
+                self._follow_parent()
             _frameworks.check_batch(self)
             self._member.check_plan()
             batch = None
             if self._device_feed:
                 if tensors := self._device_feed.take():
-                    batch = Batch(tensors)
+                    batch = Batch(tensors, self._ids)
             elif delivery := self._feed.fetch():
-                batch = Batch(delivery.frame)
+                batch = Batch(delivery.frame, self._ids)
                 self._feed.advance(delivery)
             self._was_placed = False
             if batch is None:
@@ -156,8 +189,21 @@ class Loader:
             # More ranks may be known now. It shrinks before the loader leaves its run, so that it hears the goodbye.
             self._private_daemon.revive()
         if must_move:
+            if self._parent:
+                with self._parent._feed.lock:
+                    self._parent._settle_rank()
             self._drop_copies()
             self._member.move()
+
+    def _follow_parent(self) -> bool:
+        """Begins a derived loader's next `eval` pass now if its parent has taken an edit, and says whether it did."""
+        if not (self._member.is_behind_parent and self._feed.info["mode"] == "eval"):
+            return False
+        with self._feed.lock:
+            self._drop_copies()
+            self._member.follow_parent()
+            self.seek(0)
+        return True
 
     def _begin_epoch(self) -> tuple[float, bool]:
         """Returns how many steps it may have, and whether it may be empty, as the rest of an earlier epoch may."""
@@ -181,6 +227,8 @@ class Loader:
 
     def __len__(self) -> int:
         """The steps in a whole epoch."""
+        if self._feed.step in (0, self._epoch_steps()):
+            self._follow_parent()
         if (steps := self._epoch_steps()) is None:
             raise TypeError("an endless stream has no len(); pass `steps_per_epoch`, or set `total_steps` in its file")
         return steps
@@ -198,7 +246,7 @@ class Loader:
             return dict(json.loads([*self._feed.earlier_states, self._feed.state][-1 - batch_count :][0]))
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
-        """Goes on from a checkpoint. Unless `strict`, a source whose data has changed starts afresh."""
+        """Goes on from a checkpoint. Unless `strict`, changes pass, and a source with other seeds starts afresh."""
         if not isinstance(state, Mapping):
             raise CheckpointTypeError(f"a checkpoint is the dictionary from state_dict(), not a {type(state).__name__}")
         try:
@@ -206,15 +254,22 @@ class Loader:
         except (TypeError, ValueError) as error:
             raise CheckpointKeyError(f"a checkpoint holds only plain JSON values: {error}") from None
         with self._feed.lock:
+            self._follow_parent()
             self._move_to(state=dict(state), strict=bool(strict))
+            self._origin = self.state_dict()
+            if self._feed.info["mode"] == "eval" and self._feed.step in (self._epoch_steps(), self._feed.info["steps"]):
+                self._was_placed = False  # The pass is over, so the next loop is a new one.
             self._member.note_load()
             self._feed.warnings.show()
 
     def seek(self, step: int) -> None:
         """Makes `step` the next step, as if all before it had been taken."""
         with self._feed.lock:
+            step = _ranks.whole_number("step", step, least=0)
             # A checkpoint holds a seed of 2**53 or more as a string.
-            self._move_to(step=_ranks.whole_number("step", step, least=0), seed=int(self.state_dict()["seed"]))
+            self._move_to(step=step, seed=int(self.state_dict()["seed"]), origin=self._origin)
+            if self._origin and step < max(self._origin["step"], 1):
+                self._origin = None
             self._member.note_seek()
 
     def _move_to(self, **place: Any) -> None:
@@ -228,14 +283,14 @@ class Loader:
             self._device_feed.drop_copies()
 
     def sync(self, group: Any = None) -> bool:
-        """Lets a run whose ranks are on several daemons take an edit of its stream file, and returns whether it did.
+        """Takes an edit in a run that spans daemons or has `follow_edits=False`, and returns whether it did.
 
-        All ranks of the torch.distributed `group` must call it at the same step. If they have all joined one daemon,
-        edits apply by themselves and it returns False.
+        All ranks of the torch.distributed `group` must call it at the same step. In other runs edits apply by
+        themselves, and it returns False.
         """
         with self._feed.lock:
             self._settle_rank()
-            version = self._member.agree_on_edit(group, self._device)
+            version = self._member.agree_on_edit(group, self._device, self._follows_edits)
             if version is not None:
                 self._drop_copies()
                 self._feed.switch(version)

@@ -19,7 +19,12 @@ _RETRY_PAUSE_S = 0.05
 class Member:
     """`socket` tells this process's daemons apart. A private one has no other rank, so its runs need no common name."""
 
-    def __init__(self, given: _ranks.Given, run: str | None, stream: str, socket: str, is_private: bool) -> None:
+    def __init__(
+        self, given: _ranks.Given, run: str | None, stream: str, socket: str, is_private: bool, parent: "Member | None"
+    ) -> None:
+        self.parent = parent
+        self._parents_switch_id: Message | None = None
+        self._derived_count = 0
         self.place = _ranks.find_place(given)
         self._given = given
         self._run = run
@@ -31,27 +36,52 @@ class Member:
 
     def join(self, open_feed: Callable[[Message], Feed]) -> None:
         """`open_feed` is given this rank's part of the greeting."""
+        self._stem = self._run_name(self.place)
         self.feed = open_feed(self._greeting(self.place))
         self._note_joined(self.place)
 
-    def _greeting(self, place: _ranks.Place) -> Message:
+    def _run_name(self, place: _ranks.Place) -> str:
         if self._is_private or place.doubt:
-            run = f"{self._run or ('private' if self._is_private else 'unplaced')}-{uuid.uuid4().hex[:12]}"
-        elif self._run is None:
-            run = _ranks.default_run(place, _ranks.loaders_made((self._socket, self._stream, None), place))
-        else:
-            run = self._run
+            return f"{self._run or ('private' if self._is_private else 'unplaced')}-{uuid.uuid4().hex[:12]}"
+        if self._run is None:
+            return _ranks.default_run(place, _ranks.loaders_made((self._socket, self._stream, None), place))
+        return self._run
+
+    def _greeting(self, place: _ranks.Place) -> Message:
         counts = {"world_size": place.world_size, "replicas": place.replicas}
-        return {"run": run, "rank": place.rank, **counts, "local_world_size": place.local_world_size}
+        greeting = {"run": self._stem, "rank": place.rank, **counts, "local_world_size": place.local_world_size}
+        if self.parent and (switch_id := self.parent.feed.switch_id):
+            # Ranks begin their passes at different times, so each of the parent's versions gets a run of its own.
+            greeting["run"] = f"{self._stem}@{switch_id['step']}-{switch_id['version']}"
+            greeting["parent"] = {"run": self.parent.feed.run, "step": max(self.parent.feed.step - 1, 0)}
+        return greeting
+
+    def name_for_derived(self, world_size: int | None) -> str | None:
+        """Ranks that name their run may have nothing else by which to tell their job from another."""
+        if self._run is None or world_size == 1:
+            return None
+        self._derived_count += 1
+        return f"{self._run}/{self._derived_count}"
+
+    @property
+    def is_behind_parent(self) -> bool:
+        return self.parent is not None and self.parent.feed.switch_id != self._parents_switch_id
+
+    def follow_parent(self) -> None:
+        switch_id = self.parent.feed.switch_id if self.parent else None
+        self.feed.rejoin(self._greeting(self.place))
+        self._parents_switch_id = switch_id
 
     def _note_joined(self, place: _ranks.Place) -> None:
         kind = (self._socket, self._stream, self._run)
         ordinal = _ranks.loaders_made((self._stream, self._run), place)
         name = f"{self._stream}/{self._run}/{place.world_size}x{place.replicas}/{ordinal}"
-        self._plans = PlanCheck(name, place.rank, place.loader_count, self.feed.state) if place.loader_count > 1 else None
+        self._plans = (
+            PlanCheck(name, place.rank, place.loader_count, self.feed.state) if place.loader_count > 1 else None
+        )
         _ranks.count_loader(kind, place)
         _ranks.count_loader((self._stream, self._run), place)
-        self.place = place
+        self.place, self._parents_switch_id = place, self.parent.feed.switch_id if self.parent else None
 
     @property
     def has_found_other_ranks(self) -> bool:
@@ -74,6 +104,7 @@ class Member:
     def move(self) -> None:
         """Goes on from the same step as the process group's rank."""
         place = _ranks.find_place(self._given)
+        self._stem = self._run_name(place)
         greeting, deadline = self._greeting(place), time.monotonic() + _NAME_PATIENCE_S
         while True:
             try:
@@ -106,9 +137,9 @@ class Member:
         if self._plans:
             self._plans.note_load(self.feed.step, self.feed.state)
 
-    def agree_on_edit(self, group: Any, device: Any) -> str | None:
+    def agree_on_edit(self, group: Any, device: Any, follows_edits: bool) -> str | None:
         """The version that all ranks switch to at this step, if there is one."""
-        if self.place.loader_count == 1 or self._takes_edits_by_itself:
+        if self.parent or self._takes_edits_by_itself or (follows_edits and self.place.loader_count == 1):
             return None
         own, failure = Offer(self.feed.step, self.feed.plan), None
         try:
@@ -117,37 +148,31 @@ class Member:
             own = own._replace(current=offered["current"], ready=offered["ready"], automatic=automatic)
         except (Error, OSError) as error:
             own, failure = own._replace(failure=str(error)), error  # Raising here would leave the other ranks waiting.
-        if lack := self._why_no_collective(group, own):
+        needs_sync = self.place.local_world_size < self.place.loader_count or not follows_edits
+        if self.place.loader_count == 1:
             if failure:
                 raise failure
-            self._do_without_collective(own, lack)
+            return agreed_version([own])
+        if lack := self._why_no_collective(group, needs_sync and not own.automatic):
+            if failure:
+                raise failure
+            if needs_sync and not own.automatic:
+                raise RunError(lack)
+            # The launcher says that all ranks are on this host, so the others may only be late.
+            if own.current != own.ready:
+                self.feed.warnings.add(f"an edit is waiting, since not all ranks have joined this daemon; {lack}")
             return None
         offers = _group.all_gather(own, group, device)
         version = agreed_version(offers)
         self._takes_edits_by_itself = any(offer.automatic for offer in offers)
         return version
 
-    @property
-    def _spans_daemons(self) -> bool:
-        """As far as the launcher says. A run that seems not to may do so all the same."""
-        return self.place.local_world_size < self.place.loader_count
-
-    def _why_no_collective(self, group: Any, own: Offer) -> str | None:
+    def _why_no_collective(self, group: Any, is_surely_needed: bool) -> str | None:
         """Ranks must decide alike, though one that asks before the last has joined does not hear `automatic`."""
         if not (distributed := _group.current()):
-            return "sync() on a run that spans daemons needs torch.distributed; call init_process_group first"
+            return "sync() on several ranks needs torch.distributed; call init_process_group first"
         size, count = distributed.get_world_size(group), self.place.loader_count
         # A larger group holds other runs, or processes with no loader that would never come.
-        if size == count or (size > count and self._spans_daemons and not own.automatic):
+        if size == count or (size > count and is_surely_needed):
             return None
-        return (
-            f"sync() on a run that spans daemons needs a `group` of the run's {count} processes, replicas included, "
-            f"and this one has {size}"
-        )
-
-    def _do_without_collective(self, own: Offer, lack: str) -> None:
-        if self._spans_daemons and not own.automatic:
-            raise RunError(lack)
-        # The other ranks may only be late.
-        if own.current != own.ready:
-            self.feed.warnings.add(f"an edit is waiting, since not all ranks have joined this daemon; {lack}")
+        return f"sync() needs a `group` of the run's {count} processes, replicas included, and this one has {size}"

@@ -10,6 +10,7 @@ mod checks;
 mod encode;
 mod error;
 mod expand;
+mod info;
 mod make;
 mod recipe;
 mod seeds;

@@ -1,9 +1,9 @@
 //! A checked stream, bound to its graphs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use serde_json::{Map, Value, json};
+use serde_json::json;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::encode::FrameFields;
@@ -47,7 +47,7 @@ impl Recipe {
         }
         Ok(Self {
             fields: fields(&config, &sources).map_err(refuse)?,
-            mixer: config.mixer(sources.iter().map(|source| (source.seeds.len(), source.seeds.fingerprint))),
+            mixer: config.mixer(sources.iter().map(Source::data)),
             digest: digest(&config, &sources),
             config,
             graphs,
@@ -99,53 +99,10 @@ impl Recipe {
         }
     }
 
-    /// The `info` of docs/socket-protocol.md, less what only the daemon knows.
-    pub fn info(&self) -> Value {
-        let StreamConfig { mode, global_batch_size, seed, batch, .. } = &self.config;
-        let source_info = |source: &Source| {
-            let Graph { node_types, edge_types, .. } = &*source.graph;
-            let nodes = node_types.iter().zip(&source.node_columns).map(|(nodes, columns)| {
-                (
-                    nodes.name.clone(),
-                    json!({"count": nodes.count, "columns": columns_info(columns, nodes.count.into())}),
-                )
-            });
-            let edges = edge_types.iter().zip(&source.edge_columns).map(|(edges, columns)| {
-                let (from, to) = (&node_types[edges.from].name, &node_types[edges.to].name);
-                let columns = columns_info(columns, edges.count + edges.dropped_count);
-                (edges.name.clone(), json!({"from": from, "to": to, "count": edges.count, "columns": columns}))
-            });
-            let info = json!({
-                "seeds": source.seeds.len(),
-                "seed_type": source.seed_type_name(batch.task),
-                "node_types": Map::from_iter(nodes),
-                "edge_types": Map::from_iter(edges),
-            });
-            (source.name.clone(), info)
-        };
-        let fanouts = match &batch.fanouts {
-            PerType::All(fanouts) => json!(fanouts),
-            PerType::ByType(entries) => entries.iter().cloned().collect(),
-        };
-        json!({
-            "mode": mode,
-            "task": batch.task,
-            "layout": batch.layout,
-            "fanouts": fanouts,
-            "global_batch_size": global_batch_size,
-            "seed": seed,
-            "steps": self.mixer.end_step(),
-            "sources": Map::from_iter(self.sources.iter().map(source_info)),
-        })
+    /// In words, the types of a source's graph and the columns that are gathered from it.
+    pub fn shape_of(&self, source: usize) -> BTreeMap<String, String> {
+        self.sources[source].shape()
     }
-}
-
-fn columns_info(columns: &[Column], rows: u64) -> Value {
-    let info = |column: &Column| {
-        let shape: Vec<_> = [rows].into_iter().chain(column.width.map(|width| width as u64)).collect();
-        (column.name.clone(), json!({"dtype": column.dtype, "shape": shape}))
-    };
-    columns.iter().map(info).collect()
 }
 
 /// Each type that the stream names must be in one of its graphs.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::config::{BatchConfig, Exclude, PerType, SourceConfig, Task};
 use crate::graph::{Column, Columns, Graph, SeedSet, TimeKind};
+use crate::mix::SourceData;
 use crate::sample::Key;
 
 /// Gathered where present, unless the stream has `node_columns`.
@@ -30,6 +31,8 @@ pub struct Source {
     pub node_columns: Gathered,
     pub edge_columns: Gathered,
     pub label: Option<Column>,
+    /// Over all rows of the seeds' type, so that every split gives a model the same number of classes.
+    pub label_range: Option<[i128; 2]>,
     /// In a temporal stream.
     pub time_kind: Option<TimeKind>,
 }
@@ -54,7 +57,13 @@ impl Source {
         let node_types: Vec<_> = graph.node_types.iter().map(|nodes| (&nodes.name, &nodes.columns)).collect();
         let edge_types: Vec<_> = graph.edge_types.iter().map(|edges| (&edges.name, &edges.columns)).collect();
         let label = batch.label_column.as_ref().filter(|_| batch.task == Task::Link);
+        let label = label.map(|name| find("label_column", edge_types[seeds.type_index].1, name)).transpose()?;
+        let seeds_label = match batch.task {
+            Task::Node => node_types[seeds.type_index].1.role("label").ok().flatten(),
+            Task::Link => label.as_ref(),
+        };
         Ok(Self {
+            label_range: seeds_label.and_then(Column::integer_range),
             name: config.name.clone(),
             name_key: Key::of_name(&config.name),
             is_merged: config.merged,
@@ -68,12 +77,21 @@ impl Source {
                 None => where_present("node_columns", &DEFAULT_NODE_COLUMNS, &node_types)?,
             },
             edge_columns: choose("edge_columns", &batch.edge_columns, &edge_types)?,
-            label: label.map(|name| find("label_column", edge_types[seeds.type_index].1, name)).transpose()?,
+            label,
             time_kind: graph.time_kind.filter(|_| batch.temporal),
             seeds,
             graph,
             graph_id,
         })
+    }
+
+    pub fn data(&self) -> SourceData {
+        SourceData {
+            seed_count: self.seeds.len(),
+            fingerprint: self.seeds.fingerprint,
+            version: self.graph.content_hash,
+            numbering: self.graph.numbering(),
+        }
     }
 
     /// Whether the edges between the ends of this seed edge are kept out of its batch.
@@ -123,21 +141,27 @@ impl Source {
 
     /// In words, the first thing that keeps two sources from sharing a frame.
     pub fn mismatch(&self, other: &Self, task: Task) -> Option<String> {
-        let (ours, theirs) = (self.facts(task), other.facts(task));
+        let (ours, theirs) = (self.facts(Some(task)), other.facts(Some(task)));
         let subject = ours.keys().chain(theirs.keys()).filter(|key| ours.get(*key) != theirs.get(*key)).min()?;
         let [ours, theirs] = [&ours, &theirs].map(|facts| facts.get(subject).map_or("missing", String::as_str));
         Some(format!("{}: {ours} in source `{}`, but {theirs} in source `{}`", subject.1, self.name, other.name))
     }
 
-    /// All that shapes this source's frames, by subject. The types come first, as they explain other differences.
-    fn facts(&self, task: Task) -> BTreeMap<(usize, String), String> {
+    /// Its types and columns, by subject.
+    pub fn shape(&self) -> BTreeMap<String, String> {
+        self.facts(None).into_iter().map(|((_, subject), value)| (subject, value)).collect()
+    }
+
+    /// All that shapes this source's frames, by subject; the seeds' type only with a `task`. The types come first, as
+    /// they explain other differences.
+    fn facts(&self, task: Option<Task>) -> BTreeMap<(usize, String), String> {
         let mut facts = BTreeMap::new();
         let mut note = |rank, subject: &str, value| facts.insert((rank, subject.to_owned()), value);
         if self.is_typed() {
             let edge_types: Vec<_> = self.edge_type_names().iter().map(|names| names.join(" ")).collect();
             note(0, "the node types, in order", format!("[{}]", self.node_type_names().join(", ")));
             note(1, "the edge types, in order", format!("[{}]", edge_types.join(", ")));
-            note(2, "the seeds' `type`", format!("`{}`", self.seed_type_name(task)));
+            task.map(|task| note(2, "the seeds' `type`", format!("`{}`", self.seed_type_name(task))));
         }
         let edge_types = self.graph.edge_types.iter().map(|edges| edges.name.clone()).collect();
         for (kind, type_names, gathered) in

@@ -31,6 +31,34 @@ pub struct Hello {
     /// With `resume`: the step that the trainer takes next.
     #[serde(default)]
     pub step: u64,
+    /// With `resume`: the one that the client was told of for the last batch taken, or its last `start`.
+    #[serde(default)]
+    pub switch: Option<SwitchId>,
+    #[serde(default = "yes")]
+    pub follow_edits: bool,
+    /// For a derived loader.
+    #[serde(default)]
+    pub parent: Option<Parent>,
+}
+
+/// Names a stretch of a run's steps that have one version.
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+pub struct SwitchId {
+    /// The first of them.
+    pub step: u64,
+    /// The version's fingerprint.
+    pub version: String,
+}
+
+/// A run of the same stream and user, and the step whose version a derived loader takes.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Parent {
+    pub run: String,
+    pub step: u64,
+}
+
+fn yes() -> bool {
+    true
 }
 
 fn one() -> u32 {
@@ -41,7 +69,7 @@ fn one() -> u32 {
 #[derive(Debug, Deserialize, Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Request {
-    Hello(Hello),
+    Hello(Box<Hello>),
     Start {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         state: Option<Value>,
@@ -51,6 +79,9 @@ pub enum Request {
         strict: Option<bool>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         seed: Option<u64>,
+        /// With `step`: the checkpoint that was loaded last.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        origin: Option<Value>,
     },
     Next {
         step: u64,
@@ -107,9 +138,13 @@ pub enum Reply {
         protocol: u32,
         info: Value,
         state: Value,
+        #[serde(default)]
+        switch: Option<SwitchId>,
     },
     Started {
         state: Value,
+        #[serde(default)]
+        switch: Option<SwitchId>,
     },
     Slot {
         slot: u64,
@@ -134,6 +169,8 @@ pub enum Reply {
     Info {
         step: u64,
         info: Value,
+        #[serde(default)]
+        switch: Option<SwitchId>,
     },
     Table {
         table: usize,
@@ -185,7 +222,7 @@ pub enum ErrorKind {
     CheckpointVersion,
     /// A key of the checkpoint is missing or malformed.
     CheckpointKey,
-    /// A source's data changed since the checkpoint was taken.
+    /// The data, the settings or the mode are not the checkpoint's.
     CheckpointData,
     /// A fault of the daemon or its host.
     #[serde(other)]

@@ -58,7 +58,7 @@ pub fn run(args: Args) -> Outcome {
         let recipe = Recipe::new(config, graphs)?;
         warn(recipe.warnings());
         for ((line, source), graph) in lines.iter_mut().zip(&recipe.mixer().sources).zip(recipe.graphs()) {
-            let (seeds, nodes, edges) = (source.seed_count, graph.node_count(), graph.edge_count());
+            let (seeds, nodes, edges) = (source.data.seed_count, graph.node_count(), graph.edge_count());
             *line += &format!(" ({seeds} seeds, {nodes} nodes, {edges} edges)");
         }
     }

@@ -11,9 +11,11 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::Error;
+use super::ids::{FromStart, IdTable};
 use super::warnings::Warnings;
 use crate::channel::{
-    DescriptorReader, ErrorKind, MAX_REQUEST_BYTES, Reply, Request, SlotView, client_socket_paths, encode_line,
+    DescriptorReader, ErrorKind, MAX_REQUEST_BYTES, Reply, Request, SlotView, SwitchId, client_socket_paths,
+    encode_line,
 };
 use crate::frame::Batch;
 
@@ -128,13 +130,21 @@ impl Connection {
         self.released.lock().extend(slots);
     }
 
-    /// The batch of `step`, or None at the stream's end. Brings `info` up to date with it.
-    pub fn next(&mut self, step: u64, info: &mut Value) -> Result<Option<Batch>, Error> {
+    pub fn ids(&mut self, source: &str, node_type: Option<String>) -> Result<IdTable, Error> {
+        let answer = self.ask(&Request::Ids { source: source.to_owned(), node_type })?;
+        match (&answer, self.reader.get_mut().descriptors.pop_front()) {
+            (Reply::Ids, Some(descriptor)) => Ok(IdTable::read(FromStart { file: descriptor.into(), offset: 0 })?),
+            _ => Err(unexpected(&answer)),
+        }
+    }
+
+    /// The batch of `step`, or None at the stream's end. Sets `news` if it is of another version than the one before.
+    pub fn next(&mut self, step: u64, news: &mut Option<(Value, Option<SwitchId>)>) -> Result<Option<Batch>, Error> {
         let released = std::mem::take(&mut *self.released.lock());
         self.send(&Request::Next { step, released })?;
         loop {
             match self.ahead.pop_front().map_or_else(|| self.receive(), Ok)? {
-                Reply::Info { info: newer, .. } => *info = newer,
+                Reply::Info { info, switch, .. } => *news = Some((info, switch)),
                 Reply::End { step: end } if end == step => return Ok(None),
                 // An answer to a `next` that was sent twice.
                 Reply::End { step: stale } | Reply::BatchError { step: stale, .. } if stale < step => {}

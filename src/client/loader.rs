@@ -1,5 +1,6 @@
 //! A trainer's place in a stream, which outlives any one connection.
 
+use std::collections::HashMap;
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -7,10 +8,12 @@ use serde_json::Value;
 
 use super::connection::{Connection, RETRY_PAUSE, unexpected};
 use super::error::Error;
+use super::ids::{IdTable, OriginalId};
 use super::options::{LoaderOptions, unique_number};
+use super::standing::{self, SharedStanding};
 use super::sync::{SyncOffer, agreed_version};
 use super::warnings::Warnings;
-use crate::channel::{ErrorKind, Reply, Request};
+use crate::channel::{ErrorKind, Hello, Reply, Request, SwitchId};
 use crate::frame::Batch;
 
 /// Long enough for a daemon that was started beside the trainer, short enough for one that was forgotten.
@@ -37,8 +40,15 @@ pub struct Loader {
     step: u64,
     /// The checkpoint at `step`, as JSON.
     state: Vec<u8>,
+    /// The checkpoint that was loaded last, from which a seek counts.
+    origin: Option<Value>,
     last_plan: Option<u64>,
     info: Value,
+    standing: SharedStanding,
+    /// For a derived loader: its run's name without the parent's switch, and that switch.
+    lineage: Option<(String, Option<SwitchId>)>,
+    /// By source and node type.
+    id_tables: HashMap<(String, Option<String>), IdTable>,
     warnings: Warnings,
 }
 
@@ -59,38 +69,90 @@ impl Loader {
         LoaderOptions::new(stream.into())
     }
 
+    /// Begins a loader on this run's own version of the stream file and the data, with its rank and overrides.
+    ///
+    /// Each of its `eval` passes has the sources that this loader then has. All ranks must derive in the same order.
+    pub fn derive(&self) -> LoaderOptions {
+        let mut standing = self.standing.lock();
+        standing.derived_count += 1;
+        let run = format!("{}/{}", standing.run, standing.derived_count);
+        let hello = Hello { run, resume: false, step: 0, switch: None, ..self.options.hello.clone() };
+        LoaderOptions { hello, parent: Some(self.standing.clone()), ..self.options.clone() }
+    }
+
     fn join(mut options: LoaderOptions) -> Result<Self, Error> {
+        let lineage = options.parent.as_ref().map(|parent| {
+            let (parent, hello) = (parent.lock(), &mut options.hello);
+            // Ranks begin their passes at different times, so each of the parent's versions gets a run of its own.
+            let suffix = parent.switch.as_ref().map(|switch| format!("@{}-{}", switch.step, switch.version));
+            let stem = hello.run.clone();
+            (hello.run, hello.parent) = (stem.clone() + &suffix.unwrap_or_default(), Some(parent.as_parent()));
+            (stem, parent.switch.clone())
+        });
         let patience = options.timeout.min(FIRST_CONNECT_PATIENCE);
         let warnings = Warnings::default();
-        let (connection, info, state) = greet(&options, patience, &warnings)?;
+        let (connection, welcome) = greet(&options, patience, &warnings)?;
+        let Reply::Welcome { info, state, switch, .. } = welcome else { return Err(unexpected(&welcome)) };
         options.socket = Some(connection.path.clone());
         options.hello.resume = true;
-        let state = state.to_string().into_bytes();
-        Ok(Self {
+        let mut loader = Self {
             options,
             connection: Some(connection),
             greeted: None,
             flowing: false,
             step: 0,
-            state,
+            state: state.to_string().into_bytes(),
+            origin: None,
             last_plan: None,
-            info,
+            info: Value::Null,
+            standing: SharedStanding::default(),
+            lineage,
+            id_tables: HashMap::new(),
             warnings,
-        })
+        };
+        loader.standing.lock().run.clone_from(&loader.options.hello.run);
+        loader.move_on(0, Some(info), switch);
+        standing::register(&loader.standing, loader.lineage.is_some())?;
+        Ok(loader)
+    }
+
+    /// Notes that `step` is next. `info` and `switch` are None if they stay as they are.
+    fn move_on(&mut self, step: u64, info: Option<Value>, switch: Option<SwitchId>) {
+        let mut standing = self.standing.lock();
+        (self.step, standing.step) = (step, step);
+        if let Some(info) = info {
+            standing.note_graphs(&info);
+            self.info = info;
+        }
+        if switch.is_some() {
+            (self.options.hello.switch, standing.switch) = (switch.clone(), switch);
+        }
+    }
+
+    /// At the start of a derived loader's `eval` pass, takes the version that its parent has now.
+    fn follow_parent(&mut self) -> Result<(), Error> {
+        let (Some((stem, switch)), Some(parent)) = (&self.lineage, &self.options.parent) else { return Ok(()) };
+        if self.step == 0 && self.info["mode"] == "eval" && parent.lock().switch != *switch {
+            let hello = Hello { run: stem.clone(), resume: false, step: 0, ..self.options.hello.clone() };
+            *self = Self::join(LoaderOptions { hello, ..self.options.clone() })?;
+        }
+        Ok(())
     }
 
     /// The next batch, or None at the stream's end. Its slot is reused once it and its arrays are dropped.
     pub fn next_batch(&mut self) -> Result<Option<Batch>, Error> {
+        self.follow_parent()?;
+        let mut news = None;
         let batch = self.persevering(|loader, connection| {
             if !loader.flowing {
-                // At step 0 nothing has been read, so data that changed since the welcome does no harm.
-                let (state, strict) = (Some(loader.state_dict()?), Some(loader.step > 0));
-                loader.start(connection, &Request::Start { state, strict, step: None, seed: None })?;
+                // At step 0 nothing has been read, so an edit since the welcome does no harm.
+                loader.start(connection, &load_request(loader.state_dict()?, loader.step > 0))?;
             }
-            connection.next(loader.step, &mut loader.info)
+            connection.next(loader.step, &mut news)
         })?;
         if let Some(batch) = &batch {
-            self.step += 1;
+            let (info, switch) = news.unzip();
+            self.move_on(self.step + 1, info, switch.flatten());
             self.last_plan = Some(batch.plan());
             batch.state().clone_into(&mut self.state);
         }
@@ -102,9 +164,12 @@ impl Loader {
         Ok(serde_json::from_slice(&self.state).map_err(io::Error::other)?)
     }
 
-    /// Goes on from a checkpoint. Unless `strict`, a source whose data changed starts afresh instead of failing.
+    /// Goes on from a checkpoint. Unless `strict`, other data and settings pass, and a source with other seeds starts
+    /// afresh.
     pub fn load_state_dict(&mut self, state: &Value, strict: bool) -> Result<(), Error> {
-        self.move_to(&Request::Start { state: Some(state.clone()), strict: Some(strict), step: None, seed: None })
+        self.move_to(&load_request(state.clone(), strict))?;
+        self.origin = Some(self.state_dict()?);
+        Ok(())
     }
 
     /// Makes `step` the next batch. `seek(0)` starts an `eval` stream over.
@@ -112,7 +177,33 @@ impl Loader {
         let seed = &self.state_dict()?["seed"];
         // A checkpoint holds a seed of 2^53 or more as a string.
         let seed = seed.as_u64().or_else(|| seed.as_str()?.parse().ok());
-        self.move_to(&Request::Start { state: None, strict: None, step: Some(step), seed })
+        let origin = self.origin.clone();
+        self.move_to(&Request::Start { state: None, strict: None, step: Some(step), seed, origin })?;
+        self.origin.take_if(|origin| step == 0 || origin["step"].as_u64() > Some(step));
+        Ok(())
+    }
+
+    /// The id that each of a batch's nodes has in its source's files. Name the node type if there are several.
+    pub fn original_ids(&mut self, batch: &Batch, node_type: Option<&str>) -> Result<Vec<OriginalId>, Error> {
+        let nodes = batch.nodes_of_type(node_type).ok_or_else(|| {
+            ErrorKind::Stream.because(format!("name one of the batch's node types: {:?}", batch.node_types()))
+        })?;
+        let mut ids = Vec::new();
+        for run in Vec::from_iter(nodes).chunk_by(|left, right| left.0 == right.0) {
+            let source = batch.sources().get(run[0].0 as usize).cloned().unwrap_or_default();
+            // Plain graphs share a batch whatever each calls its one type.
+            let key = (source, node_type.filter(|_| batch.node_types().len() > 1).map(str::to_owned));
+            if !self.id_tables.contains_key(&key) {
+                let table = self.persevering(|_, connection| connection.ids(&key.0, key.1.clone()))?;
+                self.id_tables.insert(key.clone(), table);
+            }
+            let table = &self.id_tables[&key];
+            for &(_, number) in run {
+                let unknown = || ErrorKind::Stream.because(format!("source `{}` has no node {number}", key.0));
+                ids.push(table.get(number as usize).ok_or_else(unknown)?);
+            }
+        }
+        Ok(ids)
     }
 
     /// Types, counts, column shapes and seeds per source, as docs/socket-protocol.md lays them out.
@@ -149,8 +240,8 @@ impl Loader {
         // What was prefetched is stale from here on, even if the answer is lost.
         (self.flowing, self.last_plan) = (false, None);
         self.persevering(|_, connection| connection.ask(&switch))?;
-        // The edit may have pointed a source's name at other data, which then starts afresh.
-        self.load_state_dict(&self.state_dict()?, false)?;
+        // The edit may have given a source other data or seeds.
+        self.move_to(&load_request(self.state_dict()?, false))?;
         Ok(true)
     }
 
@@ -164,11 +255,12 @@ impl Loader {
         self.flowing = false;
         let answer = connection.ask(place);
         connection.drop_prefetched();
-        let state = match answer? {
-            Reply::Started { state } => state,
+        let (state, switch) = match answer? {
+            Reply::Started { state, switch } => (state, switch),
             other => return Err(unexpected(&other)),
         };
-        self.step = state["step"].as_u64().ok_or_else(|| io::Error::other("the daemon's checkpoint has no step"))?;
+        let step = state["step"].as_u64().ok_or_else(|| io::Error::other("the daemon's checkpoint has no step"))?;
+        self.move_on(step, None, switch);
         self.state = state.to_string().into_bytes();
         self.flowing = true;
         Ok(())
@@ -194,7 +286,7 @@ impl Loader {
         let options = &mut self.options;
         let mut connection = Connection::open(options.socket.as_deref(), Duration::ZERO, options.timeout).ok()?;
         (options.hello.step, connection.warnings) = (self.step, self.warnings.clone());
-        connection.send(&Request::Hello(options.hello.clone())).ok()?;
+        connection.send(&Request::Hello(options.hello.clone().into())).ok()?;
         Some(connection)
     }
 
@@ -237,6 +329,7 @@ impl Loader {
 
 impl Drop for Loader {
     fn drop(&mut self) {
+        self.standing.lock().note_graphs(&Value::Null);
         if self.connection.as_mut().is_some_and(|connection| connection.send(&Request::Close).is_ok()) {
             return;
         }
@@ -246,16 +339,16 @@ impl Drop for Loader {
     }
 }
 
-/// Connects and joins the run; gives the connection, the stream's `info` and its checkpoint at step 0.
-fn greet(
-    options: &LoaderOptions,
-    patience: Duration,
-    warnings: &Warnings,
-) -> Result<(Connection, Value, Value), Error> {
+/// Connects and joins the run.
+fn greet(options: &LoaderOptions, patience: Duration, warnings: &Warnings) -> Result<(Connection, Reply), Error> {
     let mut connection = Connection::open(options.socket.as_deref(), patience, options.timeout)?;
     connection.warnings = warnings.clone();
-    match connection.ask(&Request::Hello(options.hello.clone()))? {
-        Reply::Welcome { info, state, .. } => Ok((connection, info, state)),
+    match connection.ask(&Request::Hello(options.hello.clone().into()))? {
+        welcome @ Reply::Welcome { .. } => Ok((connection, welcome)),
         other => Err(unexpected(&other)),
     }
+}
+
+fn load_request(state: Value, strict: bool) -> Request {
+    Request::Start { state: Some(state), strict: Some(strict), step: None, seed: None, origin: None }
 }

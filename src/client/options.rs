@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::standing::SharedStanding;
 use crate::channel::{Hello, PROTOCOL_VERSION};
 
 /// The settings of a [`Loader`](super::Loader), from [`Loader::options`]. By default it is a lone trainer, in a run of its own.
@@ -14,6 +15,8 @@ pub struct LoaderOptions {
     pub(super) hello: Hello,
     pub(super) socket: Option<PathBuf>,
     pub(super) timeout: Duration,
+    /// For a derived loader.
+    pub(super) parent: Option<SharedStanding>,
 }
 
 impl LoaderOptions {
@@ -32,8 +35,11 @@ impl LoaderOptions {
             resident_features: false,
             resume: false,
             step: 0,
+            switch: None,
+            follow_edits: true,
+            parent: None,
         };
-        Self { hello, socket: None, timeout: Duration::from_secs(120) }
+        Self { hello, socket: None, timeout: Duration::from_secs(120), parent: None }
     }
 
     /// The daemon's socket. The default is `GRAPHFEED_SOCKET`, then the user's and the system's runtime folders.
@@ -63,6 +69,12 @@ impl LoaderOptions {
     /// Overrides the stream file's `split`, `mode`, `seed`, `fanouts` or `global_batch_size`.
     pub fn set(mut self, key: impl Into<String>, value: impl Into<Value>) -> Self {
         self.hello.overrides.insert(key.into(), value.into());
+        self
+    }
+
+    /// With false, the run takes edits only in [`Loader::sync`](super::Loader::sync).
+    pub fn follow_edits(mut self, follows: bool) -> Self {
+        self.hello.follow_edits = follows;
         self
     }
 

@@ -1,12 +1,12 @@
 //! A stream file as a whole, with a loader's overrides.
 
 use serde::Serialize;
-use serde_json::Map;
+use serde_json::{Map, json};
 use serde_yaml::Value;
 
 use super::yaml::{self, Fields, Node};
 use super::{BatchConfig, ConfigError, SamplerKind, SourceConfig, batch, schedule, sources};
-use crate::mix::{Level, MAX_STEPS, MixSource, Mixer, Mode, Schedule};
+use crate::mix::{Level, MAX_STEPS, MixSource, Mixer, Mode, Schedule, SourceData};
 use crate::storage::Location;
 
 const MAX_BATCH_SIZE: u64 = 1 << 24;
@@ -94,20 +94,20 @@ impl StreamConfig {
         Ok(())
     }
 
-    /// The stream's arithmetic, given each source's number of seeds and its fingerprint.
-    pub fn mixer(&self, seeds: impl IntoIterator<Item = (u64, u64)>) -> Mixer {
-        let source = |(source, (seed_count, fingerprint)): (&SourceConfig, _)| MixSource {
-            name: source.name.clone(),
-            seed_count,
-            fingerprint,
-        };
+    /// The stream's arithmetic, given what each source has.
+    pub fn mixer(&self, data: impl IntoIterator<Item = SourceData>) -> Mixer {
+        let source = |(source, data): (&SourceConfig, _)| MixSource { name: source.name.clone(), data };
+        // A checkpoint has the other keys that are not live in their own places, and `split` in its fingerprints.
+        let mut settings = json!(self.batch);
+        (settings["level"], settings["global_batch_size"]) = (json!(self.level), json!(self.global_batch_size));
         Mixer {
-            sources: self.sources.iter().zip(seeds).map(source).collect(),
+            sources: self.sources.iter().zip(data).map(source).collect(),
             schedule: self.schedule.clone(),
             level: self.level,
             mode: self.mode,
             global_batch_size: self.global_batch_size,
             total_steps: self.total_steps,
+            settings: settings.to_string(),
         }
     }
 

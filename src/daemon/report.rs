@@ -85,9 +85,7 @@ impl Reporter {
         let needs_overrides = last_error.take_if(|_| self.runs.need_overrides(&stream.name, &state));
         let first_weights = state.good.as_ref().map(|good| good.recipe.config().schedule.weights_at(0));
         let shown = match needs_overrides {
-            Some(_) => {
-                self.runs.of_stream(&stream.name).first().and_then(|run| run.machine().timeline().newest().cloned())
-            }
+            Some(_) => self.runs.of_stream(&stream.name).first().and_then(|run| run.machine().newest().cloned()),
             None => state.good,
         };
         let sources = || shown.iter().flat_map(|version| &version.recipe.config().sources);

@@ -93,7 +93,7 @@ async fn run(
     let (new_settings, settings) = tokio::sync::watch::channel(settings);
     let connection_count = Arc::new(AtomicUsize::new(0));
 
-    let binder = Binder { streams: streams.clone(), graphs: graphs.clone() };
+    let binder = Binder { streams: streams.clone(), graphs: graphs.clone(), pool: pool.clone() };
     let reloader =
         Reloader { streams: streams.clone(), graphs: graphs.clone(), runs: runs.clone(), binder: binder.clone() };
     let trainers = TrainerServices { runs: runs.clone(), binder, workers: workers.clone(), pool: pool.clone() };

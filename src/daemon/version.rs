@@ -1,17 +1,18 @@
 //! One saved state of a stream file, bound to its graphs.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::blocking::blocking;
 use crate::batch::{BatchError, Recipe};
 use crate::channel::{ErrorKind, Refusal};
 use crate::config::{ConfigError, StreamConfig};
 use crate::graph::Graph;
-use crate::mix::Mixer;
-use crate::run::RunVersion;
+use crate::mix::{Mixer, SourceData};
+use crate::run::{RunVersion, VersionOutline};
 use crate::storage::Location;
 
 /// What a stream file said. Runs parse it again, each with its own overrides.
@@ -27,16 +28,74 @@ impl StreamText {
     }
 }
 
+/// What the state folder keeps of a version. What may be None is not in its format 1.
+#[derive(Deserialize, Serialize)]
+pub struct SavedVersion {
+    #[serde(flatten)]
+    pub text: StreamText,
+    digest: Option<u64>,
+    /// One for each source.
+    pub graphs: Vec<SavedGraph>,
+    #[serde(skip)]
+    id: OnceLock<String>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct SavedGraph {
+    pub cache_key: String,
+    pub content_hash: String,
+    data: Option<SourceData>,
+    /// As [`Recipe::shape_of`] gives it.
+    #[serde(default)]
+    pub shape: BTreeMap<String, String>,
+}
+
+/// A version without its graphs.
+pub struct Outline {
+    pub saved: Arc<SavedVersion>,
+    pub config: StreamConfig,
+    mixer: Mixer,
+    digest: u64,
+}
+
 pub struct Version {
     pub text: StreamText,
     pub recipe: Recipe,
+    outline: Arc<Outline>,
+}
+
+impl SavedVersion {
+    /// A hash of all of it, which names its file.
+    pub fn id(&self) -> &str {
+        self.id.get_or_init(|| format!("{:032x}", xxhash_rust::xxh3::xxh3_128(json!(self).to_string().as_bytes())))
+    }
+}
+
+impl Outline {
+    /// None if only its graphs can tell.
+    pub fn restored(saved: Arc<SavedVersion>, config: StreamConfig) -> Option<Arc<Self>> {
+        let data: Vec<_> = saved.graphs.iter().map(|graph| graph.data).collect::<Option<_>>()?;
+        Some(Arc::new(Self { mixer: config.mixer(data), digest: saved.digest?, saved, config }))
+    }
+
+    fn of(text: StreamText, recipe: &Recipe) -> Arc<Self> {
+        let (mixer, digest) = (recipe.mixer().clone(), recipe.digest());
+        let graphs = recipe.graphs().iter().enumerate().map(|(source, graph)| SavedGraph {
+            cache_key: graph.cache_key.clone(),
+            content_hash: format!("{:016x}", graph.content_hash),
+            data: Some(mixer.sources[source].data),
+            shape: recipe.shape_of(source),
+        });
+        let saved = SavedVersion { text, digest: Some(digest), graphs: graphs.collect(), id: OnceLock::new() };
+        Arc::new(Self { saved: Arc::new(saved), config: recipe.config().clone(), mixer, digest })
+    }
 }
 
 impl Version {
     pub async fn bind(text: StreamText, config: StreamConfig, graphs: Vec<Arc<Graph>>) -> Result<Arc<Self>, Refusal> {
         // Finding a source's seeds reads a whole column.
         let recipe = blocking(move || Recipe::new(config, graphs)).await?.map_err(refusal)?;
-        Ok(Arc::new(Self { text, recipe }))
+        Ok(Arc::new(Self { outline: Outline::of(text.clone(), &recipe), text, recipe }))
     }
 
     pub fn graph_at(&self, location: &Location) -> Option<&Arc<Graph>> {
@@ -49,13 +108,31 @@ impl Version {
     }
 }
 
-impl RunVersion for Arc<Version> {
+impl VersionOutline for Arc<Outline> {
+    fn mixer(&self) -> &Mixer {
+        &self.mixer
+    }
+
+    fn digest(&self) -> u64 {
+        self.digest
+    }
+}
+
+impl VersionOutline for Arc<Version> {
     fn mixer(&self) -> &Mixer {
         self.recipe.mixer()
     }
 
     fn digest(&self) -> u64 {
         self.recipe.digest()
+    }
+}
+
+impl RunVersion for Arc<Version> {
+    type Outline = Arc<Outline>;
+
+    fn outline(&self) -> Arc<Outline> {
+        self.outline.clone()
     }
 }
 

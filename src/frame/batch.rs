@@ -191,6 +191,16 @@ impl Batch {
         self.required("node_source")
     }
 
+    /// Each node's source and number. None if there is no such type, or none was named where there are several.
+    pub(crate) fn nodes_of_type(&self, name: Option<&str>) -> Option<impl Iterator<Item = (i32, i64)>> {
+        let types = self.node_types();
+        let index = types.iter().position(|known| name.map_or(types.len() == 1, |name| name == known))?;
+        let prefix = if types.len() == 1 { String::new() } else { format!("node_type/{index}/") };
+        let sources = self.values::<i32>(&format!("{prefix}node_source"))?.iter().copied();
+        let numbers = self.values::<i64>(&format!("{prefix}node_ids"))?.iter().copied();
+        Some(sources.zip(numbers))
+    }
+
     /// The senders' and the receivers' positions in the batch, hop by hop.
     pub fn edge_index(&self) -> [&[i64]; 2] {
         halves(self.required("edge_index"))

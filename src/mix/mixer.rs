@@ -1,38 +1,12 @@
 //! Mixes one step after another, and deals a step's seeds to the ranks.
 
-use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::apportion::{Claim, apportion};
-use super::checkpoint::{Checkpoint, CheckpointError, SourceState};
+use super::checkpoint::{Checkpoint, SourcePlace};
 use super::schedule::Schedule;
 use super::shuffle::{hash, permute};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Level {
-    /// Sources mix inside each batch.
-    Sample,
-    /// Each step takes all its seeds from one source.
-    Batch,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Mode {
-    /// Shuffled passes that follow the schedule.
-    Train,
-    /// Every seed of every source once, in order.
-    Eval,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct MixSource {
-    pub name: String,
-    pub seed_count: u64,
-    /// Of the graph's ids and the source's seeds: a position means nothing under another one.
-    pub fingerprint: u64,
-}
+use super::source::{Level, MixSource, Mode};
 
 /// The arithmetic of one version of a stream. It holds no state: that is the [`Checkpoint`].
 #[derive(Clone, Debug, PartialEq)]
@@ -43,6 +17,8 @@ pub struct Mixer {
     pub mode: Mode,
     pub global_batch_size: u64,
     pub total_steps: Option<u64>,
+    /// The keys that shape batches and are not live, as a JSON dictionary. Checkpoints hold it.
+    pub settings: String,
 }
 
 /// One step over all ranks. Each list has an entry per source.
@@ -80,41 +56,37 @@ impl StepMix {
 impl Mixer {
     /// The step before which the stream ends: `total_steps`, or the length of an `eval` pass.
     pub fn end_step(&self) -> Option<u64> {
-        let seed_counts = self.sources.iter().map(|source| source.seed_count);
-        match (self.mode, self.level) {
-            (Mode::Train, _) => self.total_steps,
-            (Mode::Eval, Level::Sample) => Some(seed_counts.sum::<u64>().div_ceil(self.global_batch_size)),
-            (Mode::Eval, Level::Batch) => Some(seed_counts.map(|count| count.div_ceil(self.global_batch_size)).sum()),
+        match self.mode {
+            Mode::Train => self.total_steps,
+            Mode::Eval => Some(self.steps_for(self.sources.iter().map(|source| source.data.seed_count))),
         }
     }
 
-    /// Gives `state` an entry for every source. A source whose data has changed is an error if `strict`, and else
-    /// starts afresh. An error leaves `state` as it was.
-    pub fn adopt(&self, state: &mut Checkpoint, strict: bool) -> Result<(), CheckpointError> {
-        for source in self.sources.iter().filter(|_| strict) {
-            if let Some(stored) = state.sources.get(&source.name).map(|stored| stored.fingerprint)
-                && stored != source.fingerprint
-            {
-                return Err(CheckpointError::Data { name: source.name.clone(), stored, current: source.fingerprint });
-            }
+    /// The steps in which an `eval` pass takes so many seeds from each source.
+    pub(super) fn steps_for(&self, seed_counts: impl Iterator<Item = u64>) -> u64 {
+        match self.level {
+            Level::Sample => seed_counts.sum::<u64>().div_ceil(self.global_batch_size),
+            Level::Batch => seed_counts.map(|count| count.div_ceil(self.global_batch_size)).sum(),
         }
-        self.store(state, self.load(state));
-        Ok(())
     }
 
     /// Mixes `state.step()` and moves `state` past it; None at the end of the stream. A source with no entry or with
     /// another fingerprint starts afresh. The cost does not grow with the batch size.
     pub fn advance(&self, state: &mut Checkpoint) -> Option<StepMix> {
-        let mut sources = self.load(state);
-        let (weights, counts) = match self.mode {
-            Mode::Train => self.follow_schedule(state.step, &mut sources)?,
-            Mode::Eval => self.take_in_order(&sources)?,
-        };
-        let positions = sources.iter().map(|source| source.position).collect();
-        for (source, count) in sources.iter_mut().zip(&counts) {
-            source.position += count;
+        // A state past the end stays as it is, since an edit may yet give its step another version.
+        if self.mode == Mode::Train && self.total_steps.is_some_and(|end| state.step >= end) {
+            return None;
         }
-        self.store(state, sources);
+        state.rebase(self.mode, &self.settings, &self.sources);
+        let places = &mut state.places[..self.sources.len()];
+        let (weights, counts) = match self.mode {
+            Mode::Train => self.follow_schedule(state.step, places),
+            Mode::Eval => self.take_in_order(places)?,
+        };
+        let positions = places.iter().map(|place| place.position).collect();
+        for (place, count) in places.iter_mut().zip(&counts) {
+            place.position += count;
+        }
         let mix = StepMix { step: state.step, seed: state.seed, weights, counts, positions };
         state.step += 1;
         Some(mix)
@@ -132,9 +104,9 @@ impl Mixer {
             let source_key = xxh3_64_with_seed(source.name.as_bytes(), mix.seed);
             while offset < mix.counts[number] {
                 let position = mix.positions[number] + offset;
-                let (pass, index) = (position / source.seed_count, position % source.seed_count);
+                let (pass, index) = (position / source.data.seed_count, position % source.data.seed_count);
                 let index = match self.mode {
-                    Mode::Train => permute(hash(source_key, pass), source.seed_count, index),
+                    Mode::Train => permute(hash(source_key, pass), source.data.seed_count, index),
                     Mode::Eval => index,
                 };
                 out.push(DrawnSeed { source: number as u32, index, position });
@@ -144,19 +116,16 @@ impl Mixer {
         }
     }
 
-    fn follow_schedule(&self, step: u64, states: &mut [SourceState]) -> Option<(Vec<f64>, Vec<u64>)> {
-        if self.total_steps.is_some_and(|end| step >= end) {
-            return None;
-        }
+    fn follow_schedule(&self, step: u64, places: &mut [SourcePlace]) -> (Vec<f64>, Vec<u64>) {
         let weights = self.schedule.weights_at(step);
         let mut claims = Vec::with_capacity(weights.len());
         for (number, (source, &weight)) in self.sources.iter().zip(&weights).enumerate() {
-            if weight > 0.0 && source.seed_count > 0 {
+            if weight > 0.0 && source.data.seed_count > 0 {
                 claims.push(Claim {
                     source: number,
                     name: &source.name,
                     weight,
-                    debt: states[number].debt,
+                    debt: places[number].debt,
                     granted: 0,
                 });
             }
@@ -168,40 +137,22 @@ impl Mixer {
         apportion(&mut claims, units);
         let mut counts = vec![0; weights.len()];
         for claim in claims {
-            states[claim.source].debt = claim.debt;
+            places[claim.source].debt = claim.debt;
             counts[claim.source] = claim.granted * seeds_per_unit;
         }
-        Some((weights, counts))
+        (weights, counts)
     }
 
-    fn take_in_order(&self, states: &[SourceState]) -> Option<(Vec<f64>, Vec<u64>)> {
-        let mut counts = vec![0; states.len()];
+    fn take_in_order(&self, places: &[SourcePlace]) -> Option<(Vec<f64>, Vec<u64>)> {
+        let mut counts = vec![0; places.len()];
         let mut taken = 0;
-        for ((count, source), state) in counts.iter_mut().zip(&self.sources).zip(states) {
-            *count = source.seed_count.saturating_sub(state.position).min(self.global_batch_size - taken);
+        for ((count, source), place) in counts.iter_mut().zip(&self.sources).zip(places) {
+            *count = source.data.seed_count.saturating_sub(place.position).min(self.global_batch_size - taken);
             taken += *count;
             if taken > 0 && self.level == Level::Batch {
                 break;
             }
         }
         (taken > 0).then(|| (counts.iter().map(|count| *count as f64 / taken as f64).collect(), counts))
-    }
-
-    fn load(&self, state: &Checkpoint) -> Vec<SourceState> {
-        let load_one = |source: &MixSource| match state.sources.get(&source.name) {
-            Some(stored) if stored.fingerprint == source.fingerprint => *stored,
-            _ => SourceState::fresh(source.fingerprint),
-        };
-        self.sources.iter().map(load_one).collect()
-    }
-
-    fn store(&self, state: &mut Checkpoint, states: Vec<SourceState>) {
-        for (source, new) in self.sources.iter().zip(states) {
-            if let Some(stored) = state.sources.get_mut(&source.name) {
-                *stored = new;
-            } else {
-                state.sources.insert(source.name.clone(), new);
-            }
-        }
     }
 }

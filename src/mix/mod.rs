@@ -2,12 +2,18 @@
 
 mod apportion;
 mod checkpoint;
+mod error;
 mod mixer;
+mod resume;
 mod schedule;
 mod shuffle;
+mod source;
+mod stored;
 #[cfg(test)]
 mod tests;
 
-pub use checkpoint::{Checkpoint, CheckpointError, MAX_STEPS};
-pub use mixer::{DrawnSeed, Level, MixSource, Mixer, Mode, StepMix};
+pub use checkpoint::{Checkpoint, MAX_STEPS};
+pub use error::CheckpointError;
+pub use mixer::{DrawnSeed, Mixer, StepMix};
 pub use schedule::{Schedule, Stage, Weights};
+pub use source::{Level, MixSource, Mode, SourceData};

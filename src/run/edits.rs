@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use super::timeline::{Hold, Timeline};
-use super::version::RunVersion;
+use super::version::{Remembered, RunVersion, VersionOutline};
 use crate::channel::{ErrorKind, Refusal};
 
 /// How long anyone waits for a write. It cannot count as failed then, since it may still reach the disk.
@@ -13,10 +13,12 @@ pub const WRITE_PATIENCE: Duration = Duration::from_secs(30);
 
 /// What the state folder keeps of a run.
 #[derive(Clone)]
-pub struct Record<V> {
-    pub timeline: Timeline<V>,
+pub struct Record<V: RunVersion> {
+    pub timeline: Timeline<Remembered<V>>,
     /// What `sync` was last told is ready. Other hosts may act on that, so it must outlive a crash of this one.
     pub offered: Option<V>,
+    /// Whether the run was made anew for loaders whose own run the daemon had no record of.
+    pub is_rebuilt: bool,
 }
 
 /// What has become of the stream file's latest text in a run.
@@ -35,7 +37,7 @@ pub enum Edit<V> {
     },
 }
 
-pub enum RunOutput<V> {
+pub enum RunOutput<V: RunVersion> {
     /// To be answered with [`Run::written`](super::Run::written).
     Write(Record<V>),
     /// `at_once` says that an edit landed at its first try.
@@ -65,11 +67,21 @@ struct Write<V> {
     promise: Option<Promise<V>>,
 }
 
-pub struct Edits<V> {
+/// A step whose frame is too large for a rank, so that the run cannot get past it with that version.
+#[derive(Clone, Copy)]
+pub struct Impasse {
+    pub seat: u32,
+    pub step: u64,
+    pub digest: u64,
+}
+
+pub struct Edits<V: RunVersion> {
     /// Its seats are as they are now. Its versions are those that have been written.
     pub record: Record<V>,
     pub edit: Edit<V>,
     pub outputs: Vec<RunOutput<V>>,
+    pub impasse: Option<Impasse>,
+    follows_edits: bool,
     asked: Ticket,
     done: Ticket,
     writing: Option<Write<V>>,
@@ -90,9 +102,11 @@ impl<V> Edit<V> {
 }
 
 impl<V: RunVersion> Edits<V> {
-    pub fn new(timeline: Timeline<V>) -> Self {
+    pub fn new(timeline: Timeline<Remembered<V>>, follows_edits: bool) -> Self {
         Self {
-            record: Record { timeline, offered: None },
+            record: Record { timeline, offered: None, is_rebuilt: false },
+            impasse: None,
+            follows_edits,
             edit: Edit::InForce,
             outputs: Vec::new(),
             asked: Ticket::default(),
@@ -118,9 +132,15 @@ impl<V: RunVersion> Edits<V> {
         self.failure.as_deref()
     }
 
+    /// Whether edits land without `sync`.
+    pub fn is_automatic(&self) -> bool {
+        self.follows_edits && self.record.timeline.is_complete()
+    }
+
     /// Tries again what has failed.
     pub fn retry(&mut self) {
-        if self.writing.is_none() && (self.failure.is_some() || matches!(self.edit, Edit::HeldUp { .. })) {
+        let has_failed = self.failure.is_some() || matches!(self.edit, Edit::HeldUp { .. });
+        if self.writing.is_none() && (has_failed || self.way_out().is_some()) {
             self.save();
         }
     }
@@ -135,7 +155,7 @@ impl<V: RunVersion> Edits<V> {
 
     /// None if there is nothing to offer that has not been.
     pub fn offer(&mut self) -> Option<Ticket> {
-        let version = self.edit.version().filter(|version| !is_same(self.record.offered.as_ref(), version))?;
+        let version = self.edit.version().filter(|version| !is_same(self.record.offered.as_ref(), *version))?;
         self.wanted.get_or_insert(Promise::Offer(version.clone()));
         Some(self.save())
     }
@@ -153,7 +173,7 @@ impl<V: RunVersion> Edits<V> {
             (Some(Promise::Switch { step, version, at_once }), None) => self.finish_switch(step, version, at_once),
             (Some(Promise::Offer(version)), None) => self.record.offered = Some(version),
             (Some(Promise::Switch { version, .. }), Some(reason))
-                if self.record.timeline.is_complete() && is_same(self.edit.version(), &version) =>
+                if self.is_automatic() && is_same(self.edit.version(), &version) =>
             {
                 self.hold_up(version, reason);
             }
@@ -164,6 +184,9 @@ impl<V: RunVersion> Edits<V> {
 
     /// The step at which the edit would land now.
     pub fn landing_step(&self) -> Result<u64, Hold> {
+        if !self.follows_edits {
+            return Err(Hold::NotFollowing);
+        }
         let timeline = &self.record.timeline;
         let step = timeline.first_unstarted_step()?;
         // An end that a rank was told of counts as started, and no rank would get to a switch behind it.
@@ -175,6 +198,14 @@ impl<V: RunVersion> Edits<V> {
         }
     }
 
+    /// The version that has landed behind an impasse, and the step to bring it forward to, once no rank has that step.
+    pub fn way_out(&self) -> Option<(u64, V)> {
+        let (Impasse { step, digest, .. }, timeline) = (self.impasse?, &self.record.timeline);
+        let newest = timeline.newest().filter(|newest| newest.digest() != digest)?;
+        let is_free = timeline.version_at(step)?.digest() == digest && self.landing_step().ok()? <= step;
+        is_free.then_some(step).zip(newest.open.clone())
+    }
+
     fn begin_write(&mut self) {
         if self.writing.is_some() || self.done == self.asked {
             return;
@@ -184,10 +215,12 @@ impl<V: RunVersion> Edits<V> {
             Promise::Switch { step, version, .. } => !is_same(self.record.timeline.version_at(*step), version),
             Promise::Offer(_) => true,
         });
-        let promise = wanted.or_else(|| self.try_landing());
+        let way_out =
+            |edits: &Self| edits.way_out().map(|(step, version)| Promise::Switch { step, version, at_once: false });
+        let promise = wanted.or_else(|| self.try_landing()).or_else(|| way_out(self));
         let mut record = self.record.clone();
         match &promise {
-            Some(Promise::Switch { step, version, .. }) => record.timeline.switch(*step, version.clone()),
+            Some(Promise::Switch { step, version, .. }) => record.timeline.switch(*step, version.clone().into()),
             Some(Promise::Offer(version)) => record.offered = Some(version.clone()),
             None => {}
         }
@@ -198,6 +231,13 @@ impl<V: RunVersion> Edits<V> {
     fn try_landing(&mut self) -> Option<Promise<V>> {
         let (version, at_once) = (self.edit.version()?.clone(), matches!(self.edit, Edit::New(_)));
         if is_same(self.record.timeline.newest(), &version) {
+            // No batch changes, but its graphs may be at other paths now.
+            self.record
+                .timeline
+                .spans_mut()
+                .last()
+                .into_iter()
+                .for_each(|(_, newest)| *newest = version.clone().into());
             self.edit = Edit::InForce;
             return None;
         }
@@ -215,7 +255,7 @@ impl<V: RunVersion> Edits<V> {
     }
 
     fn finish_switch(&mut self, step: u64, version: V, at_once: bool) {
-        match (&self.edit, self.record.timeline.newest()) {
+        match (&self.edit, self.record.timeline.newest().and_then(|newest| newest.open.as_ref())) {
             (edit, _) if is_same(edit.version(), &version) => self.edit = Edit::InForce,
             // The file went back to the running version after this one had been offered.
             (Edit::InForce, Some(running)) if !is_same(Some(running), &version) => {
@@ -223,7 +263,7 @@ impl<V: RunVersion> Edits<V> {
             }
             _ => {}
         }
-        self.record.timeline.switch(step, version);
+        self.record.timeline.switch(step, version.into());
         self.outputs.push(RunOutput::Switched { step, at_once });
     }
 
@@ -235,7 +275,7 @@ impl<V: RunVersion> Edits<V> {
     }
 }
 
-pub fn is_same<V: RunVersion>(one: Option<&V>, other: &V) -> bool {
+pub fn is_same(one: Option<&impl VersionOutline>, other: &impl VersionOutline) -> bool {
     one.is_some_and(|one| one.digest() == other.digest())
 }
 

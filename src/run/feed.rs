@@ -11,7 +11,7 @@ use super::machine::Run;
 use super::memory::{MAX_SLOTS, MemoryPool, Need};
 use super::slots::{SlotId, SlotLease, Slots};
 use super::timeline::MAX_PREFETCH_STEPS;
-use super::version::{RunVersion, StartedStep};
+use super::version::{Remembered, RunVersion, StartedStep, VersionOutline};
 use crate::channel::{ErrorKind, Refusal};
 use crate::mix::Checkpoint;
 use crate::monitor::Waits;
@@ -91,7 +91,7 @@ pub struct MadeFrame {
 }
 
 /// What a feed shares with others, lent to it for one input.
-pub struct Surroundings<'a, V> {
+pub struct Surroundings<'a, V: RunVersion> {
     pub run: &'a mut Run<V>,
     pub pool: &'a mut MemoryPool,
     pub now: Instant,
@@ -120,6 +120,8 @@ pub struct Feed<V> {
     slots: Slots,
     /// The state at the first step not yet started; None while nothing flows.
     cursor: Option<Checkpoint>,
+    /// The state at the first step not yet sent.
+    unsent: Option<Checkpoint>,
     /// The steps below this have been asked for.
     asked_below: u64,
     sent_below: u64,
@@ -142,6 +144,7 @@ impl<V: RunVersion> Feed<V> {
             worker_count,
             slots: Slots::default(),
             cursor: None,
+            unsent: None,
             asked_below: 0,
             sent_below: 0,
             in_flight: VecDeque::new(),
@@ -174,6 +177,9 @@ impl<V: RunVersion> Feed<V> {
     pub fn handle(&mut self, input: FeedInput, around: &mut Surroundings<'_, V>) -> Result<(), Refusal> {
         match input {
             FeedInput::Stop => {
+                if self.cursor.is_some() {
+                    around.run.take_back(self.seat, self.sent_below.min(self.asked_below), false);
+                }
                 self.recall();
                 self.redo.clear();
                 self.end_demand(around.pool);
@@ -181,7 +187,7 @@ impl<V: RunVersion> Feed<V> {
             }
             FeedInput::Start(state) => {
                 (self.asked_below, self.sent_below) = (state.step(), state.step());
-                self.cursor = Some(state);
+                (self.unsent, self.cursor) = (Some(state.clone()), Some(state));
             }
             FeedInput::Next { step, released } => self.ask(step, &released, around)?,
             FeedInput::JobDone { slot, is_created, outcome } => {
@@ -278,7 +284,7 @@ impl<V: RunVersion> Feed<V> {
             return false;
         }
         // Being told of the end, or of a version that is forgotten, takes no slot.
-        let has_step = |version: &V| version.mixer().end_step().is_none_or(|end| step < end);
+        let has_step = |version: &Remembered<V>| version.mixer().end_step().is_none_or(|end| step < end);
         let needs_slot = !is_new || around.run.version_at(step).is_ok_and(has_step);
         let lease = if needs_slot { self.slots.take(around.pool, need) } else { None };
         if needs_slot && lease.is_none() {
@@ -326,11 +332,10 @@ impl<V: RunVersion> Feed<V> {
                 self.slots.fit(around.pool, bytes);
                 self.redo_from(step);
             }
-            Some((step, JobOutcome::Failed(refusal))) => {
-                self.redo_from(step);
-                self.is_failing = true;
+            Some((_, JobOutcome::Failed(refusal))) => {
+                let has_way_out = self.take_back(refusal.kind == ErrorKind::Limit, around);
                 // Otherwise it is tried again, and reported, when the trainer gets there.
-                if self.demand.is_some() {
+                if self.demand.is_some() && !has_way_out {
                     self.fail(refusal, around.pool);
                 }
             }
@@ -351,6 +356,15 @@ impl<V: RunVersion> Feed<V> {
         self.redo.push_front(step);
     }
 
+    /// Gives up all steps that were not sent. Says whether the first of them is about to get another version.
+    fn take_back(&mut self, is_too_large: bool, around: &mut Surroundings<'_, V>) -> bool {
+        self.recall();
+        self.redo.clear();
+        self.cursor.clone_from(&self.unsent);
+        self.is_failing = true;
+        around.run.take_back(self.seat, self.sent_below, is_too_large)
+    }
+
     fn bear_shortage(&mut self, around: &mut Surroundings<'_, V>) {
         let Some(demand) = &mut self.demand else { return };
         let short_since = *demand.short_since.get_or_insert(around.now);
@@ -365,7 +379,12 @@ impl<V: RunVersion> Feed<V> {
                 .because(format!("{need}, but the daemon is at its limit of {MAX_SLOTS} slots; {remedy}")),
             false => no_room(around.pool, &need, remedy),
         };
-        self.fail(refusal, around.pool);
+        // A trainer that keeps no more than the batch in use is short only because its frames have grown.
+        if self.take_back(kept <= 1, around) {
+            self.pending_step = Some(self.sent_below);
+        } else {
+            self.fail(refusal, around.pool);
+        }
     }
 
     fn fail(&mut self, refusal: Refusal, pool: &mut MemoryPool) {
@@ -392,6 +411,8 @@ impl<V: RunVersion> Feed<V> {
         let waits =
             self.end_demand(around.pool).map(|demand| split_wait(demand, frame, around.now)).unwrap_or_default();
         (self.sent_below, self.is_failing) = (step + 1, false);
+        self.unsent = Some(started.state_after.clone());
+        around.run.note_sent(self.seat, step);
         around.run.meter.count_batch(self.seat, started, (&frame.counts, frame.bytes), waits, around.now);
     }
 

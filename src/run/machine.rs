@@ -4,12 +4,12 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::edits::{Edit, Edits, RunOutput, Ticket, is_same};
+use super::edits::{Edit, Edits, Impasse, RunOutput, Ticket, is_same};
 use super::meter::Meter;
 use super::shape::Shape;
 use super::timeline::{Hold, MAX_SWITCHES, Timeline};
-use super::version::{RunVersion, StartedStep};
-use crate::channel::{ErrorKind, Hello, Refusal, Reply};
+use super::version::{Remembered, RunVersion, StartedStep, VersionOutline};
+use crate::channel::{ErrorKind, Hello, Refusal, Reply, SwitchId};
 use crate::mix::Checkpoint;
 
 /// How long a run outlives ranks that vanished without closing.
@@ -25,7 +25,7 @@ pub struct RunKey {
 }
 
 /// After any call that takes it mutably, [`Self::take_outputs`] has what the caller must do.
-pub struct Run<V> {
+pub struct Run<V: RunVersion> {
     pub key: RunKey,
     pub shape: Shape,
     pub meter: Meter<V>,
@@ -41,7 +41,7 @@ impl<V: RunVersion> Run<V> {
     /// It has no version until [`Self::prepare`].
     pub fn new(key: RunKey, shape: Shape) -> Self {
         Self {
-            edits: Edits::new(Timeline::new(shape.seat_count())),
+            edits: Edits::new(Timeline::new(shape.seat_count()), shape.follow_edits),
             key,
             shape,
             meter: Meter::default(),
@@ -52,22 +52,28 @@ impl<V: RunVersion> Run<V> {
     }
 
     /// A run from before the daemon started, with the seats of `saved`. It too must be prepared.
-    pub fn restored<W>(key: RunKey, shape: Shape, saved: &Timeline<W>, now: Instant) -> Self {
-        let edits = Edits::new(saved.with_versions([]).with_seat_count(shape.seat_count()));
+    pub fn restored<W>(key: RunKey, shape: Shape, saved: &Timeline<W>, is_rebuilt: bool, now: Instant) -> Self {
+        let mut edits = Edits::new(saved.with_versions([]).with_seat_count(shape.seat_count()), shape.follow_edits);
+        edits.record.is_rebuilt = is_rebuilt;
         let mut run = Self { edits, has_begun: true, ..Self::new(key, shape) };
         run.note_desertion(now);
         run
     }
 
-    /// `versions` has each with its first step.
-    pub fn prepare(&mut self, versions: Vec<(u64, V)>, offered: Option<V>) {
+    /// `versions` has each with its first step. The last is open.
+    pub fn prepare(&mut self, versions: Vec<(u64, Remembered<V>)>, offered: Option<V>) {
         let record = &mut self.edits.record;
         (record.timeline, record.offered) = (record.timeline.with_versions(versions), offered);
         self.has_begun = true;
     }
 
-    pub fn timeline(&self) -> &Timeline<V> {
+    pub fn timeline(&self) -> &Timeline<Remembered<V>> {
         &self.edits.record.timeline
+    }
+
+    /// None until it is prepared.
+    pub fn newest(&self) -> Option<&V> {
+        self.timeline().newest()?.open.as_ref()
     }
 
     pub fn take_outputs(&mut self) -> Vec<RunOutput<V>> {
@@ -88,6 +94,7 @@ impl<V: RunVersion> Run<V> {
     pub fn join(&mut self, hello: &Hello, shape: &Shape, pid: i32, now: Instant) -> Result<u32, Refusal> {
         let (rank, RunKey { stream, name, .. }) = (hello.rank, &self.key);
         let Edits { record, outputs, .. } = &mut self.edits;
+        let had_seats = self.has_begun || record.timeline.connected_seats().next().is_some();
         let problem = if let Some(disagreement) = self.shape.disagreement(shape) {
             disagreement
         } else if let Some(seat) = record.timeline.free_seat(shape.seats_of(rank), hello.loader.as_deref()) {
@@ -96,6 +103,9 @@ impl<V: RunVersion> Run<V> {
                     "rank {rank} has joined run `{name}` again while other ranks were still in it, so it gets the run's \
                      edits at the steps where they happened; to start from the file as it is now, use another `run`"
                 )));
+            }
+            if hello.resume && !record.timeline.has_seen(seat) {
+                record.is_rebuilt |= !had_seats || hello.switch.is_some();
             }
             record.timeline.join(seat, hello.loader.clone(), pid, hello.resume.then_some(hello.step));
             self.meter.join(seat, pid, now);
@@ -107,6 +117,23 @@ impl<V: RunVersion> Run<V> {
         Err(ErrorKind::Run.because(format!(
             "run `{name}` of stream `{stream}`: rank {rank} {problem}; if this is another job or loader, give it its \
              own `run`"
+        )))
+    }
+
+    /// Once the run is prepared: whether a loader that comes back gets the very batches that it would have had.
+    pub fn check_return(&self, hello: &Hello) -> Result<(), Refusal> {
+        let is_own = |(step, version): (u64, &Remembered<V>)| {
+            hello.switch.as_ref().is_some_and(|switch| switch.step == step && switch.version == version.fingerprint())
+        };
+        if !hello.resume || !self.edits.record.is_rebuilt || self.timeline().versions().any(is_own) {
+            return Ok(());
+        }
+        let RunKey { stream, name, .. } = &self.key;
+        Err(ErrorKind::Run.because(format!(
+            "the daemon has lost its record of run `{name}`, and stream `{stream}` or its data may no longer be what \
+             this loader had at step {}; to go on with them as they are now, load state_dict() into new loaders. \
+             Keep the daemon's state folder across restarts",
+            hello.step
         )))
     }
 
@@ -132,8 +159,30 @@ impl<V: RunVersion> Run<V> {
         let is_over = self.deserted_at.is_some_and(|at| now - at > LINGER);
         if !is_over {
             self.edits.retry();
+            self.close_passed_versions();
         }
         is_over
+    }
+
+    /// Those from `step` on whose graphs are closed. A rank that is placed there starts only once they are reopened.
+    pub fn closed_from(&self, step: u64) -> Vec<V::Outline> {
+        let first_step = self.timeline().switch_at(step).map_or(0, |(first_step, _)| first_step);
+        let versions = self.timeline().versions().filter(|(at, version)| *at >= first_step && version.open.is_none());
+        versions.map(|(_, version)| version.outline.clone()).collect()
+    }
+
+    /// Uses `version` wherever the timeline has that outline.
+    pub fn reopen(&mut self, outline: &V::Outline, version: &V) {
+        let spans = self.edits.record.timeline.spans_mut();
+        spans
+            .filter(|(_, known)| known.digest() == outline.digest())
+            .for_each(|(_, known)| *known = version.clone().into());
+    }
+
+    fn close_passed_versions(&mut self) {
+        let wanted_step = self.timeline().first_wanted_step(|seat| self.meter.ranks.get(&seat)?.step);
+        let spans = self.edits.record.timeline.spans_mut();
+        spans.filter(|(steps, _)| steps.end <= wanted_step).for_each(|(_, version)| version.open = None);
     }
 
     /// How many of its loaders share this daemon: those that are here, and at first those that are expected.
@@ -169,13 +218,19 @@ impl<V: RunVersion> Run<V> {
         self.edits.pending_step().is_some_and(|pending| pending <= step)
     }
 
-    pub fn version_at(&self, step: u64) -> Result<&V, Refusal> {
+    pub fn version_at(&self, step: u64) -> Result<&Remembered<V>, Refusal> {
         self.timeline().version_at(step).ok_or_else(|| {
             ErrorKind::Limit.because(format!(
-                "this run no longer has its stream as it was at step {step} (it remembers {MAX_SWITCHES} edits); \
-                 load a later checkpoint, or open a new loader"
+                "this run no longer has its stream as it was at step {step} (it remembers {MAX_SWITCHES} edits, \
+                 while the state folder lasts); load a later checkpoint, or open a new loader"
             ))
         })
+    }
+
+    /// The switch by which the run came to the version that it has at `step`.
+    pub fn switch_id(&self, step: u64) -> Option<SwitchId> {
+        let (step, version) = self.timeline().switch_at(step).or_else(|| self.timeline().versions().next())?;
+        Some(SwitchId { step, version: version.fingerprint() })
     }
 
     /// Starts the step at `cursor`, which is not pending, and moves past it. None at the stream's end.
@@ -188,12 +243,31 @@ impl<V: RunVersion> Run<V> {
         is_awaited: bool,
     ) -> Result<Option<StartedStep<V>>, Refusal> {
         let step = cursor.step();
-        let version = self.version_at(step)?.clone();
+        let closed = || ErrorKind::Internal.because(format!("the graphs of step {step} are closed; seek to it"));
+        let version = self.version_at(step)?.open.clone().ok_or_else(closed)?;
         let mix = version.mixer().advance(cursor);
         if mix.is_some() || is_awaited && self.shape.seat_count() > 1 {
             self.edits.record.timeline.mark_started(seat, step);
         }
         Ok(mix.map(|mix| StartedStep { version, mix, state_after: cursor.clone() }))
+    }
+
+    /// A rank gives up the steps from `step` on, so an edit may reach them again. If that step's frame `is_too_large`,
+    /// even one that has landed later does. Says whether that is under way.
+    pub(super) fn take_back(&mut self, seat: u32, step: u64, is_too_large: bool) -> bool {
+        self.edits.record.timeline.take_back(seat, step);
+        if is_too_large && let Ok(version) = self.version_at(step) {
+            self.edits.impasse = Some(Impasse { seat, step, digest: version.digest() });
+        }
+        let has_way_out = is_too_large && self.edits.failure().is_none() && self.edits.way_out().is_some();
+        if has_way_out {
+            self.save();
+        }
+        has_way_out && self.is_pending(step)
+    }
+
+    pub(super) fn note_sent(&mut self, seat: u32, step: u64) {
+        self.edits.impasse.take_if(|impasse| (impasse.seat, impasse.step) == (seat, step));
     }
 
     /// The file now gives this version. If it can land at once, it has by the time that the ticket is done.
@@ -215,7 +289,9 @@ impl<V: RunVersion> Run<V> {
         Some(match (&self.edits.edit, self.edits.landing_step()) {
             (Edit::InForce, _) => return None,
             (Edit::Skipped(reason), _) => format!("the last edit is for new runs only: {reason}"),
-            (_, Err(hold @ Hold::Incomplete { .. })) => format!("an edit is waiting for loader.sync(): {hold}"),
+            (_, Err(hold @ (Hold::Incomplete { .. } | Hold::NotFollowing))) => {
+                format!("an edit is waiting for loader.sync(): {hold}")
+            }
             (Edit::HeldUp { reason, .. }, _) => format!("an edit is waiting: {reason}"),
             (_, Err(Hold::Absent(seat))) => format!("an edit is waiting: {}", Hold::Absent(self.shape.rank_of(seat))),
             (_, step) => format!("an edit is waiting: {}", step.err()?),
@@ -224,20 +300,20 @@ impl<V: RunVersion> Run<V> {
 
     /// The first half of an offer to `sync`. [`Self::offered`] is the answer, once any ticket is done.
     pub fn offer(&mut self) -> Option<Ticket> {
-        if self.timeline().is_complete() { None } else { self.edits.offer() }
+        if self.edits.is_automatic() { None } else { self.edits.offer() }
     }
 
     /// The fingerprints of the version in use, and of the newest that the run could take.
     pub fn offered(&self) -> Reply {
-        let (record, fingerprint) = (&self.edits.record, |version: Option<&V>| version.map(V::fingerprint));
-        if record.timeline.is_complete() {
+        let record = &self.edits.record;
+        if self.edits.is_automatic() {
             // An edit may land between two ranks' offers, and clients compare them: so not the newest.
-            let first = fingerprint(record.timeline.versions().next().map(|(_, first)| first)).unwrap_or_default();
+            let first = self.switch_id(0).map(|first| first.version).unwrap_or_default();
             return Reply::Offered { current: first.clone(), ready: first, automatic: true };
         }
-        let current = fingerprint(record.timeline.newest()).unwrap_or_default();
-        let ready = self.edits.edit.version().filter(|version| is_same(record.offered.as_ref(), version));
-        Reply::Offered { ready: fingerprint(ready).unwrap_or_else(|| current.clone()), current, automatic: false }
+        let current = self.newest().map(V::fingerprint).unwrap_or_default();
+        let ready = self.edits.edit.version().filter(|version| is_same(record.offered.as_ref(), *version));
+        Reply::Offered { ready: ready.map_or_else(|| current.clone(), V::fingerprint), current, automatic: false }
     }
 
     /// The first half of `sync`'s switch to an offered version. [`Self::switched`] is the answer, once any ticket is done.
@@ -245,10 +321,9 @@ impl<V: RunVersion> Run<V> {
         if self.switched(fingerprint, step).is_ok() {
             return Ok(None);
         }
-        let record = &self.edits.record;
         let version =
-            record.offered.iter().chain(record.timeline.newest()).find(|known| known.fingerprint() == fingerprint);
-        let version = version.filter(|_| !record.timeline.is_complete()).cloned();
+            self.edits.record.offered.iter().chain(self.newest()).find(|known| known.fingerprint() == fingerprint);
+        let version = version.filter(|_| !self.edits.is_automatic()).cloned();
         let version = version.ok_or_else(|| ErrorKind::Run.because("that version was not offered to this run"))?;
         self.edits.switch(step, version).map(Some).map_err(|hold| ErrorKind::Limit.because(hold))
     }

@@ -24,4 +24,4 @@ pub use report::run_status;
 pub use shape::Shape;
 pub use slots::SlotId;
 pub use timeline::Timeline;
-pub use version::{RunVersion, StartedStep};
+pub use version::{Remembered, RunVersion, StartedStep, VersionOutline};

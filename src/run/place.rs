@@ -3,17 +3,16 @@
 use serde_json::Value;
 
 use super::machine::Run;
-use super::version::RunVersion;
+use super::version::{Remembered, RunVersion, VersionOutline};
 use crate::channel::{ErrorKind, Refusal};
-use crate::mix::{Checkpoint, CheckpointError};
+use crate::mix::{Checkpoint, CheckpointError, Mixer};
 
 /// Sources times steps in one leg of a replay, so that a far seek takes its turn with batches.
 const LEG_WORK: u64 = 200_000;
 
-pub fn first_state(version: &impl RunVersion, seed: u64) -> Checkpoint {
+pub fn first_state(version: &impl VersionOutline, seed: u64) -> Checkpoint {
     let mut state = Checkpoint::new(seed);
-    // Only a strict check can fail.
-    version.mixer().adopt(&mut state, false).ok();
+    version.mixer().adopt(&mut state);
     state
 }
 
@@ -24,31 +23,34 @@ pub fn parse(checkpoint: &Value) -> Result<Checkpoint, Refusal> {
 /// Checks a checkpoint against the run's data. `welcomed` is the version that the client was told of when it joined.
 pub fn load<V: RunVersion>(
     run: &Run<V>,
-    welcomed: &V,
-    state: &Checkpoint,
+    welcomed: &V::Outline,
+    mut state: Checkpoint,
     strict: bool,
 ) -> Result<Checkpoint, Refusal> {
-    let adopted_by = |version: &V| {
-        let mut state = state.clone();
-        version.mixer().adopt(&mut state, strict).map(|()| state)
-    };
-    // At a switch that gave a source other data, the state is still that of the version before.
-    let before = state.step().checked_sub(1).map_or(Ok(welcomed), |step| run.version_at(step));
-    adopted_by(run.version_at(state.step())?)
-        .or_else(|error| before.ok().and_then(|version| adopted_by(version).ok()).ok_or(error))
-        .map_err(refusal)
+    let coming = run.version_at(state.step())?.mixer();
+    if strict {
+        let check = |mixer: &Mixer| mixer.check_fit(&state, &run.shape.overrides);
+        // At a switch, the state is still that of the version before.
+        let before = match state.step().checked_sub(1) {
+            Some(step) => run.version_at(step).ok().map(Remembered::mixer),
+            None => Some(welcomed.mixer()),
+        };
+        check(coming).or_else(|error| before.and_then(|mixer| check(mixer).ok()).ok_or(error)).map_err(refusal)?;
+    }
+    coming.adopt(&mut state);
+    Ok(state)
 }
 
-/// Some steps of one version, on the way from step 0 to where a rank has sought.
-pub struct ReplayLeg<V> {
-    version: V,
+/// Some steps of one version, on the way to where a rank has sought.
+pub struct ReplayLeg<V: RunVersion> {
+    version: V::Outline,
     until: u64,
 }
 
 impl<V: RunVersion> ReplayLeg<V> {
-    /// The rank must already be placed at `step`, which is after `state`.
+    /// `step` is after `state`. An edit may still change the steps before it, unless the rank is placed there.
     pub fn after(run: &Run<V>, state: &Checkpoint, step: u64) -> Result<Self, Refusal> {
-        let (from, version) = (state.step(), run.version_at(state.step())?.clone());
+        let (from, version) = (state.step(), run.version_at(state.step())?.outline.clone());
         let next_switch = run.timeline().versions().map(|(at, _)| at).find(|&at| at > from);
         let leg_steps = LEG_WORK / version.mixer().sources.len().max(1) as u64;
         Ok(Self { version, until: step.min(next_switch.unwrap_or(step)).min(from + leg_steps) })
@@ -61,6 +63,35 @@ impl<V: RunVersion> ReplayLeg<V> {
         }
         Ok(state)
     }
+}
+
+/// How a rank gets to a step by replaying the mixer's arithmetic.
+pub struct SeekRoute {
+    pub from: Checkpoint,
+    /// A checkpoint that the rank has loaded, if it is past the step. The route is right only if it leads there too.
+    pub landmark: Option<Checkpoint>,
+}
+
+impl SeekRoute {
+    /// `origin` is the checkpoint that the rank has loaded last. Its job may have had other weights than this run.
+    pub fn to<V: RunVersion>(run: &Run<V>, step: u64, seed: u64, origin: Option<Checkpoint>) -> Result<Self, Refusal> {
+        Ok(match origin.filter(|_| step > 0) {
+            Some(origin) if origin.step() <= step => Self { from: origin, landmark: None },
+            landmark => Self { from: first_state(run.version_at(0)?, seed), landmark },
+        })
+    }
+}
+
+/// `replayed` is where a route has led by its landmark's step.
+pub fn check_landmark(step: u64, landmark: &Checkpoint, replayed: Option<Checkpoint>) -> Result<(), Refusal> {
+    if replayed.is_some_and(|replayed| replayed.is_at_same_place(landmark)) {
+        return Ok(());
+    }
+    Err(ErrorKind::Run.because(format!(
+        "cannot seek to step {step}: the checkpoint that was loaded is at step {}, and its job came there with other \
+         weights or sources than this run has; load an earlier checkpoint, or seek to 0 to start afresh",
+        landmark.step()
+    )))
 }
 
 fn refusal(error: CheckpointError) -> Refusal {

@@ -84,7 +84,8 @@ fn mix<V: RunVersion>(meter: &Meter<V>) -> Vec<SourceStatus> {
     let sources = latest.version.mixer().sources.iter().zip(&latest.mix.weights);
     let describe = |(source, &weight): (&crate::mix::MixSource, &f64)| {
         let (wanted, delivered) = meter.totals.shares(&source.name);
-        let passes = latest.state_after.position(&source.name).unwrap_or(0) as f64 / source.seed_count.max(1) as f64;
+        let passes =
+            latest.state_after.position(&source.name).unwrap_or(0) as f64 / source.data.seed_count.max(1) as f64;
         SourceStatus { name: source.name.clone(), weight, wanted, delivered, passes }
     };
     sources.map(describe).collect()

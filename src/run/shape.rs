@@ -20,6 +20,15 @@ pub struct Shape {
     /// The first rank's guess at how many seats will be filled on this daemon. The others need not agree.
     local_world_size: u32,
     pub overrides: Map<String, Value>,
+    #[serde(default = "follows")]
+    pub follow_edits: bool,
+    /// The run on whose version it stays.
+    #[serde(default)]
+    pub parent: Option<String>,
+}
+
+fn follows() -> bool {
+    true
 }
 
 fn one_replica() -> u32 {
@@ -28,8 +37,10 @@ fn one_replica() -> u32 {
 
 impl Shape {
     pub fn of(hello: &Hello) -> Result<Self, Refusal> {
-        let Hello { rank, world_size, replicas, local_world_size, .. } = *hello;
-        let name_bytes = hello.run.len().max(hello.stream.len()).max(hello.loader.as_ref().map_or(0, String::len));
+        let Hello { rank, world_size, replicas, local_world_size, follow_edits, .. } = *hello;
+        let parent = hello.parent.as_ref().map(|parent| parent.run.clone());
+        let names = [&hello.run, &hello.stream].into_iter().chain(&hello.loader).chain(&parent);
+        let name_bytes = names.map(String::len).max().unwrap_or(0);
         let problem = if name_bytes > MAX_NAME_BYTES {
             format!("a stream's or run's name may have at most {MAX_NAME_BYTES} bytes, and so may a loader's")
         } else if !(1..=MAX_WORLD_SIZE).contains(&world_size) {
@@ -39,7 +50,14 @@ impl Shape {
         } else if !(1..=MAX_REPLICAS).contains(&replicas) {
             format!("`replicas` is {replicas}; it must be from 1 to {MAX_REPLICAS}")
         } else {
-            return Ok(Self { world_size, replicas, local_world_size, overrides: hello.overrides.clone() });
+            return Ok(Self {
+                world_size,
+                replicas,
+                local_world_size,
+                overrides: hello.overrides.clone(),
+                follow_edits,
+                parent,
+            });
         };
         Err(ErrorKind::Run.because(problem))
     }
@@ -66,6 +84,8 @@ impl Shape {
             ("`world_size`", json!(theirs.world_size), json!(self.world_size)),
             ("`replicas`", json!(theirs.replicas), json!(self.replicas)),
             ("overrides", json!(theirs.overrides), json!(self.overrides)),
+            ("`follow_edits`", json!(theirs.follow_edits), json!(self.follow_edits)),
+            ("the parent", json!(theirs.parent), json!(self.parent)),
         ];
         let (what, theirs, ours) = compared.into_iter().find(|(_, theirs, ours)| theirs != ours)?;
         Some(format!("has {what} {theirs}, but the other ranks have {ours}"))

@@ -17,7 +17,7 @@ pub struct Timeline<V> {
     seat_count: u32,
     /// By ascending step.
     switches: Vec<Switch<V>>,
-    /// Every step that any rank has started is below this.
+    /// Every step that any rank has started is below this, or below that rank's `next_step`.
     started_below: u64,
     /// Those that have been filled on this daemon.
     #[serde(rename = "ranks")]
@@ -53,6 +53,8 @@ pub enum Hold {
     Incomplete { joined: usize, all: u32 },
     #[error("rank {0} has not come back since the daemon restarted")]
     Absent(u32),
+    #[error("its loaders have `follow_edits=False`")]
+    NotFollowing,
     #[error("a rank is {MAX_SWITCHES} edits behind the others")]
     Lagging,
     #[error("the ranks have been told that the stream has ended; open new loaders from a checkpoint")]
@@ -79,7 +81,12 @@ impl<V> Timeline<V> {
 
     /// None before the first version that the run still remembers.
     pub fn version_at(&self, step: u64) -> Option<&V> {
-        self.switches.iter().rev().find(|switch| switch.step <= step).map(|switch| &switch.version)
+        self.switch_at(step).map(|(_, version)| version)
+    }
+
+    /// The version at `step`, with its first step.
+    pub fn switch_at(&self, step: u64) -> Option<(u64, &V)> {
+        self.versions().rfind(|&(first_step, _)| first_step <= step)
     }
 
     pub fn newest(&self) -> Option<&V> {
@@ -89,6 +96,12 @@ impl<V> Timeline<V> {
     /// Each version with its first step.
     pub fn versions(&self) -> impl DoubleEndedIterator<Item = (u64, &V)> {
         self.switches.iter().map(|switch| (switch.step, &switch.version))
+    }
+
+    /// Each version with its steps.
+    pub fn spans_mut(&mut self) -> impl Iterator<Item = (Range<u64>, &mut V)> {
+        let ends: Vec<_> = self.switches.iter().skip(1).map(|next| next.step).chain([u64::MAX]).collect();
+        self.switches.iter_mut().zip(ends).map(|(switch, end)| (switch.step..end, &mut switch.version))
     }
 
     /// The same ranks, with other versions in step order.
@@ -136,7 +149,10 @@ impl<V> Timeline<V> {
     /// `resumed_at` is how far a rank that lost its connection had got, which may be further than was saved.
     pub fn join(&mut self, seat: u32, loader: Option<String>, pid: i32, resumed_at: Option<u64>) {
         let is_new = !self.has_seen(seat) && resumed_at.is_none();
-        self.started_below = self.started_below.max(resumed_at.unwrap_or(0));
+        // A rank that comes back has dropped what was prefetched for it.
+        if resumed_at.is_none() {
+            self.keep_started(seat);
+        }
         self.seats.insert(
             seat,
             Seat { loader, pid: Some(pid), next_step: resumed_at, connected: true, starts: is_new.then_some(0) },
@@ -150,21 +166,25 @@ impl<V> Timeline<V> {
 
     /// Notes that the rank goes on from `step`.
     pub fn place(&mut self, seat: u32, step: u64) {
+        self.keep_started(seat);
         let seat = self.seats.entry(seat).or_default();
         (seat.next_step, seat.starts) = (Some(step), seat.starts.map(|starts| starts + 1));
         // Once all ranks have gone back, the steps that they took before no longer keep an edit waiting.
         let starts = seat.starts;
         let as_far = self.seats.values().filter(|seat| starts.is_some() && seat.starts == starts).count();
         if self.seat_count == 1 || as_far == self.seat_count as usize {
-            self.started_below = self.seats.values().filter_map(|seat| seat.next_step).max().unwrap_or(0);
+            self.started_below = 0;
         }
     }
 
     /// Fixes the version of `step`: no edit will reach it any more.
     pub fn mark_started(&mut self, seat: u32, step: u64) {
-        let after = step.saturating_add(1);
-        self.started_below = self.started_below.max(after);
-        self.seats.entry(seat).or_default().next_step = Some(after);
+        self.seats.entry(seat).or_default().next_step = Some(step.saturating_add(1));
+    }
+
+    /// Takes back the steps from `step` on, which the rank has started and its trainer will not get.
+    pub fn take_back(&mut self, seat: u32, step: u64) {
+        self.seats.entry(seat).or_default().next_step = Some(step);
     }
 
     /// The first step that no rank has started or is about to pass over.
@@ -195,6 +215,20 @@ impl<V> Timeline<V> {
             self.switches.remove(0);
         }
         self.switches.push(Switch { step, version });
+    }
+
+    /// The first step that a rank may yet ask for. `asked_step` gives the one that a connected rank asked for last.
+    pub fn first_wanted_step(&self, asked_step: impl Fn(u32) -> Option<u64>) -> u64 {
+        let wanted = |(&number, seat): (&u32, &Seat)| match seat.connected {
+            true => asked_step(number).or(seat.next_step).unwrap_or(0),
+            false => seat.next_step.unwrap_or(0).saturating_sub(MAX_PREFETCH_STEPS),
+        };
+        self.seats.iter().filter(|(_, seat)| seat.pid.is_some()).map(wanted).min().unwrap_or(0)
+    }
+
+    fn keep_started(&mut self, seat: u32) {
+        let next_step = self.seats.get(&seat).and_then(|seat| seat.next_step);
+        self.started_below = self.started_below.max(next_step.unwrap_or(0));
     }
 
     fn lowest_needed_step(&self) -> u64 {

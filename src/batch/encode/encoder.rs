@@ -1,7 +1,5 @@
 //! Says where each of a frame's arrays comes from, and writes them.
 
-use xxhash_rust::xxh3::xxh3_64_with_seed;
-
 use super::fields::{ArrayKind, FrameFields, Scope};
 use super::gather::RowNumbers;
 use super::lists::Lists;
@@ -103,8 +101,8 @@ impl SmallArrays {
             self.lists.list_by_type(expanded, [leader.graph.node_types.len(), leader.graph.edge_types.len()]);
         }
         self.state.clear();
-        serde_json::to_writer(&mut self.state, inputs.state_after).expect("a checkpoint is plain JSON values");
-        self.plan = xxh3_64_with_seed(&self.state, inputs.digest);
+        inputs.state_after.write_json(&mut self.state);
+        self.plan = inputs.state_after.place_hash(inputs.sources.len(), inputs.digest);
 
         self.counts.clear();
         self.counts.resize(inputs.sources.len(), 0);

@@ -34,9 +34,9 @@ fn ring() -> TestGraph {
         .table("nodes", [("id", ints(0..40)), ("feat", feat), ("label", ints((0..40).map(|id| id % 3)))])
 }
 
-/// The stored frames pin the format and the random draws. `GRAPHFEED_WRITE_GOLDEN=1` writes them anew.
+/// The stored frames pin the format and the random draws.
 #[test]
-fn golden_frames_are_written_byte_for_byte() {
+fn golden_frames_are_written_as_they_were() {
     let (ring, ratings) = (ring(), ratings());
     let streams = [
         ("nodes", &[&ring, &ring][..], "fanouts: [3, 2]; concat_sources: [true, false]"),
@@ -51,23 +51,25 @@ fn golden_frames_are_written_byte_for_byte() {
         let recipe = recipe(graphs, &format!("global_batch_size: 4; seed: 7; {keys}"));
         let batch = batches(&recipe).nth(2).unwrap();
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/golden/frame-v1-{name}.bin"));
-        if std::env::var_os("GRAPHFEED_WRITE_GOLDEN").is_some() {
-            std::fs::write(&path, batch.frame()).unwrap();
-        }
         let stored = Batch::decode(&std::fs::read(&path).unwrap()).unwrap();
         assert_eq!(
             (stored.node_ids(), stored.hops()),
             (batch.node_ids(), batch.hops()),
             "the draws of `{name}` changed"
         );
-        assert!(without_plan(&stored) == without_plan(&batch), "the bytes of `{name}` changed");
+        assert!(unchanging_parts(&stored) == unchanging_parts(&batch), "the bytes of `{name}` changed");
+        let [stored, state] =
+            [&stored, &batch].map(|batch| serde_json::from_slice::<Checkpoint>(batch.state()).unwrap());
+        assert!(stored.is_at_same_place(&state) && recipe.mixer().check_fit(&stored, &Default::default()).is_ok());
     }
 }
 
-/// A frame's bytes, less the fingerprint that any new key of the stream file changes.
-fn without_plan(batch: &Batch) -> [&[u8]; 2] {
-    let start = batch.array("plan").unwrap().bytes().as_ptr().addr() - batch.frame().as_ptr().addr();
-    [&batch.frame()[..start], &batch.frame()[start + 8..]]
+/// A frame's schema, and its columns but for the two that follow the checkpoint's version and the stream file's keys.
+fn unchanging_parts(batch: &Batch) -> impl PartialEq {
+    let table = StreamReader::try_new(&batch.frame()[64..], None).unwrap().next().unwrap().unwrap();
+    let names = table.schema_ref().fields().iter().map(|field| field.name());
+    let columns = names.zip(table.columns()).filter(|(name, _)| !["plan", "state"].contains(&name.as_str()));
+    (batch.frame()[..12].to_vec(), table.schema(), Vec::from_iter(columns.map(|(_, column)| column.to_data())))
 }
 
 #[test]

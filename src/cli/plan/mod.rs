@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::outcome::{Outcome, warn};
 use crate::config::{MAX_FILE_BYTES, StreamConfig};
-use crate::mix::{Checkpoint, MAX_STEPS, Mode, StepMix};
+use crate::mix::{Checkpoint, MAX_STEPS, Mode, SourceData, StepMix};
 use crate::storage::{Location, Storage};
 
 /// For an endless stream whose schedule is shorter.
@@ -52,7 +52,7 @@ pub fn run(args: Args) -> Outcome {
     let names: Vec<_> = config.sources.iter().map(|source| source.name.as_str()).collect();
 
     // The counts of a training stream do not depend on how many seeds its sources have.
-    let mixer = config.mixer(std::iter::repeat((1, 0)));
+    let mixer = config.mixer(std::iter::repeat(SourceData { seed_count: 1, ..SourceData::default() }));
     let mut state = Checkpoint::new(config.seed);
     let mixes = (0..steps).map_while(|_| mixer.advance(&mut state));
     let mut out = BufWriter::new(io::stdout().lock());

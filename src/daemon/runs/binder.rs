@@ -1,22 +1,39 @@
 //! Makes a run's versions: the stream's text, with the run's overrides and graphs.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use parking_lot::Mutex;
 
 use super::live::LiveRun;
+use super::names::KnownNames;
+use super::reopen::{parse, reopen, restore};
+use super::trial::Trial;
 use crate::channel::{ErrorKind, Refusal};
-use crate::config::StreamConfig;
 use crate::daemon::blocking::blocking;
 use crate::daemon::graphs::Graphs;
 use crate::daemon::streams::{StreamState, Streams};
-use crate::daemon::version::{StreamText, Version};
+use crate::daemon::version::{Outline, StreamText, Version};
+use crate::graph::GraphOptions;
 use crate::mix::Mode;
 use crate::monitor::events;
-use crate::run::{Run, RunKey};
+use crate::run::{MemoryPool, Run, RunKey, VersionOutline};
 
 #[derive(Clone)]
 pub struct Binder {
     pub streams: Arc<Streams>,
     pub graphs: Arc<Graphs>,
+    pub pool: Arc<Mutex<MemoryPool>>,
+}
+
+/// Where a new run gets its first version from.
+#[derive(Default)]
+pub struct Origin {
+    /// A version of its parent's. With none, it takes the file and the data as they are now.
+    pub inherited: Option<Arc<Outline>>,
+    /// Above 0 only for a run that is rebuilt for loaders that have taken an edit.
+    pub first_step: u64,
 }
 
 /// Why a run does not take an edit.
@@ -29,16 +46,20 @@ enum NotTaken {
 
 impl Binder {
     /// Gives the run its versions, unless another rank has, and has its seats written down.
-    pub async fn prepare(&self, run: &Arc<LiveRun>) -> Result<(), Refusal> {
+    pub async fn prepare(&self, run: &Arc<LiveRun>, origin: Origin) -> Result<(), Refusal> {
         let binding = run.binding.lock().await;
         if newest(run).is_none() {
             let saved = run.saved.lock().clone();
-            let (versions, offered) = match saved {
-                Some(saved) => saved.reopen(&self.graphs).await?,
-                None => (vec![(0, self.first_version(run).await?)], None),
+            let (versions, offered) = match (saved, origin.inherited) {
+                (Some(saved), _) => restore(&self.graphs, &saved).await?,
+                (None, Some(inherited)) => {
+                    let version = reopen(&self.graphs, &inherited.saved, &run.shape.overrides, None).await?;
+                    (vec![(0, version.into())], None)
+                }
+                (None, None) => (vec![(origin.first_step, self.first_version(run).await?.into())], None),
             };
-            versions.iter().for_each(|(_, version)| self.warn_of(run, version));
-            *run.judged_text.lock() = versions.last().map(|(_, version)| version.text.clone());
+            versions.iter().flat_map(|(_, version)| &version.open).for_each(|version| self.warn_of(run, version));
+            *run.judged_text.lock() = versions.last().map(|(_, version)| version.outline.saved.text.clone());
             *run.saved.lock() = None;
             run.act(|machine| machine.prepare(versions, offered));
         }
@@ -50,10 +71,33 @@ impl Binder {
         run.until_done(Some(run.act(Run::save))).await
     }
 
+    /// The version with its graphs, which the run may have closed.
+    pub async fn open(&self, run: &LiveRun, outline: &Arc<Outline>) -> Result<Arc<Version>, Refusal> {
+        let held = run
+            .machine()
+            .timeline()
+            .versions()
+            .find_map(|(_, version)| version.open.clone().filter(|open| open.digest() == outline.digest()));
+        match held {
+            Some(version) => Ok(version),
+            None => reopen(&self.graphs, &outline.saved, &run.shape.overrides, newest(run).as_deref()).await,
+        }
+    }
+
+    /// Opens again all that a rank needs from the step at which it has been placed.
+    pub async fn open_from(&self, run: &LiveRun, step: u64) -> Result<(), Refusal> {
+        let closed = run.machine().closed_from(step);
+        for outline in closed {
+            let version = self.open(run, &outline).await?;
+            run.machine().reopen(&outline, &version);
+        }
+        Ok(())
+    }
+
     /// Takes the stream's file if the run can, and gives the step of the switch if it is made at once.
     pub async fn follow(&self, run: &Arc<LiveRun>) -> Option<u64> {
         // A run that is being prepared, perhaps for an hour of compiling, follows by itself afterwards.
-        newest(run)?;
+        newest(run).filter(|_| run.shape.parent.is_none())?;
         let _binding = run.binding.lock().await;
         let RunKey { stream, name, .. } = &run.key;
         let StreamState { text, good, error: stream_error, .. } = self.streams.get(stream)?.state();
@@ -85,7 +129,7 @@ impl Binder {
         loop {
             let (stream, text) = self.streams.read_now(&run.key.stream).await?;
             let binding = async {
-                let config = parse(run, &text).await?;
+                let config = parse(&text, &run.shape.overrides).await?;
                 let graphs = self.graphs.for_sources(&config, &[]).await.map_err(|error| error.refusal)?;
                 Version::bind(text.clone(), config, graphs).await
             };
@@ -100,7 +144,7 @@ impl Binder {
         }
     }
 
-    /// The edit with this run's overrides and graphs, or `running` if it changes no batch. `loaded` has its other graphs.
+    /// The edit with this run's overrides and graphs. `loaded` has the graphs that the run has never had.
     async fn bind_edit(
         &self,
         run: &LiveRun,
@@ -109,25 +153,57 @@ impl Binder {
         loaded: Option<Arc<Version>>,
     ) -> Result<Arc<Version>, NotTaken> {
         let unfit = |reason: String| NotTaken::Unfit(ErrorKind::Stream.because(reason));
-        let config = parse(run, text).await.map_err(NotTaken::Broken)?;
+        let config = parse(text, &run.shape.overrides).await.map_err(NotTaken::Broken)?;
         let changes = running.recipe.config().changes_to(&config);
         if !changes.fixed.is_empty() {
             return Err(unfit(format!("{}, which cannot change in a run", changes.fixed.join("; "))));
         }
         let known: Vec<&Version> = [&*running].into_iter().chain(loaded.as_deref()).collect();
-        let graphs = self.graphs.for_sources(&config, &known).await.map_err(|error| NotTaken::Broken(error.refusal))?;
-        let version = Version::bind(text.clone(), config, graphs).await.map_err(NotTaken::Broken)?;
-        let (old, new) = (running.recipe.mixer(), version.recipe.mixer());
-        let is_same =
-            version.recipe.digest() == running.recipe.digest() || old.mode == Mode::Eval && old.sources == new.sources;
-        if !is_same {
-            if old.mode == Mode::Eval {
-                return Err(unfit("an `eval` run keeps its sources, so that its passes can be compared".to_owned()));
+        let mut graphs =
+            self.graphs.for_sources(&config, &known).await.map_err(|error| NotTaken::Broken(error.refusal))?;
+        let (names, options) = (KnownNames::of(&run.machine()), GraphOptions::for_stream(&config.batch));
+        for ((source, graph), earlier) in
+            config.sources.iter().zip(&mut graphs).zip(names.earlier_graphs(&config.sources))
+        {
+            // A source that comes back gets the data that it had, as if it had never left.
+            if let Some(earlier) =
+                earlier.filter(|earlier| earlier.content_hash != format!("{:016x}", graph.content_hash))
+            {
+                let reopened =
+                    self.graphs.reopen(&source.location, &options, &earlier.cache_key, &earlier.content_hash);
+                let gone =
+                    |refusal| unfit(format!("source `{}`: {refusal}, or give the new data a new name", source.name));
+                *graph = reopened.await.map_err(gone)?;
             }
+        }
+        let version = Version::bind(text.clone(), config, graphs).await.map_err(NotTaken::Broken)?;
+        let (old, new) = (running.mixer(), version.mixer());
+        if version.digest() != running.digest() {
+            if old.mode == Mode::Eval {
+                let reason = "an `eval` run keeps its sources, so that its passes can be compared";
+                return if old.sources == new.sources { Ok(running) } else { Err(unfit(reason.to_owned())) };
+            }
+            names.conflict(&version).map_or(Ok(()), |conflict| Err(unfit(conflict)))?;
             version.recipe.check_follows(&running.recipe).map_err(|error| unfit(error.to_string()))?;
+            // Going back to a version that the run has had always passes.
+            if !names.has_version(version.digest()) {
+                let (trial, edit) = (self.trial_for(run), version.clone());
+                let objection = blocking(move || trial.objection(&edit.recipe, &running.recipe)).await;
+                objection.map_err(NotTaken::Unfit)?.map_or(Ok(()), |objection| Err(unfit(objection)))?;
+            }
         }
         self.warn_of(run, &version);
-        Ok(if is_same { running } else { version })
+        Ok(version)
+    }
+
+    fn trial_for(&self, run: &LiveRun) -> Trial {
+        let machine = run.machine();
+        Trial {
+            step: machine.meter.latest.as_ref().map_or(0, |latest| latest.mix.step),
+            world_size: run.shape.world_size,
+            resident_features: !run.gathers_node_columns.load(Relaxed),
+            max_frame_bytes: self.pool.lock().max_frame_bytes() / machine.local_seat_count(Instant::now()),
+        }
     }
 
     /// Tells the trainers of a version's warnings, and the log of those that the file alone does not have.
@@ -153,10 +229,5 @@ impl Binder {
 }
 
 fn newest(run: &LiveRun) -> Option<Arc<Version>> {
-    run.machine().timeline().newest().cloned()
-}
-
-async fn parse(run: &LiveRun, text: &StreamText) -> Result<StreamConfig, Refusal> {
-    let (text, overrides) = (text.clone(), run.shape.overrides.clone());
-    blocking(move || text.parse(&overrides)).await?.map_err(|error| ErrorKind::Stream.because(error))
+    run.machine().newest().cloned()
 }

@@ -25,6 +25,8 @@ pub struct LiveRun {
     pub shape: Shape,
     pub worker_time: Arc<WorkerTime>,
     pub warnings: RunWarnings,
+    /// Whether any of its loaders has come without `resident_features`.
+    pub gathers_node_columns: AtomicBool,
     /// Never held over I/O or an `await`.
     machine: Mutex<Machine>,
     /// Changes each time that a write has ended.
@@ -48,6 +50,7 @@ impl LiveRun {
             shape: machine.shape.clone(),
             worker_time: WorkerTime::new(),
             warnings: RunWarnings::default(),
+            gathers_node_columns: AtomicBool::new(false),
             machine: Mutex::new(machine),
             written: watch::Sender::default(),
             state_folder,
@@ -60,13 +63,14 @@ impl LiveRun {
     }
 
     pub(super) fn restored(saved: SavedRun, state_folder: Arc<StateFolder>) -> Arc<Self> {
-        let machine = Run::restored(saved.key.clone(), saved.shape.clone(), &saved.timeline, Instant::now());
+        let machine =
+            Run::restored(saved.key.clone(), saved.shape.clone(), &saved.timeline, saved.is_rebuilt, Instant::now());
         let run = Self::new(machine, state_folder);
         *run.saved.lock() = Some(Arc::new(saved));
         run
     }
 
-    /// For reading, and for a feed, which causes no output of the run's.
+    /// For what causes no output.
     pub fn machine(&self) -> MutexGuard<'_, Machine> {
         self.machine.lock()
     }
@@ -144,9 +148,8 @@ impl LiveRun {
         let turn = is_worth_keeping.then(|| self.state_folder.turn(&self.key));
         let (key, shape) = (self.key.clone(), self.shape.clone());
         let save = move || {
-            let saved =
-                saved.map_or_else(|| SavedRun::of(key, shape, &record), |saved| saved.with_ranks_of(&record.timeline));
-            turn.map_or(Ok(()), |turn| turn.save(&saved)).map_err(|error| error.to_string())
+            let saved = saved.map_or_else(|| SavedRun::of(key, shape, &record), |saved| saved.with_ranks_of(&record));
+            turn.map_or(Ok(()), |turn| saved.write(turn)).map_err(|error| error.to_string())
         };
         tokio::spawn(async move {
             let outcome = blocking(save).await.unwrap_or_else(|panicked| Err(panicked.message));

@@ -2,11 +2,14 @@
 
 mod binder;
 mod live;
+mod names;
 mod registry;
+mod reopen;
 mod saved;
+mod trial;
 mod warnings;
 
-pub use binder::Binder;
+pub use binder::{Binder, Origin};
 pub use live::LiveRun;
 pub use registry::{Membership, RunRegistry};
 pub use warnings::WarningReader;

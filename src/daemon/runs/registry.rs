@@ -55,7 +55,7 @@ impl RunRegistry {
     pub fn restore(state_folder: StateFolder, streams: Arc<Streams>) -> Arc<Self> {
         let state_folder = Arc::new(state_folder);
         let runs =
-            state_folder.load::<SavedRun>().into_iter().map(|saved| LiveRun::restored(saved, state_folder.clone()));
+            state_folder.load(SavedRun::read).into_iter().map(|saved| LiveRun::restored(saved, state_folder.clone()));
         Arc::new(Self {
             live: Mutex::new(runs.map(|run| (run.key.clone(), run)).collect()),
             ended: Mutex::default(),
@@ -73,6 +73,10 @@ impl RunRegistry {
 
     pub fn all(&self) -> Vec<Arc<LiveRun>> {
         self.live.lock().values().cloned().collect()
+    }
+
+    pub fn get(&self, key: &RunKey) -> Option<Arc<LiveRun>> {
+        self.live.lock().get(key).cloned()
     }
 
     pub fn of_stream(&self, stream: &str) -> Vec<Arc<LiveRun>> {
@@ -126,20 +130,12 @@ impl RunRegistry {
 
     fn run_for(&self, hello: &Hello, shape: &Shape, uid: u32) -> Arc<LiveRun> {
         let key = RunKey { uid, stream: hello.stream.clone(), name: hello.run.clone() };
-        let known = self.live.lock().get(&key).cloned();
-        match known {
+        match self.get(&key) {
             Some(earlier) if !hello.resume && earlier.machine().is_over_for(hello, shape) => self.end(&earlier),
             Some(run) => return run,
             None => {}
         }
         let run = LiveRun::new(Run::new(key.clone(), shape.clone()), self.state_folder.clone());
-        if hello.resume {
-            run.warnings.add(format!(
-                "the daemon has no record of run `{}`, so it goes on with stream `{}` as its file is now; keep the \
-                 daemon's state folder across restarts",
-                key.name, key.stream
-            ));
-        }
         self.live.lock().insert(key, run.clone());
         run
     }

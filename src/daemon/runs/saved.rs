@@ -1,91 +1,65 @@
 //! A live run in the state folder.
 
+use std::collections::BTreeMap;
+use std::io;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::channel::{ErrorKind, Refusal};
-use crate::daemon::graphs::Graphs;
-use crate::daemon::version::{StreamText, Version};
-use crate::graph::GraphOptions;
-use crate::run::{Record, RunKey, Shape, Timeline};
+use crate::daemon::state::{FileTurn, FoundRecord};
+use crate::daemon::version::{SavedVersion, Version};
+use crate::run::{Record, RunKey, RunVersion, Shape, Timeline};
 
+/// In its file, each version is an id.
 #[derive(Clone, Deserialize, Serialize)]
-pub struct SavedRun {
+pub struct SavedRun<V = Arc<SavedVersion>> {
     pub key: RunKey,
     pub shape: Shape,
-    pub timeline: Timeline<SavedVersion>,
-    offered: Option<SavedVersion>,
+    pub timeline: Timeline<V>,
+    pub offered: Option<V>,
+    #[serde(default)]
+    pub is_rebuilt: bool,
 }
 
-#[derive(Clone, Deserialize, Serialize)]
-pub struct SavedVersion {
-    #[serde(flatten)]
-    text: StreamText,
-    /// One for each source.
-    graphs: Vec<SavedGraph>,
+impl<V> SavedRun<V> {
+    fn with_versions<'a, W>(&'a self, mut convert: impl FnMut(&'a V) -> io::Result<W>) -> io::Result<SavedRun<W>> {
+        let versions = self.timeline.versions().map(|(step, version)| Ok((step, convert(version)?)));
+        Ok(SavedRun {
+            timeline: self.timeline.with_versions(versions.collect::<io::Result<Vec<_>>>()?),
+            offered: self.offered.as_ref().map(convert).transpose()?,
+            key: self.key.clone(),
+            shape: self.shape.clone(),
+            is_rebuilt: self.is_rebuilt,
+        })
+    }
 }
-
-#[derive(Clone, Deserialize, Serialize)]
-struct SavedGraph {
-    cache_key: String,
-    content_hash: String,
-}
-
-/// Each version with its first step, and the one on offer.
-type Reopened = (Vec<(u64, Arc<Version>)>, Option<Arc<Version>>);
 
 impl SavedRun {
     pub fn of(key: RunKey, shape: Shape, record: &Record<Arc<Version>>) -> Self {
-        let versions = record.timeline.versions().map(|(step, version)| (step, SavedVersion::of(version)));
-        let offered = record.offered.as_deref().map(SavedVersion::of);
-        Self { key, shape, timeline: record.timeline.with_versions(versions), offered }
+        let versions = record.timeline.versions().map(|(step, version)| (step, version.outline.saved.clone()));
+        let offered = record.offered.as_ref().map(|offered| offered.outline().saved.clone());
+        Self { key, shape, timeline: record.timeline.with_versions(versions), offered, is_rebuilt: record.is_rebuilt }
     }
 
-    pub fn with_ranks_of<V>(&self, ranks: &Timeline<V>) -> Self {
-        let timeline = ranks.with_versions(self.timeline.versions().map(|(step, version)| (step, version.clone())));
-        Self { timeline, ..self.clone() }
+    /// For a run whose versions have not been restored yet.
+    pub fn with_ranks_of(&self, record: &Record<Arc<Version>>) -> Self {
+        let versions = self.timeline.versions().map(|(step, version)| (step, version.clone()));
+        Self { timeline: record.timeline.with_versions(versions), is_rebuilt: record.is_rebuilt, ..self.clone() }
     }
 
-    /// Opens the run's graphs again. An old version that cannot be had is lost with those before it, which matters
-    /// only to a rank that still needs them.
-    pub async fn reopen(&self, graphs: &Arc<Graphs>) -> Result<Reopened, Refusal> {
-        let mut versions = Vec::new();
-        for (step, saved) in self.timeline.versions().rev() {
-            match saved.reopen(graphs, &self.shape).await {
-                Ok(version) => versions.push((step, version)),
-                Err(refusal) if versions.is_empty() => return Err(refusal),
-                Err(_) => break,
-            }
+    pub fn read(found: FoundRecord) -> io::Result<Self> {
+        match found.format_version {
+            1 => found.parse(),
+            _ => found.parse::<SavedRun<String>>()?.with_versions(|id| found.read_version(id)),
         }
-        versions.reverse();
-        let offered = match &self.offered {
-            Some(offered) => offered.reopen(graphs, &self.shape).await.ok(),
-            None => None,
-        };
-        Ok((versions, offered))
-    }
-}
-
-impl SavedVersion {
-    fn of(version: &Version) -> Self {
-        let graphs = version.recipe.graphs().iter().map(|graph| SavedGraph {
-            cache_key: graph.cache_key.clone(),
-            content_hash: format!("{:016x}", graph.content_hash),
-        });
-        Self { text: version.text.clone(), graphs: graphs.collect() }
     }
 
-    async fn reopen(&self, graphs: &Arc<Graphs>, shape: &Shape) -> Result<Arc<Version>, Refusal> {
-        let config = self.text.parse(&shape.overrides).map_err(|error| ErrorKind::Stream.because(error))?;
-        if config.sources.len() != self.graphs.len() {
-            return Err(ErrorKind::Internal.because("the run's record in the state folder is damaged"));
-        }
-        let options = GraphOptions::for_stream(&config.batch);
-        let mut reopened = Vec::new();
-        for (source, saved) in config.sources.iter().zip(&self.graphs) {
-            reopened.push(graphs.reopen(&source.location, &options, &saved.cache_key, &saved.content_hash).await?);
-        }
-        Version::bind(self.text.clone(), config, reopened).await
+    pub fn write(&self, turn: FileTurn) -> io::Result<()> {
+        let mut versions = BTreeMap::new();
+        let record = self.with_versions(|version| {
+            versions.insert(version.id(), version);
+            Ok(version.id())
+        })?;
+        turn.save(&record, &versions)
     }
 }

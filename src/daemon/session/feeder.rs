@@ -55,13 +55,15 @@ impl Feeder {
         }
     }
 
-    /// Sizes the slots by a trial batch from `state`, and waits for the memory.
-    pub async fn reserve(&mut self, version: Arc<Version>, mut state: Checkpoint) -> Result<(), Refusal> {
-        let mut frame_bytes = None;
+    /// Sizes the slots by a trial batch, and waits for the memory. A loader that `is_returning` gets in even if that
+    /// batch fails, since an edit may mend its run.
+    pub async fn reserve(&mut self, version: Arc<Version>, is_returning: bool) -> Result<(), Refusal> {
+        let (mut state, mut frame_bytes) = (Checkpoint::new(version.recipe.config().seed), None);
         if let Some(mix) = version.recipe.mixer().advance(&mut state) {
             let trial = self.submit(Arc::new(StartedStep { version, mix, state_after: state }), JobSlot::default());
             match trial.await.map_err(|_| job::panicked())?.0 {
                 JobOutcome::TooLarge(bytes) | JobOutcome::Frame(MadeFrame { bytes, .. }) => frame_bytes = Some(bytes),
+                JobOutcome::Failed(_) if is_returning => {}
                 JobOutcome::Failed(refusal) => return Err(refusal),
             }
         }
@@ -76,8 +78,9 @@ impl Feeder {
     }
 
     pub fn handle(&mut self, input: FeedInput) -> Result<(), Refusal> {
-        let (run, pool) = (&mut *self.run.machine(), &mut *self.pool.lock());
-        self.feed.handle(input, &mut Surroundings { run, pool, now: Instant::now() })
+        self.run.act(|run| {
+            self.feed.handle(input, &mut Surroundings { run, pool: &mut self.pool.lock(), now: Instant::now() })
+        })
     }
 
     pub fn waiting_for(&self) -> Option<&'static str> {
@@ -116,7 +119,8 @@ impl Feeder {
                     if self.context.resident_features {
                         self.sent_columns.send(link, &version, &mut info).await?;
                     }
-                    link.send(&Reply::Info { step, info }).await?;
+                    let switch = self.run.machine().switch_id(step);
+                    link.send(&Reply::Info { step, info, switch }).await?;
                 }
                 FeedOutput::Announce { slot, slot_bytes } => {
                     if let Some(descriptor) = self.slots.get_mut(&slot).and_then(Slot::take_descriptor) {

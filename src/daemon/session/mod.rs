@@ -2,6 +2,7 @@
 
 mod feeder;
 mod greeting;
+mod ids;
 mod info;
 mod job;
 mod link;

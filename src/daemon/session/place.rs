@@ -7,11 +7,12 @@ use serde_json::Value;
 
 use super::job;
 use crate::channel::{ErrorKind, Refusal};
-use crate::daemon::runs::LiveRun;
-use crate::daemon::version::Version;
+use crate::daemon::runs::{Binder, LiveRun};
+use crate::daemon::version::Outline;
 use crate::daemon::workers::Workers;
 use crate::mix::{Checkpoint, MAX_STEPS};
-use crate::run::place::{self, ReplayLeg};
+use crate::run::VersionOutline;
+use crate::run::place::{self, ReplayLeg, SeekRoute};
 
 /// What a rank waits for meanwhile.
 pub const REPLAY: &str = "the plan to be replayed";
@@ -19,43 +20,69 @@ pub const REPLAY: &str = "the plan to be replayed";
 /// Finds the state at which a rank's feed starts.
 pub struct PlaceFinder {
     pub workers: Arc<Workers>,
+    pub binder: Binder,
     pub run: Arc<LiveRun>,
     pub seat: u32,
     /// The version that the client was told of when it joined.
-    pub welcomed: Arc<Version>,
+    pub welcomed: Arc<Outline>,
 }
 
 impl PlaceFinder {
     pub async fn load(&self, checkpoint: &Value, strict: bool) -> Result<Checkpoint, Refusal> {
-        let (run, state) = (&self.run, place::parse(checkpoint)?);
-        run.until_settled(state.step()).await?;
-        let state = place::load(&run.machine(), &self.welcomed, &state, strict)?;
-        run.until_done(Some(run.act(|machine| machine.place(self.seat, state.step())))).await?;
+        let state = self.read(checkpoint, strict).await?;
+        self.place_at(state.step()).await?;
         Ok(state)
     }
 
-    /// Replays the mixer's arithmetic from step 0, through the run's edits.
-    pub async fn seek(&self, step: u64, seed: u64) -> Result<Checkpoint, Refusal> {
+    /// Replays the mixer's arithmetic through the run's edits: from `origin`, the checkpoint that the rank has loaded,
+    /// or else from step 0.
+    pub async fn seek(&self, step: u64, seed: u64, origin: Option<&Value>) -> Result<Checkpoint, Refusal> {
         let run = &self.run;
         let too_far = |end_step| {
             ErrorKind::Stream.because(format!("cannot seek to step {step}: `{}` has {end_step} steps", run.key.stream))
         };
         run.until_settled(step).await?;
-        let end_step = run.machine().version_at(step)?.recipe.mixer().end_step().unwrap_or(MAX_STEPS);
+        let end_step = run.machine().version_at(step)?.mixer().end_step().unwrap_or(MAX_STEPS);
         if step > end_step {
             return Err(too_far(end_step));
         }
-        run.until_done(Some(run.act(|machine| machine.place(self.seat, step)))).await?;
-        run.machine()
-            .meter
-            .update(self.seat, |rank| (rank.step, rank.waiting) = (None, Some((REPLAY, Instant::now()))));
+        let waiting = Some((REPLAY, Instant::now()));
+        run.machine().meter.update(self.seat, |rank| (rank.step, rank.waiting) = (None, waiting));
 
-        let mut state = place::first_state(run.machine().version_at(0)?, seed);
-        while state.step() < step {
-            let leg = ReplayLeg::after(&run.machine(), &state, step)?;
-            let replayed = self.workers.run(&run.worker_time, move |_| leg.replay(state));
-            state = replayed.await.map_err(|_| job::panicked())?.map_err(too_far)?;
+        let origin = match origin.filter(|_| step > 0) {
+            Some(origin) => Some(self.read(origin, false).await?),
+            None => None,
+        };
+        let SeekRoute { from, landmark } = SeekRoute::to(&run.machine(), step, seed, origin)?;
+        if let Some(landmark) = landmark {
+            place::check_landmark(step, &landmark, self.replay(from.clone(), landmark.step()).await?.ok())?;
         }
-        Ok(state)
+        self.place_at(step).await?;
+        self.replay(from, step).await?.map_err(too_far)
+    }
+
+    async fn read(&self, checkpoint: &Value, strict: bool) -> Result<Checkpoint, Refusal> {
+        let state = place::parse(checkpoint)?;
+        self.run.until_settled(state.step()).await?;
+        place::load(&self.run.machine(), &self.welcomed, state, strict)
+    }
+
+    async fn place_at(&self, step: u64) -> Result<(), Refusal> {
+        let run = &self.run;
+        run.until_done(Some(run.act(|machine| machine.place(self.seat, step)))).await?;
+        self.binder.open_from(run, step).await
+    }
+
+    /// The inner error is the step at which the stream has ended.
+    async fn replay(&self, mut state: Checkpoint, step: u64) -> Result<Result<Checkpoint, u64>, Refusal> {
+        while state.step() < step {
+            let leg = ReplayLeg::after(&self.run.machine(), &state, step)?;
+            let replayed = self.workers.run(&self.run.worker_time, move |_| leg.replay(state));
+            state = match replayed.await.map_err(|_| job::panicked())? {
+                Ok(state) => state,
+                ended => return Ok(ended),
+            };
+        }
+        Ok(Ok(state))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -9,19 +10,19 @@ use serde_json::{Value, json};
 use tokio::time::{MissedTickBehavior, interval};
 
 use super::feeder::Feeder;
+use super::ids::{find_graph, find_node_type};
 use super::info::{info, send_ids};
 use super::job::JobContext;
 use super::link::{Fault, HEARTBEAT, Link, Peer};
 use super::place::{PlaceFinder, REPLAY};
 use crate::channel::{ErrorKind, Hello, PROTOCOL_VERSION, Refusal, Reply, Request};
 use crate::daemon::graphs::Graphs;
-use crate::daemon::runs::{Binder, Membership, RunRegistry, WarningReader};
+use crate::daemon::runs::{Binder, LiveRun, Membership, Origin, RunRegistry, WarningReader};
 use crate::daemon::version::Version;
 use crate::daemon::workers::Workers;
-use crate::graph::NodeType;
-use crate::mix::{Checkpoint, MAX_STEPS};
+use crate::mix::MAX_STEPS;
 use crate::monitor::events;
-use crate::run::{FeedInput, MemoryPool, Run, place};
+use crate::run::{FeedInput, MemoryPool, Run, RunKey, RunVersion, place};
 
 /// What serving a trainer takes.
 pub struct TrainerServices {
@@ -39,6 +40,12 @@ struct Trainer<'a> {
     warnings: WarningReader,
 }
 
+/// Where a `start` wants to go on.
+enum Target {
+    Checkpoint { state: Value, strict: bool },
+    Step { step: u64, seed: Option<u64>, origin: Option<Value> },
+}
+
 impl TrainerServices {
     pub(super) async fn serve(&self, link: &mut Link, hello: &Hello, peer: Peer) -> Result<(), Fault> {
         let arrived = Instant::now();
@@ -47,17 +54,21 @@ impl TrainerServices {
         let opening = self.open(&membership, hello, arrived);
         let opened = link.with_heartbeat(&self.binder.graphs, "the stream's graphs", opening).await?;
         membership.closed = opened.is_err() && !hello.resume;
-        let (feeder, welcomed) = opened?;
+        let (feeder, version) = opened?;
+        let (info, welcomed) = (info(&hello.stream, &version), version.outline());
+        drop(version);
         // Before the welcome, so that they show where the loader is made.
         let mut warnings = run.warnings.reader();
         while let Some(message) = warnings.try_next() {
             link.send(&Reply::Warning { message }).await?;
         }
-        let (info, state) = (info(&hello.stream, &welcomed), json!(at_step_zero(&welcomed)));
-        link.send(&Reply::Welcome { protocol: PROTOCOL_VERSION, info, state }).await?;
+        let state = json!(place::first_state(&welcomed, welcomed.config.seed));
+        let switch = run.machine().switch_id(0);
+        link.send(&Reply::Welcome { protocol: PROTOCOL_VERSION, info, state, switch }).await?;
         events::trainer_joined(hello, peer.uid, peer.pid);
 
-        let place_finder = PlaceFinder { workers: self.workers.clone(), run, seat, welcomed };
+        let place_finder =
+            PlaceFinder { workers: self.workers.clone(), binder: self.binder.clone(), run, seat, welcomed };
         let mut outcome =
             Trainer { link, graphs: &self.binder.graphs, place_finder, feeder, warnings }.converse().await;
         if matches!(outcome, Err(Fault::Gone)) && link.has_unread_goodbye().await {
@@ -80,12 +91,15 @@ impl TrainerServices {
         arrived: Instant,
     ) -> Result<(Feeder, Arc<Version>), Refusal> {
         let Membership { run, seat, .. } = member;
-        self.binder.prepare(run).await?;
+        run.gathers_node_columns.fetch_or(!hello.resident_features, Relaxed);
+        self.binder.prepare(run, self.origin_of(run, hello).await?).await?;
         // A rank that joins late begins where the others began.
-        let version = {
-            let machine = run.machine();
-            machine.version_at(0).or_else(|_| machine.version_at(MAX_STEPS))?.clone()
+        let outline = {
+            let (machine, step) = (run.machine(), if hello.resume { hello.step } else { 0 });
+            machine.check_return(hello)?;
+            machine.version_at(step).or_else(|_| machine.version_at(MAX_STEPS))?.outline.clone()
         };
+        let version = self.binder.open(run, &outline).await?;
         let waited = arrived.elapsed();
         let context = JobContext {
             workers: self.workers.clone(),
@@ -95,14 +109,29 @@ impl TrainerServices {
             resident_features: hello.resident_features,
         };
         let mut feeder = Feeder::new(run.clone(), *seat, self.pool.clone(), context);
-        feeder.reserve(version.clone(), at_step_zero(&version)).await?;
+        feeder.reserve(version.clone(), hello.resume).await?;
         run.machine().welcome(*seat, waited, Instant::now());
         Ok((feeder, version))
     }
-}
 
-fn at_step_zero(version: &Arc<Version>) -> Checkpoint {
-    place::first_state(version, version.recipe.config().seed)
+    async fn origin_of(&self, run: &LiveRun, hello: &Hello) -> Result<Origin, Refusal> {
+        if hello.resume {
+            return Ok(Origin { inherited: None, first_step: hello.switch.as_ref().map_or(0, |switch| switch.step) });
+        }
+        let Some(parent) = hello.parent.as_ref().filter(|_| run.machine().newest().is_none()) else {
+            return Ok(Origin::default());
+        };
+        let parents_run = self.runs.get(&RunKey { name: parent.run.clone(), ..run.key.clone() }).ok_or_else(|| {
+            ErrorKind::Run.because(format!(
+                "run `{}`, from which this loader is derived, has ended; keep its loader open for as long as this one",
+                parent.run
+            ))
+        })?;
+        // After a restart, the parent's loaders may not be back yet.
+        self.binder.prepare(&parents_run, Origin::default()).await?;
+        let inherited = parents_run.machine().version_at(parent.step)?.outline.clone();
+        Ok(Origin { inherited: Some(inherited), first_step: 0 })
+    }
 }
 
 impl Trainer<'_> {
@@ -133,8 +162,11 @@ impl Trainer<'_> {
         let (run, graphs) = (&self.place_finder.run, self.graphs);
         let answer = match request {
             Request::Next { step, released } => return Ok(self.feeder.handle(FeedInput::Next { step, released })?),
-            Request::Start { state, strict, step, seed } => {
-                self.start(state, strict.unwrap_or(true), step, seed).await?
+            Request::Start { state: Some(state), strict, .. } => {
+                self.start(Target::Checkpoint { state, strict: strict.unwrap_or(true) }).await?
+            }
+            Request::Start { step, seed, origin, .. } => {
+                self.start(Target::Step { step: step.unwrap_or(0), seed, origin }).await?
             }
             Request::Offer => {
                 let written = run.until_done(run.act(Run::offer));
@@ -148,9 +180,13 @@ impl Trainer<'_> {
                 Err(refusal) => Err(refusal),
             },
             Request::Ids { source, node_type } => {
-                let versions: Vec<_> =
-                    run.machine().timeline().versions().map(|(_, version)| version.clone()).collect();
-                match find_node_type(&versions, &source, node_type.as_deref()) {
+                let finding = find_graph(&self.place_finder.binder, run, &source);
+                let graph = self.link.with_heartbeat(graphs, "the source's graph", finding).await?;
+                match graph
+                    .as_ref()
+                    .map_err(Refusal::clone)
+                    .and_then(|graph| find_node_type(graph, &source, node_type.as_deref()))
+                {
                     Ok(found) => return Ok(send_ids(self.link, found).await?),
                     Err(refusal) => Err(refusal),
                 }
@@ -160,20 +196,16 @@ impl Trainer<'_> {
         Ok(self.link.send(&answer.unwrap_or_else(Reply::Error)).await?)
     }
 
-    async fn start(
-        &mut self,
-        state: Option<Value>,
-        strict: bool,
-        step: Option<u64>,
-        seed: Option<u64>,
-    ) -> Result<Result<Reply, Refusal>, Fault> {
+    async fn start(&mut self, target: Target) -> Result<Result<Reply, Refusal>, Fault> {
         self.feeder.handle(FeedInput::Stop)?;
         let finder = &self.place_finder;
-        let own_seed = finder.welcomed.recipe.config().seed;
+        let own_seed = finder.welcomed.config.seed;
         let finding = async {
-            match &state {
-                Some(checkpoint) => finder.load(checkpoint, strict).await,
-                None => finder.seek(step.unwrap_or(0), seed.unwrap_or(own_seed)).await,
+            match &target {
+                Target::Checkpoint { state, strict } => finder.load(state, *strict).await,
+                Target::Step { step, seed, origin } => {
+                    finder.seek(*step, seed.unwrap_or(own_seed), origin.as_ref()).await
+                }
             }
         };
         let found = match self.link.with_heartbeat(self.graphs, REPLAY, finding).await? {
@@ -184,32 +216,15 @@ impl Trainer<'_> {
             }
         };
         let stored = found.seed();
-        if state.is_some() && stored != own_seed {
+        if matches!(target, Target::Checkpoint { .. }) && stored != own_seed {
             let message =
                 format!("going on with the checkpoint's `seed`, {stored}, in place of this loader's, {own_seed}");
             self.link.send(&Reply::Warning { message }).await?;
         }
-        let started = Reply::Started { state: json!(found) };
+        // An edit may yet reach the coming step, but not the one before.
+        let switch = finder.run.machine().switch_id(found.step().saturating_sub(1));
+        let started = Reply::Started { state: json!(found), switch };
         self.feeder.handle(FeedInput::Start(found))?;
         Ok(Ok(started))
     }
-}
-
-/// Looks in older versions too: a source that was removed may still be in the batches on their way.
-fn find_node_type<'a>(versions: &'a [Arc<Version>], source: &str, name: Option<&str>) -> Result<&'a NodeType, Refusal> {
-    let sources = || {
-        versions.iter().rev().flat_map(|version| version.recipe.config().sources.iter().zip(version.recipe.graphs()))
-    };
-    let Some((_, graph)) = sources().find(|(config, _)| config.name == source) else {
-        let names: std::collections::BTreeSet<_> = sources().map(|(config, _)| &config.name).collect();
-        return Err(ErrorKind::Stream.because(format!("there is no source `{source}`; the stream has {names:?}")));
-    };
-    let found = match (name, graph.node_types.as_slice()) {
-        (None, [only]) => Some(only),
-        (name, all) => all.iter().find(|node_type| Some(node_type.name.as_str()) == name),
-    };
-    found.ok_or_else(|| {
-        let names: Vec<_> = graph.node_types.iter().map(|node_type| &node_type.name).collect();
-        ErrorKind::Stream.because(format!("name one of the node types of source `{source}`: {names:?}"))
-    })
 }

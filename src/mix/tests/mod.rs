@@ -13,7 +13,8 @@ fn weights(written: &[f64]) -> Weights {
 }
 
 fn source(name: &str, seed_count: u64) -> MixSource {
-    MixSource { name: name.into(), seed_count, fingerprint: u64::MAX - seed_count }
+    let data = SourceData { seed_count, fingerprint: u64::MAX - seed_count, version: 0xda7a, numbering: 0x1d5 };
+    MixSource { name: name.into(), data }
 }
 
 /// An endless mixer of (name, seed count, weight).
@@ -25,6 +26,7 @@ fn constant_mixer(sources: &[(&str, u64, f64)], global_batch_size: u64) -> Mixer
         mode: Mode::Train,
         global_batch_size,
         total_steps: None,
+        settings: r#"{"fanouts":[10,5],"level":"sample"}"#.into(),
     }
 }
 
@@ -48,6 +50,7 @@ fn random_mixer(rng: &mut Rng, max_sources: usize) -> Mixer {
         mode: Mode::Train,
         global_batch_size: rng.u64(1..70),
         total_steps: None,
+        settings: r#"{"fanouts":[10,5],"level":"sample"}"#.into(),
     }
 }
 

@@ -58,9 +58,9 @@ fn a_source_gives_each_seed_once_before_it_repeats_any() {
         for (number, source) in mixer.sources.iter().enumerate() {
             let given: Vec<_> = seeds.iter().filter(|seed| seed.source as usize == number).collect();
             assert!(given.iter().map(|seed| seed.position).eq(0..given.len() as u64), "seed {seed}");
-            for pass in given.chunks(source.seed_count as usize) {
+            for pass in given.chunks(source.data.seed_count as usize) {
                 assert_eq!(pass.iter().map(|seed| seed.index).collect::<HashSet<_>>().len(), pass.len(), "seed {seed}");
-                assert!(pass.iter().all(|seed| seed.index < source.seed_count));
+                assert!(pass.iter().all(|seed| seed.index < source.data.seed_count));
             }
         }
     }
@@ -177,7 +177,7 @@ fn the_order_in_which_sources_are_written_changes_no_count() {
         Rng::with_seed(step).shuffle(&mut sources);
         constant_mixer(&sources, 3).advance(&mut shuffled_state);
         written.advance(&mut state);
-        assert_eq!(shuffled_state, state);
+        assert!(shuffled_state.is_at_same_place(&state));
     }
 }
 

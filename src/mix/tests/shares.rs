@@ -91,7 +91,7 @@ fn debts_always_add_up_to_exactly_zero() {
     let mut state = Checkpoint::new(0);
     for _ in 0..1000 {
         mixer.advance(&mut state);
-        assert_eq!(state.sources.values().map(|source| source.debt).sum::<Debt>(), 0);
+        assert_eq!(state.places.iter().map(|place| place.debt).sum::<Debt>(), 0);
     }
 }
 

@@ -8,7 +8,7 @@ use super::host::Host;
 use super::model::PlainVersion;
 use crate::channel::ErrorKind;
 use crate::mix::Checkpoint;
-use crate::run::{Feed, FeedInput, FeedOutput, JobOutcome, MadeFrame, RunVersion, SlotId, StartedStep};
+use crate::run::{Feed, FeedInput, FeedOutput, JobOutcome, MadeFrame, SlotId, StartedStep, VersionOutline};
 
 pub type Step = Arc<StartedStep<PlainVersion>>;
 
@@ -101,8 +101,11 @@ impl Connection {
     pub fn end_job(&mut self, host: &mut Host, index: usize, is_success: bool) {
         let (slot, step) = self.jobs.remove(index);
         let (state, bytes) = (self.pass(slot, Holder::Worker, Holder::Feed), frame_bytes(&step));
-        let is_created = is_success || state.is_announced;
-        let outcome = if !is_success {
+        let is_oversized = step.version.is_oversized && host.is_alone;
+        let is_created = is_success && !is_oversized || state.is_announced;
+        let outcome = if is_oversized {
+            JobOutcome::Failed(ErrorKind::Limit.because("the frame is too large"))
+        } else if !is_success {
             JobOutcome::Failed(ErrorKind::Internal.because("a worker failed"))
         } else if bytes > state.bytes {
             JobOutcome::TooLarge(bytes)
@@ -116,6 +119,7 @@ impl Connection {
 
     fn handle(&mut self, host: &mut Host, input: FeedInput) {
         self.feed.handle(input, &mut host.surroundings()).unwrap();
+        host.act(|_, _| ());
         while let Some(output) = self.feed.next_output() {
             match output {
                 FeedOutput::StartJob { step, slot, slot_bytes } => {

@@ -5,17 +5,20 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use super::model::PlainVersion;
-use crate::channel::Hello;
-use crate::run::{MemoryPool, Record, Run, RunKey, RunOutput, Shape, Surroundings, Ticket, Timeline};
+use crate::channel::{Hello, SwitchId};
+use crate::run::{MemoryPool, Record, Remembered, Run, RunKey, RunOutput, Shape, Surroundings, Ticket, Timeline};
 
 pub struct Host {
     pub run: Run<PlainVersion>,
     pub pool: MemoryPool,
     pub now: Instant,
+    /// Whether it has all the run's ranks. Only then are versions oversized, since `sync` is not called twice at a step.
+    pub is_alone: bool,
     /// What the state folder has.
     pub saved: Option<Record<PlainVersion>>,
     /// The last version of the stream file that the run was told of.
     judged: usize,
+    unprepared: Option<PlainVersion>,
     writing: Option<Record<PlainVersion>>,
     has_write_failed: bool,
     /// A rank has gone on though its place could not be written. A crash would now be as if the folder were lost.
@@ -32,13 +35,15 @@ impl Host {
     pub fn new(world_size: u32, version: PlainVersion, limit_bytes: u64) -> Self {
         let key = RunKey { uid: 0, stream: "mix".into(), name: "job".into() };
         let (mut run, judged) = (Run::new(key, Shape::of(&hello(0, world_size, None)).unwrap()), version.number);
-        run.prepare(vec![(0, version)], None);
+        run.prepare(vec![(0, version.into())], None);
         Self {
             run,
             pool: MemoryPool::new(limit_bytes),
             now: Instant::now(),
+            is_alone: true,
             saved: None,
             judged,
+            unprepared: None,
             writing: None,
             has_write_failed: false,
             is_saved_stale: false,
@@ -59,10 +64,23 @@ impl Host {
         Surroundings { run: &mut self.run, pool: &mut self.pool, now: self.now }
     }
 
-    /// Gives the rank's seat, and the write that its welcome waits for.
-    pub fn join(&mut self, rank: u32, resumed_at: Option<u64>) -> (u32, Ticket) {
-        let hello = hello(rank, self.run.shape.world_size, resumed_at);
-        self.act(|run, now| (run.join(&hello, &Shape::of(&hello).unwrap(), 1, now).unwrap(), run.save()))
+    /// Gives the rank's seat, and the write that its welcome waits for. `resumed` has its step and its last switch.
+    pub fn join(&mut self, rank: u32, resumed: Option<(u64, SwitchId)>) -> Option<(u32, Ticket)> {
+        let (resumed_at, switch) = resumed.unzip();
+        let hello = Hello { switch, ..hello(rank, self.run.shape.world_size, resumed_at) };
+        let seat = self.act(|run, now| run.join(&hello, &Shape::of(&hello).unwrap(), 1, now).unwrap());
+        if let Some(file) = self.unprepared.take() {
+            self.run.prepare(vec![(hello.switch.as_ref().unwrap().step, file.into())], None);
+        }
+        self.run.check_return(&hello).ok()?;
+        Some((seat, self.act(|run, _| run.save())))
+    }
+
+    /// A restart with no state folder. The first rank to come back makes the run anew, from the file.
+    pub fn lose_state(&mut self, file: &PlainVersion) {
+        let run = Run::new(self.run.key.clone(), self.run.shape.clone());
+        let fresh = Self::new(run.shape.world_size, file.clone(), self.pool.limit_bytes);
+        *self = Self { run, now: self.now, unprepared: Some(file.clone()), ..fresh };
     }
 
     pub fn follow(&mut self, file: &PlainVersion) {
@@ -99,18 +117,22 @@ impl Host {
             return false;
         }
         let saved = self.writing.take().filter(|_| is_write_kept).or(self.saved.take()).unwrap();
-        let numbers = saved.timeline.with_versions(saved.timeline.versions().map(|(step, known)| (step, known.number)));
+        let numbers =
+            saved.timeline.with_versions(saved.timeline.versions().map(|(step, known)| (step, known.outline.number)));
         let numbers: Timeline<usize> = serde_json::from_value(json!(numbers)).unwrap();
-        self.run = Run::restored(self.run.key.clone(), self.run.shape.clone(), &numbers, self.now);
-        let reopened = numbers.versions().map(|(step, &number)| (step, versions[number].clone()));
-        self.run.prepare(reopened.collect(), saved.offered.clone());
-        self.judged = saved.timeline.newest().unwrap().number;
+        self.run = Run::restored(self.run.key.clone(), self.run.shape.clone(), &numbers, saved.is_rebuilt, self.now);
+        let closed =
+            |(step, &number): (_, &usize)| (step, Remembered { outline: versions[number].clone(), open: None });
+        let mut restored: Vec<(u64, Remembered<PlainVersion>)> = numbers.versions().map(closed).collect();
+        let (_, newest) = restored.last_mut().unwrap();
+        (self.judged, newest.open) = (newest.outline.number, Some(newest.outline.clone()));
+        self.run.prepare(restored, saved.offered.clone());
         (self.pool, self.saved, self.has_write_failed) = (MemoryPool::new(self.pool.limit_bytes), Some(saved), false);
         true
     }
 
     /// The version of a step, as a daemon that started now would have it.
     pub fn saved_version_at(&self, step: u64) -> Option<&PlainVersion> {
-        self.saved.as_ref()?.timeline.version_at(step)
+        Some(&self.saved.as_ref()?.timeline.version_at(step)?.outline)
     }
 }

@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use fastrand::Rng;
 
-use crate::mix::{Checkpoint, DrawnSeed, Level, MixSource, Mixer, Mode, Schedule, Stage, StepMix, Weights};
-use crate::run::RunVersion;
+use crate::mix::{Checkpoint, DrawnSeed, Level, MixSource, Mixer, Mode, Schedule, SourceData, Stage, StepMix, Weights};
+use crate::run::{RunVersion, VersionOutline};
 
 /// A seed as a trainer can tell it: source name, position and index.
 pub type NamedSeed = (String, u64, u64);
@@ -14,10 +14,20 @@ pub type NamedSeed = (String, u64, u64);
 #[derive(Clone)]
 pub struct PlainVersion {
     pub number: usize,
+    /// No frame of it fits in the shared memory.
+    pub is_oversized: bool,
     mixer: Rc<Mixer>,
 }
 
 impl RunVersion for PlainVersion {
+    type Outline = Self;
+
+    fn outline(&self) -> Self {
+        self.clone()
+    }
+}
+
+impl VersionOutline for PlainVersion {
     fn mixer(&self) -> &Mixer {
         &self.mixer
     }
@@ -39,11 +49,13 @@ impl PlainVersion {
             Weights::normalise(&written).unwrap()
         };
         let schedule = Schedule::new(vec![Stage { init: weights(), end: weights(), steps }]);
-        let source =
-            |&number: &u64| MixSource { name: format!("s{number}"), seed_count: 3 + 11 * number, fingerprint: number };
-        let sources = numbers.iter().map(source).collect();
-        let mixer = Mixer { sources, schedule, level, mode: Mode::Train, global_batch_size, total_steps: None };
-        Self { number, mixer: Rc::new(mixer) }
+        let source = |&number: &u64| MixSource {
+            name: format!("s{number}"),
+            data: SourceData { seed_count: 3 + 11 * number, fingerprint: number, ..SourceData::default() },
+        };
+        let (sources, mode, settings) = (numbers.iter().map(source).collect(), Mode::Train, "{}".into());
+        let mixer = Mixer { sources, schedule, level, mode, global_batch_size, total_steps: None, settings };
+        Self { number, is_oversized: false, mixer: Rc::new(mixer) }
     }
 
     pub fn seeds(&self, mix: &StepMix, rank: u32, world_size: u32) -> Vec<NamedSeed> {

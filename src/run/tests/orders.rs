@@ -17,7 +17,7 @@ fn version(number: usize) -> PlainVersion {
 /// Each rank has started steps 0 to 2.
 fn started_ranks(host: &mut Host, ranks: std::ops::Range<u32>) -> Vec<Connection> {
     let start = |rank| {
-        let (seat, _) = host.join(rank, None);
+        let (seat, _) = host.join(rank, None).unwrap();
         host.end_write(true);
         let mut connection = Connection::new(seat, 1);
         connection.feed.reserve(&mut host.pool, Some(TRIAL_FRAME_BYTES)).unwrap();

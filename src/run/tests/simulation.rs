@@ -1,5 +1,5 @@
-//! Random schedules of edits, rewinds, new jobs, lost connections, restarts and failures, on the real run and feeds.
-//! Every step must have the seeds of an unbroken run on one rank.
+//! Random schedules of edits, rewinds, new jobs, lost connections, restarts, lost state folders and failures, on the
+//! real run and feeds. Every step must have the seeds of an unbroken run on one rank.
 //!
 //! GRAPHFEED_SIMULATIONS sets how many schedules to try.
 
@@ -14,7 +14,7 @@ use super::host::Host;
 use super::model::{PlainVersion, unbroken_seeds};
 use super::trainer::{Answer, Trainer, Wish};
 use crate::mix::{Checkpoint, Level};
-use crate::run::RunVersion;
+use crate::run::VersionOutline;
 
 const ACTIONS: usize = 3000;
 const CALM_ACTIONS: usize = 20_000;
@@ -40,6 +40,8 @@ struct Job {
     meetings: BTreeMap<u64, Meeting>,
     /// The version of each step before the job's first.
     earlier: Vec<PlainVersion>,
+    /// Once the state folder has been lost: the version of each step that a rank had taken by then.
+    before_loss: Option<Vec<PlainVersion>>,
 }
 
 struct World {
@@ -68,10 +70,14 @@ impl World {
         let host_count = if world_size > 1 && self.random.u8(..3) == 0 { 2 } else { 1 };
         // From too little for all ranks' largest frames to more than they can prefetch.
         let limit_bytes = u64::from(world_size) * TRIAL_FRAME_BYTES as u64 * self.random.u64(16..80);
-        let hosts = (0..host_count).map(|_| Host::new(world_size, self.versions[self.file].clone(), limit_bytes));
+        let hosts = (0..host_count).map(|_| {
+            let mut host = Host::new(world_size, self.versions[self.file].clone(), limit_bytes);
+            host.is_alone = host_count == 1;
+            host
+        });
         let trainers = (0..world_size).map(|rank| {
             let mut trainer = Trainer::new(rank, rank as usize % host_count, checkpoint.clone());
-            trainer.seeks = earlier.is_empty() && self.random.bool();
+            trainer.seeks = self.random.bool();
             trainer.max_kept_batches = self.random.usize(..4);
             trainer
         });
@@ -83,21 +89,40 @@ impl World {
         self.begin_job(&trainer.state().clone(), [&self.job.earlier[..], &trainer.versions].concat());
     }
 
+    fn edit(&mut self, is_oversized: bool) {
+        let (number, first) = (self.versions.len(), self.versions[0].mixer());
+        let mut version = PlainVersion::random(number, &mut self.random, first.level, first.global_batch_size);
+        version.is_oversized = is_oversized;
+        self.versions.push(version);
+        self.file = number;
+    }
+
+    /// If any rank is refused, the job ends and is resumed. If none is, they must go on as if nothing had happened.
+    fn lose_state(&mut self) {
+        let Job { hosts, trainers, rewinds, earlier, before_loss, .. } = &mut self.job;
+        if trainers.iter().any(|trainer| trainer.switch.is_none() || trainer.lap < rewinds.len()) {
+            return;
+        }
+        let furthest = trainers.iter().max_by_key(|trainer| trainer.state().step()).unwrap();
+        *before_loss = Some([&earlier[..], &furthest.versions].concat());
+        hosts[0].lose_state(&self.versions[self.file]);
+        let mut order: Vec<_> = (0..trainers.len()).collect();
+        self.random.shuffle(&mut order);
+        for rank in order {
+            trainers[rank].seeks = false;
+            if trainers[rank].connect(&mut hosts[0], 2).is_none() {
+                return self.resume_as_new_job(rank);
+            }
+        }
+    }
+
     fn disturb(&mut self) {
         let rank = self.random.usize(..self.job.trainers.len());
         let Job { hosts, trainers, .. } = &mut self.job;
         let place = trainers[rank].host;
         match self.random.u32(..100) {
-            0..20 => {
-                let (number, first) = (self.versions.len(), self.versions[0].mixer());
-                self.versions.push(PlainVersion::random(
-                    number,
-                    &mut self.random,
-                    first.level,
-                    first.global_batch_size,
-                ));
-                self.file = number;
-            }
+            0..17 => self.edit(false),
+            17..20 => self.edit(true),
             20..26 => self.file = self.random.usize(self.versions.len().saturating_sub(3)..self.versions.len()),
             26..38 if hosts[place].restart(self.random.bool(), &self.versions) => {
                 let local = trainers.iter_mut().filter(|trainer| trainer.host == place);
@@ -106,7 +131,8 @@ impl World {
             38..48 => trainers[rank].disconnect(&mut hosts[place]),
             48..70 => hosts[place].end_write(false),
             70..84 => self.end_job(rank, false),
-            84..98 if hosts.len() == 1 => self.job.add_rewind(&mut self.random),
+            84..94 if hosts.len() == 1 => self.job.add_rewind(&mut self.random),
+            94..98 if hosts.len() == 1 => self.lose_state(),
             98.. => self.resume_as_new_job(rank),
             _ => {}
         }
@@ -139,7 +165,11 @@ impl World {
         let trainer = &mut trainers[rank];
         let (host, step) = (&mut hosts[trainer.host], trainer.state().step());
         if trainer.connection.is_none() {
-            return trainer.connect(host, self.random.usize(1..5));
+            if trainer.connect(host, self.random.usize(1..5)).is_none() {
+                assert!(self.job.before_loss.is_some(), "a rank was refused though the daemon knew its run");
+                self.resume_as_new_job(rank);
+            }
+            return;
         }
         if let Some(&(_, back_to)) = rewinds.get(trainer.lap).filter(|(at, _)| *at == step && trainer.is_idle()) {
             return trainer.rewind(host, back_to);
@@ -156,6 +186,9 @@ impl World {
 
     /// With no more trouble, every rank must move on, to the file's last version, and give all its memory back.
     fn settle(&mut self) {
+        if self.versions[self.file].is_oversized {
+            self.edit(false);
+        }
         let has_settled = |world: &Self, rank: usize| {
             let (job, trainer) = (&world.job, &world.job.trainers[rank]);
             let last = trainer.state().step().checked_sub(1).and_then(|step| job.given.get(&(job.rewinds.len(), step)));
@@ -184,12 +217,13 @@ impl Job {
     fn version_at(&self, host: usize, step: u64) -> &PlainVersion {
         let host = &self.hosts[host];
         // A run whose every write has failed has had its first version only.
-        let known = self.earlier.get(step as usize).or_else(|| host.saved_version_at(step));
-        known.unwrap_or_else(|| host.run.version_at(0).unwrap())
+        let taken = self.before_loss.as_ref().unwrap_or(&self.earlier);
+        let known = taken.get(step as usize).or_else(|| host.saved_version_at(step));
+        known.unwrap_or_else(|| &host.run.timeline().versions().next().unwrap().1.outline)
     }
 
     fn add_rewind(&mut self, random: &mut Rng) {
-        if self.trainers.iter().all(|trainer| trainer.lap + 1 >= self.rewinds.len()) {
+        if self.before_loss.is_none() && self.trainers.iter().all(|trainer| trainer.lap + 1 >= self.rewinds.len()) {
             let first_step = self.earlier.len() as u64;
             let leading = self.trainers.iter().filter(|trainer| trainer.lap == self.rewinds.len());
             let floor = self.rewinds.last().map_or(first_step, |&(_, back_to)| back_to);

@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::connection::{Arrival, Connection, Step, TRIAL_FRAME_BYTES};
 use super::host::Host;
 use super::model::PlainVersion;
-use crate::channel::Reply;
+use crate::channel::{Reply, SwitchId};
 use crate::mix::Checkpoint;
-use crate::run::place::{self, ReplayLeg};
+use crate::run::place::{self, ReplayLeg, SeekRoute};
 use crate::run::{SlotId, Ticket};
 
 /// What a connection's next turn goes on with.
@@ -51,14 +51,15 @@ pub struct Trainer {
     pub max_kept_batches: usize,
     kept: VecDeque<SlotId>,
     phase: Phase,
-    has_joined: bool,
+    /// The last that it was told of, once it has joined.
+    pub switch: Option<SwitchId>,
     /// As in the clients, it stays at its old place until the daemon has answered.
     rewinding_to: Option<u64>,
 }
 
 impl Trainer {
     pub fn new(rank: u32, host: usize, state: Checkpoint) -> Self {
-        let (lap, connection, seeks, max_kept_batches, kept, has_joined, rewinding_to) = Default::default();
+        let (lap, connection, seeks, max_kept_batches, kept, switch, rewinding_to) = Default::default();
         let (states, versions, phase) = (vec![state], Vec::new(), Phase::Finding);
         Self {
             rank,
@@ -71,7 +72,7 @@ impl Trainer {
             max_kept_batches,
             kept,
             phase,
-            has_joined,
+            switch,
             rewinding_to,
         }
     }
@@ -84,11 +85,13 @@ impl Trainer {
         self.connection.is_some() && matches!(self.phase, Phase::Idle)
     }
 
-    pub fn connect(&mut self, host: &mut Host, worker_count: usize) {
-        let (seat, ticket) = host.join(self.rank, self.has_joined.then(|| self.state().step()));
+    /// None if it is refused.
+    pub fn connect(&mut self, host: &mut Host, worker_count: usize) -> Option<()> {
+        let (seat, ticket) = host.join(self.rank, self.switch.clone().map(|switch| (self.state().step(), switch)))?;
         (self.connection, self.phase) = (Some(Connection::new(seat, worker_count)), Phase::Joining(ticket));
         self.kept.clear();
         self.rewinding_to = None;
+        Some(())
     }
 
     pub fn disconnect(&mut self, host: &mut Host) {
@@ -114,14 +117,20 @@ impl Trainer {
             (&Phase::Joining(ticket), _) if host.lets_pass(ticket) => {
                 connection.feed.reserve(&mut host.pool, Some(TRIAL_FRAME_BYTES)).ok()?;
                 host.run.welcome(connection.seat, Duration::ZERO, host.now);
-                (self.phase, self.has_joined) = (Phase::Finding, true);
+                self.switch = self.switch.take().or(host.run.switch_id(0));
+                self.phase = Phase::Finding;
             }
             (Phase::Finding, _) if !host.run.is_pending(step) => {
-                let loaded = place::load(&host.run, host.run.version_at(0).unwrap(), state, true).unwrap();
+                let (_, welcomed) = host.run.timeline().versions().next().unwrap();
+                // A new job's file may have none of the sources that its checkpoint has.
+                let loaded =
+                    place::load(&host.run, &welcomed.outline, state.clone(), step > self.states[0].step()).unwrap();
                 self.phase = Phase::Placing(host.act(|run, _| run.place(connection.seat, step)), loaded);
             }
             (Phase::Placing(ticket, loaded), _) if host.lets_pass(*ticket) => {
-                let found = if self.seeks { replay(host, step, state.seed()) } else { loaded.clone() };
+                let found = if self.seeks { replay(host, step, &self.states[0]) } else { loaded.clone() };
+                host.run.closed_from(step).iter().for_each(|version| host.run.reopen(version, version));
+                self.switch = host.run.switch_id(step.saturating_sub(1));
                 connection.start(host, found);
                 self.states.retain(|state| state.step() <= step);
                 self.versions.truncate(self.states.len() - 1);
@@ -136,7 +145,7 @@ impl Trainer {
             (Phase::Idle, Wish::Switch(version)) => {
                 self.phase = Phase::Switching(host.act(|run, _| run.switch(&version, step)).unwrap(), version);
             }
-            (Phase::Asking, _) => return self.receive(),
+            (Phase::Asking, _) => return self.receive(host),
             (Phase::Offering(ticket), _) if ticket.is_none_or(|ticket| host.run.is_done(ticket)) => {
                 let Reply::Offered { current, ready, automatic: false } = host.run.offered() else { unreachable!() };
                 self.phase = Phase::Idle;
@@ -153,12 +162,13 @@ impl Trainer {
         None
     }
 
-    fn receive(&mut self) -> Option<Answer> {
+    fn receive(&mut self, host: &Host) -> Option<Answer> {
         let connection = self.connection.as_mut()?;
         let arrival = connection.arrived.pop_front()?;
         self.phase = Phase::Idle;
         match arrival {
             Arrival::Batch(slot, batch) => {
+                self.switch = host.run.switch_id(batch.mix.step);
                 self.states.push(batch.state_after.clone());
                 self.versions.push(batch.version.clone());
                 self.kept.push_back(slot);
@@ -174,8 +184,8 @@ impl Trainer {
     }
 }
 
-fn replay(host: &Host, step: u64, seed: u64) -> Checkpoint {
-    let mut state = place::first_state(host.run.version_at(0).unwrap(), seed);
+fn replay(host: &Host, step: u64, origin: &Checkpoint) -> Checkpoint {
+    let mut state = SeekRoute::to(&host.run, step, origin.seed(), Some(origin.clone())).unwrap().from;
     while state.step() < step {
         state = ReplayLeg::after(&host.run, &state, step).unwrap().replay(state).unwrap();
     }

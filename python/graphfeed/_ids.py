@@ -1,0 +1,68 @@
+"""The ids that sources' files give their nodes, and the check that a process's loaders agree on them."""
+
+import weakref
+
+import numpy as np
+import pyarrow as pa
+
+from graphfeed._errors import StreamError
+from graphfeed._feed import Feed
+from graphfeed._frame import Array
+
+_open_feeds: weakref.WeakSet[Feed] = weakref.WeakSet()
+
+
+class OriginalIds:
+    """A source's name has one numbering for as long as a loader lives, so each table is asked for once."""
+
+    def __init__(self, feed: Feed) -> None:
+        self._feed = feed
+        self._tables: dict[tuple[str, str | None], pa.ChunkedArray] = {}
+
+    def table(self, source: str, node_type: str | None) -> pa.ChunkedArray:
+        with self._feed.lock:
+            if (source, node_type) not in self._tables:
+                mapping = self._feed.request({"type": "ids", "source": source, "node_type": node_type}, "ids")[
+                    "mapping"
+                ]
+                stream = pa.py_buffer(mapping.view(mapping.size_bytes).data.toreadonly())
+                self._tables[source, node_type] = pa.ipc.open_stream(stream).read_all().column(0)
+            return self._tables[source, node_type]
+
+    def of_nodes(self, sources: list[str], node_type: str | None, node_source: Array, numbers: Array) -> pa.Array:
+        order = np.argsort(node_source, kind="stable")
+        present, starts = np.unique(node_source[order], return_index=True)
+        groups = zip(present, np.split(numbers[order], starts[1:]), strict=False)
+        parts = [_take(self.table(sources[index], node_type), own) for index, own in groups]
+        if not parts:
+            return pa.array([], self.table(sources[0], node_type).type)
+        if len({part.type for part in parts}) > 1:
+            parts = [part.cast(pa.large_string()) for part in parts]
+        return parts[0] if len(parts) == 1 else pa.concat_arrays(parts).take(np.argsort(order))
+
+
+def _take(table: pa.ChunkedArray, numbers: Array) -> pa.Array:
+    """Arrow's own `take` would first copy all the chunks into one."""
+    if table.num_chunks == 1:
+        return table.chunk(0).take(numbers)
+    order = np.argsort(numbers)
+    starts = np.cumsum([0, *map(len, table.chunks)])
+    groups = np.split(numbers[order], np.searchsorted(numbers[order], starts[1:-1]))
+    parts = [chunk.take(own - start) for chunk, own, start in zip(table.chunks, groups, starts, strict=False)]
+    return pa.concat_arrays(parts).take(np.argsort(order))
+
+
+def register(feed: Feed, is_derived: bool) -> None:
+    """Refuses a loader whose node numbers or splits mean something else to another one that is open."""
+    by_path = {source["path"]: source for source in feed.info["sources"].values() if "path" in source}
+    for other in [other for other in list(_open_feeds) if other.is_open and not is_derived]:
+        for theirs in other.info["sources"].values():
+            ours = by_path.get(theirs.get("path"))
+            for key, what in [("numbering", "ids"), ("splits", "splits")]:
+                if ours and ours[key] != theirs[key]:
+                    raise StreamError(
+                        f"the graph at {ours['path']} has other {what} now than in this process's loader of stream "
+                        f"`{other.info['stream']}`, so the two would disagree; use that loader's derive(), or close it "
+                        "first"
+                    )
+    _open_feeds.add(feed)

@@ -1,0 +1,61 @@
+//! The `info` of docs/socket-protocol.md, less what only the daemon knows.
+
+use serde_json::{Map, Value, json};
+
+use super::recipe::Recipe;
+use super::source::Source;
+use crate::config::{PerType, SourceConfig, StreamConfig, Task};
+use crate::graph::{Column, Graph};
+
+impl Recipe {
+    pub fn info(&self) -> Value {
+        let StreamConfig { mode, global_batch_size, seed, batch, sources, .. } = &self.config;
+        let fanouts = match &batch.fanouts {
+            PerType::All(fanouts) => json!(fanouts),
+            PerType::ByType(entries) => entries.iter().cloned().collect(),
+        };
+        let of_source = |(source, config): (&Source, _)| (source.name.clone(), source_info(source, config, batch.task));
+        json!({
+            "mode": mode,
+            "task": batch.task,
+            "layout": batch.layout,
+            "fanouts": fanouts,
+            "global_batch_size": global_batch_size,
+            "seed": seed,
+            "steps": self.mixer().end_step(),
+            "sources": Map::from_iter(self.sources.iter().zip(sources).map(of_source)),
+        })
+    }
+}
+
+fn source_info(source: &Source, config: &SourceConfig, task: Task) -> Value {
+    let Graph { node_types, edge_types, .. } = &*source.graph;
+    let nodes = node_types.iter().zip(&source.node_columns).map(|(nodes, columns)| {
+        (nodes.name.clone(), json!({"count": nodes.count, "columns": columns_info(columns, nodes.count.into())}))
+    });
+    let edges = edge_types.iter().zip(&source.edge_columns).map(|(edges, columns)| {
+        let (from, to) = (&node_types[edges.from].name, &node_types[edges.to].name);
+        let columns = columns_info(columns, edges.count + edges.dropped_count);
+        (edges.name.clone(), json!({"from": from, "to": to, "count": edges.count, "columns": columns}))
+    });
+    let data = source.data();
+    json!({
+        "path": config.location.to_string(),
+        "version": format!("{:016x}", data.version),
+        "numbering": format!("{:016x}", data.numbering),
+        "splits": format!("{:016x}", source.graph.splits_hash()),
+        "seeds": data.seed_count,
+        "seed_type": source.seed_type_name(task),
+        "label_range": source.label_range,
+        "node_types": Map::from_iter(nodes),
+        "edge_types": Map::from_iter(edges),
+    })
+}
+
+fn columns_info(columns: &[Column], rows: u64) -> Value {
+    let info = |column: &Column| {
+        let shape: Vec<_> = [rows].into_iter().chain(column.width.map(|width| width as u64)).collect();
+        (column.name.clone(), json!({"dtype": column.dtype, "shape": shape}))
+    };
+    columns.iter().map(info).collect()
+}

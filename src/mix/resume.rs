@@ -1,0 +1,78 @@
+//! Whether a checkpoint fits a stream, and how it goes on there.
+
+use std::collections::HashMap;
+
+use serde_json::{Map, Value, json};
+
+use super::checkpoint::{Basis, Checkpoint, KnownSource};
+use super::error::CheckpointError;
+use super::mixer::Mixer;
+use super::source::{MixSource, Mode};
+use crate::text::{listed, shortened};
+
+const MAX_NAMED_DIFFERENCES: usize = 40;
+
+impl Mixer {
+    /// Names all in which a checkpoint differs from this stream. `asked` has the settings that may differ.
+    pub fn check_fit(&self, state: &Checkpoint, asked: &Map<String, Value>) -> Result<(), CheckpointError> {
+        let Basis { mode, settings, sources, .. } = &*state.basis;
+        let mut differences = Vec::new();
+        if let Some(mode) = mode.filter(|mode| *mode != self.mode) {
+            differences.push(format!("its `mode` is {}, and the loader's {}", json!(mode), json!(self.mode)));
+        }
+        differences.extend(changed_settings(settings.as_deref().unwrap_or_default(), &self.settings, asked));
+
+        let by_name: HashMap<_, _> = sources.iter().map(|known| (&known.name, known)).collect();
+        let common = || self.sources.iter().filter_map(|source| Some((*by_name.get(&source.name)?, source)));
+        differences.extend(common().filter_map(|(known, source)| changed_data(known, source)));
+        if common().next().is_none() && !sources.is_empty() {
+            let stored = listed(sources.iter().map(|known| &known.name));
+            let current = listed(self.sources.iter().map(|source| &source.name));
+            differences.push(format!("they have no source in common: it has {stored}, and the stream {current}"));
+        }
+
+        if differences.len() > MAX_NAMED_DIFFERENCES {
+            let unnamed_count = differences.split_off(MAX_NAMED_DIFFERENCES).len();
+            differences.push(format!("and {unnamed_count} more"));
+        }
+        if differences.is_empty() { Ok(()) } else { Err(CheckpointError::Data { differences }) }
+    }
+
+    /// Makes `state` one of this stream. It keeps each place whose seeds are the same.
+    pub fn adopt(&self, state: &mut Checkpoint) {
+        // The other mode takes the seeds in another order.
+        if state.basis.mode.is_some_and(|mode| mode != self.mode) {
+            *state = Checkpoint::new(state.seed);
+        }
+        state.rebase(self.mode, &self.settings, &self.sources);
+        if self.mode == Mode::Eval {
+            // With another batch size or other sources, the rest of the pass must still end with its last step.
+            let seed_counts = || self.sources.iter().map(|source| source.data.seed_count);
+            let left = seed_counts().zip(&state.places).map(|(count, place)| count.saturating_sub(place.position));
+            state.step = self.steps_for(seed_counts()) - self.steps_for(left);
+        }
+    }
+}
+
+/// A key that only one of the two has comes from another release, and says nothing.
+fn changed_settings(stored: &str, current: &str, asked: &Map<String, Value>) -> Vec<String> {
+    let [stored, current] = [stored, current].map(|text| serde_json::from_str::<Map<_, _>>(text).unwrap_or_default());
+    let show = |value: &Value| shortened(&value.to_string(), 200, "...");
+    let change = |(key, now): (&String, &Value)| {
+        let before = stored.get(key).filter(|before| *before != now && !asked.contains_key(key))?;
+        Some(format!("`{key}` was {}, and is now {}", show(before), show(now)))
+    };
+    current.iter().filter_map(change).collect()
+}
+
+fn changed_data(known: &KnownSource, MixSource { name, data }: &MixSource) -> Option<String> {
+    let hashes = [
+        ("other ids", "numbering", known.numbering, data.numbering),
+        ("other seeds", "fingerprint", Some(known.fingerprint), data.fingerprint),
+        ("other data", "version", known.version, data.version),
+    ];
+    hashes.into_iter().find_map(|(change, key, stored, current)| {
+        let stored = stored.filter(|stored| *stored != current)?;
+        Some(format!("source `{name}` has {change} (`{key}` was {stored:016x}, and is now {current:016x})"))
+    })
+}

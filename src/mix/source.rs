@@ -1,0 +1,38 @@
+//! What the mixer and a checkpoint know of a stream.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    /// Sources mix inside each batch.
+    Sample,
+    /// Each step takes all its seeds from one source.
+    Batch,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// Shuffled passes that follow the schedule.
+    Train,
+    /// Every seed of every source once, in order.
+    Eval,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MixSource {
+    pub name: String,
+    pub data: SourceData,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+pub struct SourceData {
+    pub seed_count: u64,
+    /// Of the seeds and their ids: a position means nothing under another one.
+    pub fingerprint: u64,
+    /// Of all the graph's data.
+    pub version: u64,
+    /// Of the ids of all the graph's node types.
+    pub numbering: u64,
+}
