@@ -74,3 +74,43 @@ fn size_nesting_and_alias_expansion_are_limited() {
     let long = format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a,".repeat(100));
     assert!(message(long).contains("limit of 8388608 bytes"));
 }
+
+#[test]
+fn every_kind_of_nesting_is_refused_at_the_line_that_passes_the_limit() {
+    let message = |text: String| parse(text).unwrap_err().to_string();
+    let indented: String = (0..1000).map(|depth| format!("{}a:\n", " ".repeat(depth))).collect();
+    let aliased: String = (1..1000).map(|depth| format!("- &a{depth} [*a{}]\n", depth - 1)).collect();
+    let repeated = ["[\n", "{a:\n", "{\n", "!!seq [\n"].map(|level| level.repeat(100_000));
+    for text in repeated.into_iter().chain([indented, format!("\n- &a0 []\n{aliased}")]) {
+        assert!(message(text).ends_with("nested past the limit of 32 levels, at line 33"));
+    }
+    for level in ["- ", "? ", "[a: ", "[{"] {
+        assert!(message(level.repeat(200_000)).ends_with("limit of 32 levels, at line 1"), "{level}");
+    }
+    assert!(message("a: 1\n---\n".to_owned() + &"[".repeat(100_000)).ends_with("limit of 32 levels, at line 3"));
+}
+
+#[test]
+fn brackets_in_text_and_comments_are_not_nesting() {
+    let brackets = "[{".repeat(40);
+    let text = format!("# {brackets}\na: '{brackets}'\nb: x{brackets}\nc: |-\n  {brackets}\n");
+    assert_eq!(parse(text).unwrap(), json!({"a": brackets, "b": format!("x{brackets}"), "c": brackets}));
+}
+
+#[test]
+fn what_else_would_be_slow_to_load_is_refused() {
+    let message = |text: &str| parse(text).unwrap_err().to_string();
+    let doubling: String = (1..30).map(|level| format!("- &a{level} [*a{0}, *a{0}]\n", level - 1)).collect();
+    assert!(message(&format!("- &a0 1\n{doubling}")).contains("limit of 500000 values"));
+    let long_number = format!("a: &a 0.{}\nb: [{}]", "1".repeat(100_000), "*a,".repeat(100));
+    assert!(message(&long_number).contains("limit of 8388608 bytes"));
+    assert!(message("%YAML 1.1\r%TAG !a! b\n---\na: 1").contains("`%TAG` has no meaning here"));
+    assert!(message("{1.5: a}").contains("the key 1.5 is read as a float"));
+}
+
+#[test]
+fn an_alias_needs_exactly_one_anchor() {
+    let message = |text: &str| parse(text).unwrap_err().to_string();
+    assert!(message("[&a 1, &a 2, *a, &b 3]").contains("the anchor `a` is set twice"));
+    assert!(message("[*a, &a 1]").contains("unknown anchor"));
+}

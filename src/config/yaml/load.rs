@@ -5,7 +5,6 @@
 //! number, as its writer meant, and a repeated key is an error rather than a silently lost line.
 //! Its parser is a port of libyaml, so it takes the loose indentation that PyYAML does and saphyr-parser refuses.
 
-use std::cell::Cell;
 use std::fmt;
 use std::io::Read;
 use std::sync::LazyLock;
@@ -15,13 +14,9 @@ use regex::Regex;
 use serde::de::{self, DeserializeSeed, EnumAccess, MapAccess, SeqAccess, Visitor};
 use serde_yaml::{Mapping, Value};
 
+use super::limits;
 use crate::config::{ConfigError, MAX_FILE_BYTES};
 use crate::storage::Location;
-
-const MAX_DEPTH: usize = 32;
-/// Both are counted with every alias expanded.
-const MAX_VALUES: usize = 500_000;
-const MAX_TEXT_BYTES: usize = 8 << 20;
 
 /// The text of a file, whatever its byte order mark says.
 pub fn decode(bytes: &[u8], file: &Location) -> Result<String, ConfigError> {
@@ -42,9 +37,8 @@ pub fn decode(bytes: &[u8], file: &Location) -> Result<String, ConfigError> {
 /// An empty file gives `Value::Null`.
 pub fn parse(bytes: &[u8], file: &Location) -> Result<Value, ConfigError> {
     let text = decode(bytes, file)?;
-    let spent = Spent::default();
-    let document =
-        ValueReader { text: &text, spent: &spent, depth: 0 }.deserialize(serde_yaml::Deserializer::from_str(&text));
+    limits::check(&text).map_err(|problem| ConfigError::new(file, format!("cannot be read as YAML: {problem}")))?;
+    let document = ValueReader { text: &text }.deserialize(serde_yaml::Deserializer::from_str(&text));
     document.map_err(|error| ConfigError::new(file, format!("cannot be read as YAML: {error}{}", hint(&text, &error))))
 }
 
@@ -69,27 +63,12 @@ fn hint(text: &str, error: &serde_yaml::Error) -> String {
     }
 }
 
-#[derive(Default)]
-struct Spent {
-    values: Cell<usize>,
-    text_bytes: Cell<usize>,
-}
-
 #[derive(Clone, Copy)]
 struct ValueReader<'a> {
     text: &'a str,
-    spent: &'a Spent,
-    depth: usize,
 }
 
 impl ValueReader<'_> {
-    fn nested<E: de::Error>(self) -> Result<Self, E> {
-        if self.depth == MAX_DEPTH {
-            return Err(E::custom(format!("lists and maps are nested past the limit of {MAX_DEPTH} levels")));
-        }
-        Ok(Self { depth: self.depth + 1, ..self })
-    }
-
     /// serde hides a scalar's style, but a scalar borrowed from the file shows it by what comes before it.
     fn is_plain(self, scalar: &str) -> bool {
         let offset = scalar.as_ptr().addr().wrapping_sub(self.text.as_ptr().addr());
@@ -101,12 +80,6 @@ impl<'de> DeserializeSeed<'de> for ValueReader<'_> {
     type Value = Value;
 
     fn deserialize<D: de::Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
-        self.spent.values.update(|values| values + 1);
-        if self.spent.values.get() > MAX_VALUES {
-            return Err(de::Error::custom(format!(
-                "with aliases expanded it is over the limit of {MAX_VALUES} values"
-            )));
-        }
         deserializer.deserialize_any(self)
     }
 }
@@ -142,32 +115,25 @@ impl<'de> Visitor<'de> for ValueReader<'_> {
         Ok(value.into())
     }
 
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Value, E> {
-        self.spent.text_bytes.update(|bytes| bytes + text.len());
-        if self.spent.text_bytes.get() > MAX_TEXT_BYTES {
-            return Err(E::custom(format!("with aliases expanded it is over the limit of {MAX_TEXT_BYTES} bytes")));
-        }
+    fn visit_str<E>(self, text: &str) -> Result<Value, E> {
         Ok(text.into())
     }
 
-    fn visit_borrowed_str<E: de::Error>(self, text: &'de str) -> Result<Value, E> {
-        let as_text = self.visit_str(text)?;
-        Ok(self.is_plain(text).then(|| resolve_yaml_1_1(text)).flatten().unwrap_or(as_text))
+    fn visit_borrowed_str<E>(self, text: &'de str) -> Result<Value, E> {
+        Ok(self.is_plain(text).then(|| resolve_yaml_1_1(text)).flatten().unwrap_or_else(|| text.into()))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
-        let inner = self.nested()?;
         let mut list = Vec::new();
-        while let Some(item) = items.next_element_seed(inner)? {
+        while let Some(item) = items.next_element_seed(self)? {
             list.push(item);
         }
         Ok(Value::Sequence(list))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
-        let inner = self.nested()?;
         let (mut merged, mut own) = (Mapping::new(), Mapping::new());
-        while let Some((key, value)) = entries.next_entry_seed(inner, inner)? {
+        while let Some((key, value)) = entries.next_entry_seed(self, self)? {
             if key == "<<" {
                 // Of several merged maps the first wins.
                 let parents = if let Value::Sequence(parents) = value { parents } else { vec![value] };
@@ -179,6 +145,10 @@ impl<'de> Visitor<'de> for ValueReader<'_> {
                 }
             } else if key.is_mapping() || key.is_sequence() {
                 return Err(de::Error::custom("a key is a list or a map; is a {{ template }} left unfilled?"));
+            } else if key.is_f64() {
+                // All floats have one hash, so a map of many would take minutes to build.
+                let key = super::node::describe(&key);
+                return Err(de::Error::custom(format!("the key {key} is read as a float; put quotes around it")));
             } else if own.insert(key.clone(), value).is_some() {
                 let key = super::node::describe(&key);
                 return Err(de::Error::custom(format!("the key {key} is written twice; keep one, in the map")));

@@ -7,6 +7,8 @@
 //! let names = fields.require("names")?.list_of(yaml::Node::text)?;
 //! ```
 
+mod events;
+mod limits;
 mod load;
 mod node;
 

@@ -9,6 +9,8 @@ use crate::config::ConfigError;
 use crate::storage::Location;
 use crate::text::shortened;
 
+const MAX_SHOWN_NAME_CHARS: usize = 255;
+
 /// A value, and where it stands.
 #[derive(Clone)]
 pub struct Node<'a> {
@@ -107,7 +109,9 @@ impl<'a> Node<'a> {
         let map = self.value.as_mapping().ok_or_else(|| self.expected("a map of keys to values"))?;
         let entry = |(name, value)| {
             let name = Self { value: name, ..self.clone() }.text()?;
-            let key = if self.key.is_empty() { name.clone() } else { format!("{}.{name}", self.key) };
+            // Every value below gets a copy of it, so a huge name over a long list would take gigabytes.
+            let shown = shortened(&name, MAX_SHOWN_NAME_CHARS, "…");
+            let key = if self.key.is_empty() { shown } else { format!("{}.{shown}", self.key) };
             Ok((name, Self { file: self.file, key, value }))
         };
         map.iter().map(entry).collect()
