@@ -1,12 +1,15 @@
-"""The C library's calls on memory, which Python's `mmap` module does not offer by address."""
+"""The C library's calls that Python does not offer: those on memory by address, and the swap of two folders."""
 
 import ctypes
 from ctypes import c_int, c_long, c_size_t, c_void_p
 
+AT_FDCWD = -100
 MAP_FAILED = c_void_p(-1).value
+MAP_FIXED = 0x10
 MREMAP_MAYMOVE = 1
 MREMAP_FIXED = 2
 PROT_NONE = 0
+RENAME_EXCHANGE = 2
 
 libc = ctypes.CDLL(None, use_errno=True)
 libc.mmap.argtypes = [c_void_p, c_size_t, c_int, c_int, c_int, c_long]

@@ -15,9 +15,10 @@ import numpy as np
 from graphfeed import _fork
 from graphfeed._errors import LimitError
 from graphfeed._frame import Array
-from graphfeed._libc import MAP_FAILED, libc
+from graphfeed._libc import MAP_FAILED, MAP_FIXED, PROT_NONE, libc
 
 _BYTE = np.dtype(np.uint8)
+_HUGE_PAGE_BYTES = 2 << 20
 
 
 class Mapping:
@@ -32,9 +33,7 @@ class Mapping:
             protection = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)
             # A slot's pages exist already, and mapping them at once spares the trainer a fault for each.
             flags = mmap.MAP_SHARED | (mmap.MAP_POPULATE if writable else 0)
-            self.address: int = libc.mmap(None, mapped_bytes, protection, flags, descriptor, 0)
-            if self.address == MAP_FAILED:
-                raise LimitError(f"cannot map {self.size_bytes} bytes: {os.strerror(ctypes.get_errno())}")
+            self.address: int = _map(descriptor, mapped_bytes, protection, flags)
         finally:
             os.close(descriptor)
         self._is_slot = writable
@@ -54,6 +53,31 @@ class Mapping:
         if self._is_slot and not self.before_unmap:
             _fork.watch(self.address, data)
         return data
+
+
+def _map(descriptor: int, size_bytes: int, protection: int, flags: int) -> int:
+    """Maps a file at a multiple of the huge page size, without which its huge pages are mapped as small ones."""
+
+    def checked(address: int) -> int:
+        if address == MAP_FAILED:
+            raise LimitError(f"cannot map {size_bytes} bytes: {os.strerror(ctypes.get_errno())}")
+        return address
+
+    if size_bytes < _HUGE_PAGE_BYTES:
+        return checked(libc.mmap(None, size_bytes, protection, flags, descriptor, 0))
+    paged_bytes = size_bytes + -size_bytes % mmap.PAGESIZE
+    reserved_bytes = paged_bytes + _HUGE_PAGE_BYTES
+    reserved = checked(libc.mmap(None, reserved_bytes, PROT_NONE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0))
+    lead_bytes = -reserved % _HUGE_PAGE_BYTES
+    try:
+        address = checked(libc.mmap(reserved + lead_bytes, size_bytes, protection, flags | MAP_FIXED, descriptor, 0))
+    except LimitError:
+        libc.munmap(reserved, reserved_bytes)
+        raise
+    if lead_bytes:
+        libc.munmap(reserved, lead_bytes)
+    libc.munmap(address + paged_bytes, _HUGE_PAGE_BYTES - lead_bytes)
+    return address
 
 
 def _unmap(address: int, size_bytes: int, before: list[Callable[[], object]]) -> None:

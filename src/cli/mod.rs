@@ -10,10 +10,11 @@ mod plan;
 mod pull;
 mod reload;
 mod serve;
+mod signals;
 mod status;
 mod validate;
 
-use std::io;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -49,6 +50,7 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
+    signals::survive_file_size_limit();
     let outcome = match Cli::parse().command {
         Command::Serve(args) => serve::run(*args),
         Command::Demo(args) => demo::run(args),
@@ -62,11 +64,14 @@ pub fn main() -> ExitCode {
         Command::Completions(args) => completions::run(args, Cli::command()),
     };
     outcome.unwrap_or_else(|error| {
-        // Whoever reads the output, such as `head`, has seen enough.
-        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
-            return ExitCode::SUCCESS;
-        }
-        eprintln!("error: {error}");
+        let advice = match error.downcast_ref::<io::Error>().map(io::Error::kind) {
+            // Whoever reads the output, such as `head`, has seen enough.
+            Some(io::ErrorKind::BrokenPipe) => return ExitCode::SUCCESS,
+            Some(io::ErrorKind::FileTooLarge) => "; raise the file size limit (`ulimit -f`)",
+            _ => "",
+        };
+        // `eprintln!` would panic if this cannot be written either.
+        writeln!(io::stderr(), "error: {error}{advice}").ok();
         ExitCode::FAILURE
     })
 }
