@@ -9,6 +9,7 @@ use super::exclusions::Exclusions;
 use super::number::{HopSenders, MAX_INDEX, Numberer};
 use super::pick::{InEdges, Picker};
 use super::plain;
+use super::read_ahead::{HopReads, ReadAhead};
 use super::subgraphs::{Hop, Subgraph, Subgraphs};
 use super::topology::{Relation, Topology, prefetch_index};
 use crate::config::{Layout, SamplerKind};
@@ -59,6 +60,7 @@ impl SizeLimit {
 /// The hop loop's working memory.
 #[derive(Default)]
 pub struct Sampler {
+    read_ahead: ReadAhead,
     picker: Picker,
     /// For the picks that wait: a topology, one of its relations, and where its stretch of picks ends.
     stretches: Vec<([usize; 2], usize)>,
@@ -108,6 +110,13 @@ impl Sampler {
             let first_level = if rules.layout == Layout::Blocks { 0 } else { hop };
             let column_count = out.indptr.len() + out.nodes.len() - out.level(first_level).start;
             let max_edges = limit.less_int64s(column_count)?.edges_beside(out.nodes.len())?;
+            let reads = HopReads {
+                hop,
+                first_level,
+                needs_edge_numbers: rules.keeps_edge_numbers,
+                scans_columns: rules.kind == SamplerKind::Labor,
+            };
+            self.read_ahead.before_hop(reads, topologies, out);
             cpu.run(
                 #[inline(always)]
                 || self.pick_edges(setting, first_level..hop + 1, max_edges, out),

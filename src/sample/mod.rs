@@ -11,6 +11,7 @@ mod pick;
 mod picks;
 mod plain;
 mod random;
+mod read_ahead;
 mod subgraphs;
 mod topology;
 mod weighted;

@@ -7,7 +7,7 @@ use super::random::Key;
 /// It shares no node with any other. It is of a merged source, or one seed of a disjoint one.
 #[derive(Clone, Copy, Debug)]
 pub struct Subgraph {
-    /// Its index among the topologies given to the sampler.
+    /// Its index among the topologies given to the sampler. It never falls from one subgraph to the next.
     pub topology: u32,
     pub key: Key,
     /// Only edges strictly older than this are sampled.
@@ -80,6 +80,15 @@ impl Subgraphs {
     /// The positions of a level's nodes.
     pub fn level(&self, level: usize) -> Range<usize> {
         self.span_start(level * self.members.len())..self.span_start((level + 1) * self.members.len())
+    }
+
+    /// A level's nodes in all the subgraphs of one topology.
+    pub(super) fn nodes_of_topology(&self, level: usize, topology: u32) -> &[u32] {
+        let [start, end] = [topology, topology + 1].map(|topology| {
+            let member = self.members.partition_point(|member| member.topology < topology);
+            self.span_start(level * self.members.len() + member)
+        });
+        &self.nodes[start..end]
     }
 
     /// The index of the first edge of each of a hop's columns, then the index after its last edge.

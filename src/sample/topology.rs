@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::cpu::prefetch;
 use super::random::{Draws, Key};
-use crate::graph::{Graph, Indexes};
+use crate::graph::{Csc, Graph, Indexes};
 
 /// One edge type.
 pub struct Relation<'a> {
@@ -20,6 +20,8 @@ pub struct Relation<'a> {
     /// The flat number of the senders' node 0.
     pub first_sender: u32,
     first_receiver: u32,
+    /// The maps under the arrays below.
+    pub csc: &'a Csc,
     offsets: Indexes<'a>,
     pub senders: &'a [u32],
     pub edge_numbers: Indexes<'a>,
@@ -30,7 +32,7 @@ pub struct Relation<'a> {
 impl Relation<'_> {
     /// A receiver's number within its type.
     #[inline(always)]
-    fn receiver(&self, flat: u32) -> u32 {
+    pub fn receiver(&self, flat: u32) -> u32 {
         flat.wrapping_sub(self.first_receiver)
     }
 
@@ -64,6 +66,8 @@ pub fn prefetch_index(indexes: Indexes<'_>, index: usize) {
 pub struct Topology<'a> {
     /// Tells graphs apart in [`Exclusions`](super::Exclusions).
     pub(super) graph_id: u32,
+    /// Tells apart the graphs of all streams, for as long as they are open.
+    pub(super) graph_address: usize,
     /// Each node type's flat numbers, and the relations that it receives.
     node_types: Vec<(Range<u32>, Range<usize>)>,
     pub(super) relations: Vec<Relation<'a>>,
@@ -90,6 +94,7 @@ impl<'a> Topology<'a> {
                 sender_type_key: Key::of_name(&graph.node_types[edges.from].name),
                 first_sender: node_types[edges.from].0.start,
                 first_receiver: node_types[to].0.start,
+                csc: &edges.csc,
                 offsets: edges.csc.offsets(),
                 senders: edges.csc.senders(),
                 edge_numbers: edges.csc.edge_numbers(),
@@ -98,7 +103,7 @@ impl<'a> Topology<'a> {
             }));
             node_types[to].1 = first..relations.len();
         }
-        Self { graph_id, node_types, relations }
+        Self { graph_id, graph_address: std::ptr::from_ref(graph).addr(), node_types, relations }
     }
 
     /// The flat numbers of a type's nodes.
