@@ -60,6 +60,59 @@ def test_sysusers_makes_the_user_and_the_group_of_the_units(tmp_path):
     assert len(accounts) == 4 and all(re.search(f"creating {kind.lower()} '?{name}", made) for kind, name in accounts)
 
 
+def unit_values(unit, key):
+    return " ".join(re.findall(rf"^{key}=(.*)", (UNITS / unit).read_text(), re.MULTILINE)).split()
+
+
+def test_the_service_does_not_take_over_the_sockets_folder():
+    """systemd gives all that is in such a folder to the service's own group, whatever `SocketGroup` says."""
+    [path] = unit_values("graphfeed.socket", "ListenStream")
+    owned = [Path("/run", name) for name in unit_values("graphfeed.service", "RuntimeDirectory")]
+    assert not set(owned) & set(Path(path).parents)
+
+
+@pytest.mark.parametrize("unit", ["graphfeed.service", "user/graphfeed.service"])
+def test_a_reload_may_take_as_long_as_its_compiles(unit):
+    assert unit_values(unit, "TimeoutStartSec") == ["infinity"]
+
+
+def system_calls(names):
+    """The names, with systemd's groups spelt out."""
+    calls = {name for name in names if not name.startswith("@")}
+    if groups := set(names) - calls:
+        listing = support.run_command(tool("systemd-analyze"), "syscall-filter", *groups).stdout
+        calls |= system_calls(re.findall(r"^ +(@?[\w-]+)$", listing, re.MULTILINE))
+    return calls
+
+
+def test_the_filter_allows_every_system_call_of_a_daemon_at_work(mix, hdfs, tmp_path, monkeypatch):
+    trace, traced = tmp_path / "trace", tmp_path / "traced"
+    # With -D the daemon itself is the child, so it gets the signals.
+    command = [tool("strace"), "-D", "-f", "-A", "-o", trace, support.BINARY]
+    traced.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
+    traced.chmod(0o755)
+    monkeypatch.setattr(support, "BINARY", traced)
+    support.write_random_graph(tmp_path / "large", features=16384)  # Its slots get huge pages.
+    hdfs.put(tmp_path / "large", url := f"{hdfs.new_folder()}/large")
+    support.write_stream(mix.folder / "large.yaml", sources=[url], names=["large"], global_batch_size=64)
+    mix({"a": 1})
+    flags = ["--metrics", "127.0.0.1:0", "--cache-limit", "1KiB", "--memory-limit", "16MiB"]
+    env = {"NOTIFY_SOCKET": tmp_path / "nobody-listens", "WATCHDOG_USEC": 3_000_000}
+    with support.Daemon(mix.folder, *flags, env=env) as daemon:
+        with daemon.loader("large") as large, daemon.loader("mix", resident_features=True) as loader:
+            next(large), next(loader)
+            mix({"b": 1})
+            daemon.command("reload")
+            support.wait_until(lambda: next(loader).sources == ["b"], "the edit")
+        with socket.create_connection(daemon.wait_for_event("daemon_started")["metrics"].split(":")) as scrape:
+            scrape.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
+            assert scrape.recv(1)
+        assert daemon.stop() == 0
+    made = set(re.findall(r"^\d+ +(\w+)\(", trace.read_text(), re.MULTILINE))
+    assert {"memfd_create", "mincore", "inotify_add_watch"} <= made
+    assert made - system_calls(unit_values("graphfeed.service", "SystemCallFilter")) == set()
+
+
 class Manager:
     """The service manager's end of a notify socket."""
 
