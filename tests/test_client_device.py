@@ -230,6 +230,53 @@ def test_resident_tables_follow_edits_and_restarts(serve, tmp_path):
         assert all(take_checked().sources == ["c", "a"] for _ in range(30))
 
 
+@pytest.mark.parametrize(
+    ("stacked_bytes", "further_calls"), [(1 << 20, 0), (20_000, 40), (0, 14 * 2)], ids=["all", "some", "none"]
+)
+def test_a_further_graph_costs_resident_features_at_most_a_call_for_each_column(
+    serve, tmp_path, monkeypatch, stacked_bytes, further_calls
+):
+    class Calls(torch.overrides.TorchFunctionMode):
+        count = 0
+
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            self.count += function.__name__ != "dim"  # torch asks that itself.
+            return function(*args, **kwargs or {})
+
+    for index in range(16):
+        support.write_random_graph(tmp_path / f"g{index}", nodes=200 - index, seed=index)
+    for graph_count, source_count in [(2, 2), (2, 64), (16, 64)]:
+        support.write_stream(
+            tmp_path / f"streams/{graph_count}-{source_count}.yaml",
+            sources=[tmp_path / f"g{index % graph_count}" for index in range(source_count)],
+            names=[f"s{index}" for index in range(source_count)],
+            schedule=[{"schedule_type": "const", "weights": [1] * source_count}],
+            concat_sources=[index % 3 > 0 for index in range(source_count)],
+            global_batch_size=128,
+            total_steps=3,
+        )
+    own = serve(tmp_path / "streams")
+
+    def counted(*arguments):
+        with Calls() as calls:
+            columns = gather(*arguments)
+        counts.append(calls.count)
+        return columns
+
+    monkeypatch.setattr("graphfeed._resident._MAX_STACKED_BYTES", stacked_bytes)
+    counts, gather = [], _device.ResidentTables.gather
+    monkeypatch.setattr(_device.ResidentTables, "gather", counted)
+
+    def calls_of_a_batch(stream):
+        with own.loader(stream) as plain, own.loader(stream, resident_features=True) as resident:
+            for expected in plain:
+                assert_same(next(resident), expected)
+        return counts[-1]
+
+    assert calls_of_a_batch("2-64") == calls_of_a_batch("2-2")
+    assert calls_of_a_batch("16-64") - calls_of_a_batch("2-64") <= further_calls
+
+
 def test_a_rank_with_no_seeds_has_the_columns_of_its_steps_source(serve, tmp_path):
     for name, width in {"a": 3, "b": 16}.items():
         support.write_random_graph(tmp_path / name, features=width)

@@ -1,6 +1,6 @@
 """Node columns that stay on the trainer's device, where each batch's rows are gathered."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,67 +12,149 @@ from graphfeed._schema import numpy_dtype
 
 # torch cannot index its wider unsigned types, so rows are moved as signed integers of the same size.
 _INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+# Small graphs' tables are stacked, so that one call gathers from all. An edit copies a stack again, and on the CPU it
+# is the only copy that is made, so all stacks together have a limit.
+_MAX_STACKED_BYTES = 256 << 20
+
+
+class _File(NamedTuple):
+    """One node column of one graph."""
+
+    mapping: Mapping
+    dtype: str
+    shape: tuple[int, ...]
+
+
+class _Graph(NamedTuple):
+    """One node type's columns in one graph, and the indexes of the sources on it."""
+
+    type_name: str
+    files: dict[str, _File]
+    sources: list[int]
+
+    def size_bytes(self) -> int:
+        return sum(file.mapping.size_bytes for file in self.files.values())
+
+
+class _Table(NamedTuple):
+    """One or more files on the device, end to end."""
+
+    dtype: torch.dtype
+    bits: torch.Tensor  # The values, as signed integers.
+    files: list[_File]  # Their mappings stop the files' numbers from being reused.
+
+
+class _NodeType(NamedTuple):
+    """One node type in all sources. Those whose rows are in the same tables form a group."""
+
+    tables_of_group: list[dict[str, _Table]]
+    group_of_source: Array
+    first_row_of_source: torch.Tensor | None  # None if all are 0.
 
 
 class ResidentTables:
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._info: dict[str, Any] | None = None
-        # By file, so that sources share a table and a restarted daemon's is not copied again. The mapping is kept
-        # because it stops the file's number from being reused.
-        self._by_file: dict[tuple[int, int], tuple[Mapping, torch.Tensor]] = {}
-        self._by_source: dict[tuple[str, str], dict[str, torch.Tensor]] = {}
+        self._sources: list[str] = []
+        # By their files, so that sources share a table and a restarted daemon's is not copied again.
+        self._tables: dict[tuple[tuple[int, int], ...], _Table] = {}
+        self._node_types: dict[str, _NodeType] = {}
 
     def gather(self, delivery: Delivery, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         """The node columns that the frame would have had, given the rest of it on the device."""
-        if delivery.info is not self._info:
-            self._load(delivery)
         frame, schema = delivery.frame, delivery.frame.schema
+        if delivery.info is not self._info or schema.sources != self._sources:
+            self._load(delivery)
         # With `level: batch` the sources' columns may differ, so only those in this batch count.
-        present = np.flatnonzero(frame.host("counts")).tolist()
-        if not present:
+        present = np.flatnonzero(frame.host("counts"))
+        if not len(present):
             return {}  # A frame with no seeds has its empty columns itself.
-        gathered = {}
-        for type_index, node_type in enumerate(schema.node_types):
-            prefix = schema.node_prefix(type_index)
-            columns = {source: self._by_source[schema.sources[source], node_type] for source in present}
-            for name in columns[present[0]]:
-                gathered[f"{prefix}nodes/{name}"] = self._rows(
-                    {source: columns[source][name] for source in present},
-                    tensors[f"{prefix}node_ids"],
-                    frame.host(f"{prefix}node_source"),
-                )
+        gathered: dict[str, torch.Tensor] = {}
+        for type_index, type_name in enumerate(schema.node_types):
+            prefix, node_type = schema.node_prefix(type_index), self._node_types[type_name]
+            row_ids = tensors[f"{prefix}node_ids"]
+            if node_type.first_row_of_source is not None:
+                row_ids = row_ids + node_type.first_row_of_source.index_select(0, tensors[f"{prefix}node_source"])
+            columns = self._gather_type(node_type, present, row_ids, frame.host(f"{prefix}node_source"))
+            gathered |= {f"{prefix}nodes/{name}": rows for name, rows in columns.items()}
         return gathered
 
-    def _rows(self, tables: dict[int, torch.Tensor], node_ids: torch.Tensor, node_source: Array) -> torch.Tensor:
-        distinct = list({id(table): table for table in tables.values()}.values())
-        first, bits = distinct[0], _INTEGER_OF_SIZE[distinct[0].element_size()]
-        if len(distinct) == 1:
-            return first.view(bits).index_select(0, node_ids).view(first.dtype)
-        rows = torch.empty((len(node_ids), *first.shape[1:]), dtype=bits, device=self._device)
-        for table in distinct:
-            # Found on the host: on the device, learning how many there are would mean waiting for it.
-            is_from_table = np.isin(node_source, [source for source in tables if tables[source] is table])
-            positions = torch.from_numpy(np.flatnonzero(is_from_table)).to(self._device, non_blocking=True)
-            rows.index_copy_(0, positions, table.view(bits).index_select(0, node_ids[positions]))
-        return rows.view(first.dtype)
+    def _gather_type(
+        self, node_type: _NodeType, present: Array, row_ids: torch.Tensor, node_source: Array
+    ) -> dict[str, torch.Tensor]:
+        groups = np.unique(node_type.group_of_source[present])
+        first = node_type.tables_of_group[groups[0]]
+        if len(groups) == 1 or not first:
+            return {name: table.bits.index_select(0, row_ids).view(table.dtype) for name, table in first.items()}
+
+        # Sorted on the host: on the device, learning how many nodes each group has would mean waiting for it.
+        node_group = node_type.group_of_source[node_source]
+        order = np.argsort(node_group, kind="stable")
+        counts = np.diff(np.searchsorted(node_group[order], groups), append=len(order)).tolist()
+        places = np.empty_like(order)
+        places[order] = np.arange(len(order))
+        order_there, places_there = torch.from_numpy(np.stack([order, places])).to(self._device, non_blocking=True)
+        ids_by_group = row_ids.index_select(0, order_there).split(counts)
+
+        tables_by_group = [node_type.tables_of_group[group] for group in groups.tolist()]
+        gathered = {}
+        for name, table in first.items():
+            rows = table.bits.new_empty((len(order), *table.bits.shape[1:]))
+            for tables, ids, part in zip(tables_by_group, ids_by_group, rows.split(counts), strict=True):
+                torch.index_select(tables[name].bits, 0, ids, out=part)
+            gathered[name] = rows.index_select(0, places_there).view(table.dtype)
+        return gathered
 
     def _load(self, delivery: Delivery) -> None:
         """Brings in the tables that `info` names, and lets go of the others."""
-        by_file, by_source = {}, {}
-        for source, about in delivery.info["sources"].items():
-            for node_type, nodes in about["node_types"].items():
-                tables = {}
-                for name, column in nodes["columns"].items():
-                    mapping = delivery.tables[column["table"]]
-                    if mapping.file_id not in self._by_file:
-                        self._by_file[mapping.file_id] = mapping, self._upload(mapping, column)
-                    by_file[mapping.file_id] = self._by_file[mapping.file_id]
-                    tables[name] = by_file[mapping.file_id][1]
-                by_source[source, node_type] = tables
-        self._info, self._by_file, self._by_source = delivery.info, by_file, by_source
+        sources = delivery.frame.schema.sources
+        tables, node_types = {}, {}
+        for type_name, groups in _group_graphs(delivery).items():
+            # numpy sorts 16-bit numbers in linear time, and a stream has at most 1,024 sources.
+            group_of_source, first_rows = np.zeros(len(sources), np.uint16), np.zeros(len(sources), np.int64)
+            tables_of_group: list[dict[str, _Table]] = [{} for _ in groups]
+            for group, graphs in enumerate(groups):
+                row_count = 0
+                for graph in graphs:
+                    group_of_source[graph.sources], first_rows[graph.sources] = group, row_count
+                    row_count += max((file.shape[0] for file in graph.files.values()), default=0)
+                for name in graphs[0].files:
+                    files = [graph.files[name] for graph in graphs]
+                    key = tuple(file.mapping.file_id for file in files)
+                    if key not in self._tables:
+                        self._tables[key] = self._upload(files)
+                    tables_of_group[group][name] = tables[key] = self._tables[key]
+            first_rows_there = torch.from_numpy(first_rows).to(self._device) if first_rows.any() else None
+            node_types[type_name] = _NodeType(tables_of_group, group_of_source, first_rows_there)
+        self._info, self._sources, self._tables, self._node_types = delivery.info, sources, tables, node_types
 
-    def _upload(self, mapping: Mapping, column: dict[str, Any]) -> torch.Tensor:
-        # On the CPU this stays a view of the read-only file, so it must never reach the user.
-        values = np.ndarray(column["shape"], numpy_dtype(column["dtype"]), mapping.view(mapping.size_bytes))
-        return to_tensor(values, column["dtype"]).to(self._device)
+    def _upload(self, files: list[_File]) -> _Table:
+        parts = []
+        for mapping, dtype, shape in files:
+            parts.append(to_tensor(np.ndarray(shape, numpy_dtype(dtype), mapping.view(mapping.size_bytes)), dtype))
+        bits = [part.view(_INTEGER_OF_SIZE[part.element_size()]) for part in parts]
+        # On the CPU a lone file's table stays a view of the read-only file, so it must never reach the user.
+        return _Table(parts[0].dtype, (torch.cat(bits) if len(bits) > 1 else bits[0]).to(self._device), files)
+
+
+def _group_graphs(delivery: Delivery) -> dict[str, list[list[_Graph]]]:
+    """For each node type, its graphs in groups. A group of several is a stack, whose graphs have like columns."""
+    graphs: dict[tuple[Any, ...], _Graph] = {}
+    for index, source in enumerate(delivery.frame.schema.sources):
+        for type_name, nodes in delivery.info["sources"][source]["node_types"].items():
+            files = {
+                name: _File(delivery.tables[column["table"]], column["dtype"], tuple(column["shape"]))
+                for name, column in nodes["columns"].items()
+            }
+            key = (type_name, *((name, file.mapping.file_id) for name, file in files.items()))
+            graphs.setdefault(key, _Graph(type_name, files, [])).sources.append(index)
+
+    groups: dict[str, dict[Any, list[_Graph]]] = {}
+    total_bytes = 0
+    for key, graph in sorted(graphs.items(), key=lambda item: item[1].size_bytes()):
+        total_bytes += graph.size_bytes()
+        form = tuple((name, file.dtype, file.shape[1:]) for name, file in graph.files.items())
+        is_small = total_bytes <= _MAX_STACKED_BYTES
+        groups.setdefault(graph.type_name, {}).setdefault(form if is_small else key, []).append(graph)
+    return {type_name: list(by_form.values()) for type_name, by_form in groups.items()}
