@@ -1,5 +1,7 @@
 """graphfeed.spark.write_graph, with real PySpark in local mode writing to a real HDFS."""
 
+import itertools
+import re
 import uuid
 
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 from pyspark.sql import SparkSession
 
 import support
+from graphfeed._write import hadoop
 from graphfeed.spark import write_graph
 
 
@@ -177,3 +180,52 @@ def test_mistakes_are_named_before_anything_is_written(spark, tmp_path):
         with pytest.raises(ValueError, match=message):
             write_graph(*arguments, tmp_path, **options)
     assert [file.name for file in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_hdfs_holds_the_old_graph_or_the_new_wherever_a_write_stops(spark, hdfs, tmp_path, monkeypatch):
+    def write(edge_count):
+        write_graph(spark.range(9), spark.range(edge_count).selectExpr("id as src", "id as dst"), url)
+
+    def edge_count():
+        return int(re.search(r"(\d+) edges", support.run("compile", url).stdout)[1])
+
+    def stop_after_renames(count):
+        def stopping(*arguments):
+            rename(*arguments)
+            if next(renames) == count:
+                raise KeyboardInterrupt
+
+        renames = itertools.count(1)
+        monkeypatch.setattr(hadoop, "_rename", stopping)
+
+    parent, rename = hdfs.new_folder(), hadoop._rename
+    url = f"{parent}/g"
+    files, path = hadoop._hadoop_path(spark, url)
+    write(1)
+    # Two tables move in, and then graph.yaml.
+    for count, expected in [(1, 1), (2, 1), (3, 4)]:
+        stop_after_renames(count)
+        with pytest.raises(KeyboardInterrupt):
+            write(count + 1)
+        assert edge_count() == expected
+        assert len(hadoop._names(files, path)) <= 5
+    monkeypatch.undo()
+    files.mkdirs(path.suffix(f".draft-{uuid.uuid4().hex}/nodes-0"))  # As SIGKILL leaves it.
+    write(5)
+    assert edge_count() == 5
+    assert hadoop._names(files, path.getParent()) == ["g"] and len(hadoop._names(files, path)) == 3
+
+    hadoop._write_text(spark, f"{url}/edges-0/part-00000-{uuid.uuid4()}-c000.snappy.parquet", "mine")
+    with pytest.raises(ValueError, match="did not write"):
+        write(6)
+
+
+def test_of_two_writers_to_one_path_on_hdfs_the_later_wins(spark, hdfs):
+    def overtaken(draft):
+        write_graph(None, spark.sql("values (0, 1) as edges(src, dst)"), url)
+        return "edges: []\n"
+
+    url = f"{hdfs.new_folder()}/g"
+    with pytest.raises(OSError, match="another write_graph to this path began"):
+        hadoop.replace_folder(spark, url, overtaken)
+    assert "2 nodes, 1 edges" in support.run("compile", url).stdout

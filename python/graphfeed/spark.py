@@ -2,28 +2,22 @@
 
 import os
 import re
-import uuid
-import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from itertools import accumulate
 from typing import Any, Literal
 
-from py4j.protocol import Py4JJavaError
 from pyspark import StorageLevel
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 from pyspark.sql.types import IntegralType, NumericType, StringType, TimestampNTZType, TimestampType
 
 from graphfeed._errors import BadArgument
-from graphfeed._write.description import describe, tables_if_unedited
+from graphfeed._write.description import describe
+from graphfeed._write.hadoop import Draft, replace_folder
 
 __all__ = ["write_graph"]
 
 _ENDS = ("src", "dst")
-_NUMBERED = "numbered: true\n"
-_HEADER_WITHOUT_CHECKSUM = f"# Written by graphfeed.spark.write_graph.\n{_NUMBERED}"
-_PART = re.compile(r"(?P<table>[^/]+)/(_SUCCESS|part-\d+-(?P<job>[0-9a-f-]{36})[^/]*\.parquet)")
 
 
 def write_graph(
@@ -52,22 +46,25 @@ def write_graph(
     if len({*names, *reverse.values()}) < len(names) + len(reverse):
         raise BadArgument(f"each edge type needs a name of its own, and these are {[*names, *reverse.values()]}")
 
-    spark = next(iter(edge_tables.values())).sparkSession
-    with _draft_folder(spark, os.fspath(path)) as draft:
-        numbers, dropped_count, node_entries, edge_entries = {}, 0, [], []
+    dropped_counts = []
+
+    def write_tables(draft: Draft) -> str:
+        numbers, node_entries, edge_entries = {}, [], []
         for index, (node_type, table) in enumerate(node_tables.items()):
-            numbers[node_type] = _write_nodes(table, node_type, f"{draft}/nodes-{index}")
-            node_entries.append({"type": node_type, "files": f"nodes-{index}"})
+            files = f"nodes-{index}{draft.table_suffix}"
+            numbers[node_type] = _write_nodes(table, node_type, f"{draft.folder}/{files}")
+            node_entries.append({"type": node_type, "files": files})
 
         for index, ((src_type, name, dst_type), table) in enumerate(edge_tables.items()):
+            files = f"edges-{index}{draft.table_suffix}"
             end_numbers = {"src": numbers[src_type], "dst": numbers[dst_type]}
-            dropped_count += _write_edges(table, name, end_numbers, dangling == "drop", f"{draft}/edges-{index}")
-            entry = {"type": name, "from": src_type, "to": dst_type, "files": f"edges-{index}"}
+            dropped_counts.append(_write_edges(table, name, end_numbers, dangling == "drop", f"{draft.folder}/{files}"))
+            entry = {"type": name, "from": src_type, "to": dst_type, "files": files}
             edge_entries.append(entry | ({"reverse": reverse[name]} if name in reverse else {}))
+        return describe(node_entries, edge_entries)
 
-        text = _NUMBERED + describe(node_entries, edge_entries)
-        _write_text(spark, f"{draft}/graph.yaml", _checksum_line(text, _file_sizes(spark, draft)) + text)
-    return dropped_count
+    replace_folder(next(iter(edge_tables.values())).sparkSession, os.fspath(path), write_tables)
+    return sum(dropped_counts)
 
 
 def _tables_by_type(nodes: Any, edges: Any) -> tuple[dict[str, DataFrame], dict[tuple[str, str, str], DataFrame]]:
@@ -161,101 +158,3 @@ def _write_edges(table: DataFrame, name: str, numbers: dict[str, DataFrame], dro
     finally:
         numbered.unpersist()
     return dangling_count
-
-
-def _hadoop_path(spark: SparkSession, text: str) -> tuple[Any, Any]:
-    """Hadoop's FileSystem and Path. PySpark has no public way to rename a folder or to write one file."""
-    path = spark._jvm.org.apache.hadoop.fs.Path(text)
-    files = path.getFileSystem(spark._jsparkSession.sessionState().newHadoopConf())
-    return files, files.makeQualified(path)
-
-
-def _write_text(spark: SparkSession, file: str, text: str) -> None:
-    files, path = _hadoop_path(spark, file)
-    stream = files.create(path)
-    try:
-        stream.write(bytearray(text.encode()))
-    finally:
-        stream.close()
-
-
-def _read_text(spark: SparkSession, file: str) -> str:
-    files, path = _hadoop_path(spark, file)
-    stream = files.open(path)
-    try:
-        return bytes(spark._jvm.org.apache.commons.io.IOUtils.toByteArray(stream)).decode(errors="replace")
-    finally:
-        stream.close()
-
-
-def _file_sizes(spark: SparkSession, folder: str) -> dict[str, int]:
-    """Every file below `folder`, by its path from there. Hadoop's own checksums come and go as a folder is copied."""
-    files, path = _hadoop_path(spark, folder)
-    sizes, folders = {}, [("", path)]
-    while folders:
-        prefix, path = folders.pop()
-        for status in files.listStatus(path):
-            name = status.getPath().getName()
-            if status.isDirectory():
-                folders.append((f"{prefix}{name}/", status.getPath()))
-            elif not (name.startswith(".") and name.endswith(".crc")):
-                sizes[prefix + name] = status.getLen()
-    return sizes
-
-
-def _checksum_line(text: str, part_sizes: dict[str, int]) -> str:
-    """The first line of graph.yaml. It covers the rest of that file, and the other files' names and sizes."""
-    checksum = zlib.crc32(f"{text}{sorted(part_sizes.items())}".encode())
-    return f"# Checksum of graphfeed.spark.write_graph: {checksum:08x}\n"
-
-
-def _is_as_written(spark: SparkSession, folder: str) -> bool:
-    files, path = _hadoop_path(spark, folder)
-    if not files.exists(path) or not (sizes := _file_sizes(spark, folder)):
-        return True
-    if files.isFile(path) or sizes.pop("graph.yaml", None) is None:
-        return False
-    try:
-        text = _read_text(spark, f"{folder}/graph.yaml")
-    except Py4JJavaError as error:
-        # On local disk Hadoop notices an edit by itself.
-        if error.java_exception.getClass().getSimpleName() == "ChecksumException":
-            return False
-        raise
-    first_line, _, rest = text.partition("\n")
-    return f"{first_line}\n" == _checksum_line(rest, sizes) or _has_written_form(text, sizes)
-
-
-def _has_written_form(text: str, part_sizes: dict[str, int]) -> bool:
-    """Folders from before there were checksums can be judged only by their form: one job wrote each listed table."""
-    tables = tables_if_unedited(text, _HEADER_WITHOUT_CHECKSUM, "", may_have_reverse=True)
-    parts = [part for name in part_sizes if (part := _PART.fullmatch(name))]
-    jobs = {(part["table"], part["job"]) for part in parts if part["job"]}
-    return tables is not None and len(parts) == len(part_sizes) and sorted(table for table, _ in jobs) == sorted(tables)
-
-
-def _refuse_users_files(spark: SparkSession, folder: str) -> None:
-    if not _is_as_written(spark, folder):
-        raise BadArgument(
-            f"{folder} holds files that write_graph did not write, or its graph.yaml or parts were changed since; "
-            "save what you need and remove the folder, or choose another path"
-        )
-
-
-@contextmanager
-def _draft_folder(spark: SparkSession, folder: str) -> Iterator[str]:
-    """A folder beside `folder`, which takes its place if all goes well."""
-    files, path = _hadoop_path(spark, folder)
-    _refuse_users_files(spark, folder)
-    draft, old = (path.suffix(f".{role}-{uuid.uuid4().hex}") for role in ("draft", "old"))
-    try:
-        yield draft.toString()
-        _refuse_users_files(spark, folder)  # Again, since writing may take hours.
-        # Renaming onto a folder would move the draft into it.
-        if (files.exists(path) and not files.rename(path, old)) or not files.rename(draft, path):
-            raise OSError(f"could not rename {draft.toString()} to {folder}")
-    finally:
-        if files.exists(old) and not files.exists(path):
-            files.rename(old, path)
-        files.delete(draft, True)
-    files.delete(old, True)

@@ -4,8 +4,6 @@ Each file holds a checksum of its name and its other bytes, so an edited, rename
 """
 
 import mmap
-import shutil
-import uuid
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +14,7 @@ import pyarrow as pa
 from graphfeed._errors import BadArgument
 from graphfeed._write.arrays import Table
 from graphfeed._write.description import tables_if_unedited
+from graphfeed._write.swap import clear_abandoned, replacing
 
 _ROW_GROUP_BYTES = 32 << 20
 _MARK = "Checksum of graphfeed.write_graph: "
@@ -26,22 +25,14 @@ _SIGNATURE_WITHOUT_CHECKSUM = "Written by graphfeed.write_graph."
 @contextmanager
 def draft_folder(folder: Path) -> Iterator[Path]:
     """A folder beside `folder`, which takes its place if all goes well."""
+    clear_abandoned(folder)
     listing = _listing(folder)
     _refuse_users_files(folder)
-    draft, old = (folder.with_name(f".{folder.name}.{uuid.uuid4().hex}") for _ in range(2))
-    try:
-        draft.mkdir(parents=True)
+    with replacing(folder) as draft:
+        draft.mkdir()
         yield draft
         if _listing(folder) != listing:  # A large graph takes minutes to write.
             _refuse_users_files(folder)
-        if folder.exists():
-            folder.rename(old)
-        draft.rename(folder)
-    finally:
-        if old.exists() and not folder.exists():
-            old.rename(folder)
-        shutil.rmtree(draft, ignore_errors=True)
-    shutil.rmtree(old, ignore_errors=True)
 
 
 def write_table(table: Table, file: Path) -> None:
