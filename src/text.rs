@@ -46,3 +46,11 @@ pub fn listed<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
         more => format!("{} and {more} more", shown.join(", ")),
     }
 }
+
+/// What to do about a folder that cannot be written to.
+pub fn write_advice(error: &std::io::Error) -> &'static str {
+    match error.kind() {
+        std::io::ErrorKind::FileTooLarge => "raise the file size limit: `ulimit -f`, or `LimitFSIZE=` under systemd",
+        _ => "check its permissions and free space",
+    }
+}

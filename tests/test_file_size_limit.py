@@ -1,5 +1,6 @@
 """A file size limit (`ulimit -f`, `LimitFSIZE=`) is an ordinary error wherever it strikes."""
 
+import os
 import resource
 import subprocess
 
@@ -20,7 +21,7 @@ def set_limit(process, size_bytes):
 def test_a_compile_fails_and_names_the_cache(tmp_path):
     support.write_random_graph(tmp_path / "g")
     done = support.run("compile", tmp_path / "g", "--cache-dir", tmp_path / "cache", check=False, **limited(1024))
-    assert done.returncode == 1 and f"{tmp_path}/cache" in done.stderr and "File too large" in done.stderr
+    assert done.returncode == 1 and f"{tmp_path}/cache" in done.stderr and "ulimit -f" in done.stderr
 
 
 @pytest.mark.parametrize("can_tell", [True, False])
@@ -53,9 +54,9 @@ def test_the_daemon_outlives_a_cache_and_a_state_folder_that_it_cannot_write(ser
         next(loader)
         set_limit(daemon.process, 16)
         mix({"b": 1})
-        assert "File too large" in daemon.wait_for_event("reload_refused")["message"]
+        assert "LimitFSIZE" in daemon.wait_for_event("reload_refused")["message"]
         mix({"a": 2})
-        assert "File too large" in daemon.wait_for_event("state_failed")["message"]
+        assert "LimitFSIZE" in daemon.wait_for_event("state_failed")["message"]
         set_limit(daemon.process, resource.RLIM_INFINITY)
         mix({"b": 1})
         support.wait_until(lambda: next(loader).sources == ["b"], "the edit")
@@ -72,6 +73,9 @@ def test_training_goes_on_when_the_log_file_is_full(mix, tmp_path):
         support.wait_until(lambda: daemon.socket.exists() or process.poll(), "the socket")
         with daemon.loader("mix", timeout=10) as loader:
             assert next(loader).step == 0
+        os.truncate(log.name, 0)
+        with daemon.loader("mix"):
+            support.wait_until(lambda: "log_lines_dropped" in (tmp_path / "log").read_text(), "a count of lost lines")
     finally:
         process.terminate()
         status = process.wait(support.DEADLINE_S)

@@ -59,7 +59,7 @@ impl StoreArgs {
         };
         // The cache reports damage and evictions as log events.
         let log = tracing_subscriber::fmt().with_writer(io::stderr).with_ansi(false).without_time().with_target(false);
-        let _ = log.try_init();
+        let _ = log.log_internal_errors(false).try_init();
         let storage = Storage::new(file.hdfs);
         Ok(GraphOpener { store: GraphStore::new(storage.clone(), settings)?, storage })
     }
@@ -76,7 +76,7 @@ impl GraphOpener {
             self.store.open(at, options, &progress)
         })?;
         if let Some(reason) = &opened.degraded {
-            eprintln!("warning: using the newest cached version of {at}, since {reason}");
+            writeln!(io::stderr(), "warning: using the newest cached version of {at}, since {reason}").ok();
         }
         Ok(opened)
     }

@@ -48,7 +48,8 @@ pub struct Args {
 
 pub fn run(args: Args) -> Outcome {
     // The client passes on the daemon's warnings as tracing events.
-    tracing_subscriber::fmt().with_writer(std::io::stderr).without_time().with_target(false).with_ansi(false).init();
+    let log = tracing_subscriber::fmt().with_writer(std::io::stderr).without_time().with_target(false).with_ansi(false);
+    log.log_internal_errors(false).init();
     let run = args.run.unwrap_or_else(|| format!("pull-{}", std::process::id()));
     let mut options = Loader::options(args.stream).run(run, args.rank, args.world_size).timeout(args.timeout);
     if let Some(socket) = args.socket {

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use crate::graph::GraphError;
 use crate::storage::{Location, StorageError};
 use crate::tables::TableError;
+use crate::text::write_advice;
 use crate::work::PipelineError;
 
 #[derive(Debug, thiserror::Error)]
@@ -21,7 +22,7 @@ pub enum CompileError {
     Changed(Location),
     #[error("{0}: the version that this run started with has left the cache, and the files have changed since")]
     VersionGone(Location),
-    #[error("cannot use the graph cache {}: {source}; check its permissions and free space", folder.display())]
+    #[error("cannot use the graph cache {}: {source}; {}", folder.display(), write_advice(source))]
     Cache { folder: PathBuf, source: io::Error },
 }
 

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::monitor::events;
 use crate::run::RunKey;
+use crate::text::write_advice;
 
 /// In format 1 a record held its versions itself.
 const FORMAT_VERSION: u32 = 2;
@@ -152,7 +153,8 @@ impl FileTurn {
             return Ok(());
         }
         *last_taken = self.number;
-        change(&self.file).inspect_err(|error| events::state_failed(&self.file, error))
+        let report = |error: &io::Error| events::state_failed(&self.file, &format!("{error}; {}", write_advice(error)));
+        change(&self.file).inspect_err(report)
     }
 }
 

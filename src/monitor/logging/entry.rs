@@ -32,7 +32,7 @@ impl LogEntry {
 
     pub fn about_dropped_lines(lines: u64) -> Self {
         let event = "log_lines_dropped";
-        let mut entry = Self::new(Level::WARN, event, "the log's reader fell behind, so some lines were lost");
+        let mut entry = Self::new(Level::WARN, event, "the log fell behind or was full, so lines were lost");
         entry.fields.insert("lines".into(), lines.into());
         entry
     }

@@ -67,7 +67,7 @@ impl LogHandle {
         *self.queue.level.write() = level;
     }
 
-    /// How many entries were lost because the log's reader fell behind.
+    /// How many entries were lost because the log's reader fell behind, or its file could not be written.
     pub fn dropped_lines(&self) -> u64 {
         self.queue.dropped.load(Ordering::Relaxed)
     }
@@ -118,12 +118,12 @@ fn write_entries(queued: &Receiver<Option<LogEntry>>, dropped: &AtomicU64, mut s
         let mut entries = repeats.close_windows(if is_last { now + repeats::WINDOW } else { now });
         entries.extend(received.ok().flatten().and_then(|entry| repeats.admit(entry, now)));
 
-        let new_drops = dropped.load(Ordering::Relaxed) - reported_drops;
-        if new_drops > 0 && (is_last || queued.is_empty()) {
+        let failed_count = entries.iter().filter(|entry| sink.write(entry).is_err()).count() as u64;
+        let new_drops = dropped.fetch_add(failed_count, Ordering::Relaxed) + failed_count - reported_drops;
+        let is_due = new_drops > 0 && (is_last || queued.is_empty());
+        if is_due && sink.write(&LogEntry::about_dropped_lines(new_drops)).is_ok() {
             reported_drops += new_drops;
-            entries.push(LogEntry::about_dropped_lines(new_drops));
         }
-        entries.iter().for_each(|entry| sink.write(entry));
         if is_last {
             return;
         }

@@ -27,14 +27,13 @@ impl Sink {
     }
 
     /// May block. An entry that the journal does not take is written as text.
-    pub fn write(&mut self, entry: &LogEntry) {
+    pub fn write(&mut self, entry: &LogEntry) -> io::Result<()> {
         let line = match self.format {
-            LogFormat::Journald if self.send_to_journal(entry).is_ok() => return,
+            LogFormat::Journald if self.send_to_journal(entry).is_ok() => return Ok(()),
             LogFormat::Journald | LogFormat::Text => entry.to_text(self.in_colour),
             LogFormat::Json => entry.to_json(),
         };
-        // There is nowhere left to report a failure.
-        let _ = self.lines.write_all(line.as_bytes());
+        self.lines.write_all(line.as_bytes())
     }
 
     fn send_to_journal(&self, entry: &LogEntry) -> io::Result<usize> {
