@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use graphfeed::{Batch, Error, ErrorKind, Loader, LoaderOptions};
+use graphfeed::{Batch, Error, ErrorKind, Loader, LoaderOptions, OriginalId};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -112,7 +112,7 @@ fn checkpoints_resume_and_a_bad_one_changes_nothing() {
     second.load_state_dict(&state, true).unwrap();
     let mut batches = take(&mut second, 2);
     let mut newer = state.clone();
-    newer["version"] = json!(2);
+    newer["version"] = json!(3);
     let error = second.load_state_dict(&newer, true).unwrap_err();
     assert!(matches!(error, Error::Refused { kind: ErrorKind::CheckpointVersion, .. }), "{error}");
     batches.extend(take(&mut second, 2));
@@ -162,4 +162,55 @@ fn a_run_over_two_daemons_switches_only_when_both_have_the_edit() {
     assert_eq!(sync_then_weights(), (true, vec![0.25, 0.75]));
     hosts[0].restart();
     assert_eq!(sync_then_weights(), (false, vec![0.25, 0.75]));
+}
+
+#[test]
+fn a_derived_loader_has_the_runs_data_and_in_each_pass_its_sources() {
+    let daemon = Daemon::start();
+    let mut training = daemon.loader().follow_edits(false).connect().unwrap();
+    let mut validation = training.derive().set("mode", "eval").connect().unwrap();
+    let mut pass = || {
+        validation.seek(0).unwrap();
+        std::iter::from_fn(|| validation.next_batch().unwrap()).map(|batch| batch.num_seeds()).sum::<usize>()
+    };
+    fs::write(daemon.path("ring/edges.csv"), "src,dst\nx,y\n").unwrap();
+    let unrelated = daemon.loader().connect().err().unwrap();
+    assert!(unrelated.to_string().contains("has other ids"), "{unrelated}");
+
+    fs::write(daemon.path("mix.yaml"), "names_weights: {ring: 1}\nglobal_batch_size: 8\nfanouts: [1, 1]\n").unwrap();
+    daemon.command("reload").stdout(Stdio::null()).status().unwrap();
+    assert!(take(&mut training, 30).iter().all(|batch| batch.sources().len() == 2));
+    assert_eq!(pass(), 50);
+    assert!(training.sync(|own| Ok(vec![own])).unwrap());
+    take(&mut training, 1);
+    assert_eq!(pass(), 20);
+}
+
+#[test]
+fn a_batchs_nodes_have_their_original_ids() {
+    let daemon = Daemon::start();
+    fs::write(daemon.path("hoop/edges.csv"), "src,dst\nn0,n1\nn1,n2\nn2,n0\n").unwrap();
+    let mut loader = daemon.loader().set("global_batch_size", 4).connect().unwrap();
+    let batch = take(&mut loader, 1).remove(0);
+    let expected = batch.node_source().iter().zip(batch.node_ids()).map(|(source, &number)| match source {
+        0 => OriginalId::Integer(number.into()),
+        _ => OriginalId::Text(format!("n{number}")),
+    });
+    assert_eq!(loader.original_ids(&batch, None).unwrap(), Vec::from_iter(expected));
+    assert!(loader.original_ids(&batch, Some("user")).is_err());
+}
+
+#[test]
+fn a_seek_after_a_resume_counts_from_the_checkpoint() {
+    let daemon = Daemon::start();
+    let mut first = daemon.loader().connect().unwrap();
+    take(&mut first, 10);
+    daemon.edit([1, 3]);
+    take(&mut first, 30);
+    let (state, expected) = (first.state_dict().unwrap(), take(&mut first, 5));
+    let mut resumed = daemon.loader().connect().unwrap();
+    resumed.load_state_dict(&state, true).unwrap();
+    resumed.seek(43).unwrap();
+    assert_eq!(frames(&take(&mut resumed, 2)), frames(&expected[3..]));
+    assert!(matches!(resumed.seek(20), Err(Error::Refused { kind: ErrorKind::Run, .. })));
 }

@@ -88,3 +88,10 @@ def raw_connection(daemon):
 def hello(stream, **changes):
     message = {"type": "hello", "protocol": 1, "stream": stream, "run": "raw", "rank": 0, "world_size": 1}
     return json.dumps({**message, "local_world_size": 1, **changes}).encode() + b"\n"
+
+
+def positions(state):
+    """How many seeds each source of a checkpoint has given."""
+    lists = state["sources"]
+    rows = zip(lists["name"], lists["pass"], lists["pass_size"], lists["offset"], strict=True)
+    return {name: passes * size + offset for name, passes, size, offset in rows}

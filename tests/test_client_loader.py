@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import graphfeed
+import mixes
 import support
 from client_support import MIX
 
@@ -80,8 +81,8 @@ def test_seeking_back_drops_what_was_prefetched(daemon):
 
 
 def changed_fingerprint(state):
-    a, b = state["sources"]["a"], state["sources"]["b"]
-    return state | {"sources": {"a": a | {"fingerprint": b["fingerprint"]}, "b": b}}
+    _, of_b = state["sources"]["fingerprint"]
+    return state | {"sources": state["sources"] | {"fingerprint": [of_b, of_b]}}
 
 
 @pytest.mark.parametrize(
@@ -107,7 +108,7 @@ def test_changed_data_starts_afresh_unless_strict(daemon):
     with daemon.loader("mix") as loader:
         frames(loader, 3)
         loader.load_state_dict(changed_fingerprint(loader.state_dict()), strict=False)
-        assert [source["position"] for source in loader.state_dict()["sources"].values()] == [0, 12]
+        assert mixes.positions(loader.state_dict()) == {"a": 0, "b": 12}
         assert next(loader).step == 3
 
 

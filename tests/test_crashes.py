@@ -68,7 +68,7 @@ def test_a_write_that_hangs_holds_up_no_earlier_step_and_a_crash_in_it_changes_n
 
     daemon.kill()
     gate.unlink()
-    daemon.start()
+    daemon.start().command("reload")
     assert [next(slow).plan for _ in plans[30:]] == plans[30:]
     later = [(next(fast), next(slow).plan) for _ in range(30)]
     assert all(batch.plan == plan for batch, plan in later) and has_weights(later[-1][0], AFTER)

@@ -242,6 +242,26 @@ def test_a_wrapped_loader_repeats_no_batch(job, daemon, tmp_path, wrapper, estim
     assert steps_of(job(loader=lambda _: wrapped(3), max_epochs=2).fit(ckpt_path=saved)) == [3, 4, 5]
 
 
+def test_a_derived_loader_is_validated_whole_after_an_edit(serve, mix, tmp_path):
+    mix({"a": 1})
+    own_daemon = serve(mix.folder)
+    training, seeds = own_daemon.loader("mix", steps_per_epoch=20), []
+    validation = training.derive(split="val", mode="eval")
+    own = Job("lightning.pytorch", tmp_path, lambda _: training, lambda: validation, max_epochs=2)
+
+    class Editing(own.lightning.Callback):
+        def on_validation_start(self, trainer, module):
+            seeds.append(0)
+            mix({"a": 1, "b": 1, "c": 1})
+            own_daemon.command("reload")
+
+        def on_validation_batch_start(self, trainer, module, batch, index):
+            seeds[-1] += batch.num_seeds
+
+    own.fit(Editing(), num_sanity_val_steps=0)
+    assert seeds == [10, 10 + 15 + 20]
+
+
 def test_a_hook_may_have_training_loaders_of_its_own(job, daemon):
     own = job(**CASES["reload"])
 

@@ -7,6 +7,7 @@ import shutil
 import signal
 import time
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -312,7 +313,9 @@ def test_a_file_that_returns_after_its_graphs_were_closed_is_an_edit(serve, mix)
     daemon = serve(mix.folder)
     daemon.wait_for_event("stream_loaded")
     mix.file.unlink()
-    support.wait_until(lambda: not daemon.status()["streams"][0]["sources"], "the graphs to be closed")
+    daemon.wait_for_event("stream_removed")
+    maps = Path(f"/proc/{daemon.process.pid}/maps")
+    support.wait_until(lambda: str(daemon.cache_dir) not in maps.read_text(), "the graphs to be closed")
     mix(AFTER)
     daemon.wait_for_event("reload_applied")
     assert len(daemon.find_events("stream_loaded")) == 1

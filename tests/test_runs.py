@@ -8,7 +8,7 @@ import pytest
 
 import graphfeed
 import support
-from mixes import close_all, digest, ranks, runs_of, seeds_of
+from mixes import close_all, digest, positions, ranks, runs_of, seeds_of
 
 SCHEDULE = [
     {"schedule_type": "const", "weights": [9, 1, 0], "steps": 5},
@@ -100,7 +100,7 @@ def test_each_bad_checkpoint_has_its_own_error(daemon, unbroken):
     bad = [
         (good | {"type": "optimizer"}, graphfeed.CheckpointTypeError, "optimizer"),
         ({key: good[key] for key in good if key != "sources"}, graphfeed.CheckpointKeyError, "`sources`"),
-        (good | {"version": 2}, graphfeed.CheckpointVersionError, "version 2.*version 1"),
+        (good | {"version": 3}, graphfeed.CheckpointVersionError, "version 3.*versions 1 to 2"),
     ]
     with daemon.loader("mix") as loader:
         for step, (state, error, words) in enumerate(bad):
@@ -123,20 +123,17 @@ def test_a_run_keeps_its_data_and_a_new_run_gets_the_changed_data(serve, tmp_pat
         next(running)
         state = running.state_dict()
         support.write_random_graph(tmp_path / "data" / "a", nodes=500)
-        with daemon.loader("mix") as new:
-            assert new.info["sources"]["a"]["seeds"] == 300
-            with pytest.raises(graphfeed.CheckpointDataError, match="source `a`.*strict=False"):
-                new.load_state_dict(state)
-            new.load_state_dict(state, strict=False)
-            assert {name: source["position"] for name, source in new.state_dict()["sources"].items()} == {
-                "a": 0,
-                "b": 5,
-            }
         support.write_stream(tmp_path / "mix.yaml", names_weights={"a": 1, "b": 0}, **keys)
         daemon.command("reload")
         daemon.restart()
         counts = Counter(node for _ in range(60) for source, node in seeds_of(next(running)) if source == "a")
         assert len(counts) == 30 and running.info["sources"]["a"]["seeds"] == 30
+    with daemon.loader("mix") as new:
+        assert new.info["sources"]["a"]["seeds"] == 300
+        with pytest.raises(graphfeed.CheckpointDataError, match="source `a`.*strict=False"):
+            new.load_state_dict(state)
+        new.load_state_dict(state, strict=False)
+        assert positions(new.state_dict()) == {"a": 0, "b": 5}
 
 
 def test_ranks_that_disagree_are_refused_and_a_closed_run_ends(daemon):

@@ -81,7 +81,9 @@ class Loader:
         private = self._private_daemon = socket if isinstance(socket, _private_daemon.PrivateDaemon) else None
         given = _ranks.Given(rank, world_size, replicas, local_world_size)
         parent = self._parent._member if self._parent else None
-        self._member: Member = Member(given, None if run is None else str(run), stream, paths[0], private is not None, parent)
+        self._member: Member = Member(
+            given, None if run is None else str(run), stream, paths[0], private is not None, parent
+        )
 
         copier = None
         if device is not None or resident_features:

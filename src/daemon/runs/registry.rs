@@ -136,6 +136,13 @@ impl RunRegistry {
             None => {}
         }
         let run = LiveRun::new(Run::new(key.clone(), shape.clone()), self.state_folder.clone());
+        if hello.resume {
+            run.warnings.add(format!(
+                "the daemon has no record of run `{}`; its batches go on unchanged, but it cannot go back past its last \
+                 edit. Keep the daemon's state folder across restarts",
+                key.name
+            ));
+        }
         self.live.lock().insert(key, run.clone());
         run
     }
