@@ -64,7 +64,7 @@ def train(folder: Path, save_every_steps: int | None = 10, **limits: int) -> Non
     )
     with (
         graphfeed.Loader.from_file(stream_file, steps_per_epoch=20) as training,
-        graphfeed.Loader.from_file(stream_file, split="val", mode="eval") as validation,
+        training.derive(split="val", mode="eval") as validation,
     ):
         trainer.fit(Classifier(), training, validation, ckpt_path=checkpoint_file if checkpoint_file.exists() else None)
 

@@ -46,8 +46,8 @@ def train_and_test(stream_file: Path, classes: int, epochs: int, steps_per_epoch
     evaluation = {"mode": "eval", "fanouts": [-1, -1], "global_batch_size": 512}
     with (
         graphfeed.Loader.from_file(stream_file, seed=seed, steps_per_epoch=steps_per_epoch) as train,
-        graphfeed.Loader.from_file(stream_file, split="val", **evaluation) as val,
-        graphfeed.Loader.from_file(stream_file, split="test", **evaluation) as test,
+        train.derive(split="val", **evaluation) as val,
+        train.derive(split="test", **evaluation) as test,
     ):
         first_source = next(iter(train.info["sources"].values()))
         _, features = first_source["node_types"]["node"]["columns"]["feat"]["shape"]

@@ -269,7 +269,7 @@ def trainer(epochs, devices=2, strategy="ddp"):
     return lightning.Trainer(accelerator="cpu", devices=devices, strategy=strategy, max_epochs=epochs, **quiet)
 
 training = graphfeed.Loader("mix", steps_per_epoch=3, run="job")
-validation = graphfeed.Loader("mix", split="val", mode="eval")
+validation = training.derive(split="val", mode="eval")
 resumed = graphfeed.Loader.from_file(sys.argv[3], steps_per_epoch=3)
 first = trainer(1)
 first.fit(Module("first"), training, validation)

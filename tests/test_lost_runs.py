@@ -99,6 +99,18 @@ def test_a_rank_that_had_taken_no_batch_agrees_with_the_others(
     close_all([busy, idle])
 
 
+def test_so_does_one_that_was_welcomed_before_an_edit_of_step_0(serve, mix):
+    mix(BEFORE)
+    daemon = serve(mix.folder)
+    with daemon.loader("mix", rank=1, world_size=2, run="job") as idle:
+        mix({"c": 1, "a": 1})
+        daemon.command("reload")
+        with daemon.loader("mix", rank=0, world_size=2, run="job") as busy:
+            expected = [(batch.plan, batch.state) for batch in (next(busy) for _ in range(49))]
+            daemon.restart()
+            assert [(batch.plan, batch.state) for batch in (next(idle) for _ in range(49))] == expected
+
+
 @pytest.fixture
 def cramped(serve, tmp_path):
     """A daemon, and a function that edits the weights. Every frame of `wide` is too large, and a rare one of `hub`."""
