@@ -33,7 +33,9 @@ pub fn apportion(claims: &mut [Claim], units: u64) {
 fn accrue(claims: &mut [Claim], units: u64) {
     let mut unshared = ONE;
     for claim in claims.iter_mut() {
-        let share = (claim.weight * ONE as f64) as Debt;
+        // Converting to 64 bits takes one instruction, and to 128 a call.
+        let scaled = claim.weight * ONE as f64;
+        let share = if claim.weight < 1.0 { Debt::from(scaled as u64) } else { scaled as Debt };
         claim.debt += share * Debt::from(units);
         unshared -= share;
     }
@@ -51,6 +53,12 @@ fn grant(claims: &mut [Claim], units: u64) {
     // Find the lowest level to which `units` can pay down the whole part of every debt.
     let cost = |level: i64| claims.iter().map(|claim| (whole(claim) - level).max(0) as u64).sum::<u64>();
     let (mut too_low, mut level) = (highest - units as i64 - 1, highest);
+    // Debts add up to about `units`, so that level is nearly always next to 0.
+    for guess in [0, -1, 1] {
+        if too_low < guess && guess < level {
+            if cost(guess) <= units { level = guess } else { too_low = guess }
+        }
+    }
     while level - too_low > 1 {
         let middle = too_low + (level - too_low) / 2;
         if cost(middle) <= units { level = middle } else { too_low = middle }
@@ -61,10 +69,21 @@ fn grant(claims: &mut [Claim], units: u64) {
     }
 
     // More claims than `left_over` now stand at that level, or a lower one would have been affordable.
-    claims.select_nth_unstable_by_key(left_over, |claim| {
-        (Reverse(claim.debt - Debt::from(claim.granted) * ONE), claim.name)
-    });
-    for claim in &mut claims[..left_over] {
+    let rest = |claim: &Claim| claim.debt - Debt::from(claim.granted) * ONE;
+    let fraction =
+        |claim: &Claim| if (rest(claim) >> FRACTION_BITS) as i64 == level { Some(claim.debt as u64) } else { None };
+    let mut fractions: Vec<u64> = claims.iter().filter_map(fraction).collect();
+    let threshold = *fractions.select_nth_unstable_by_key(left_over, |&fraction| Reverse(fraction)).1;
+    let (mut tied, mut left_over) = (Vec::new(), left_over);
+    for claim in claims.iter_mut() {
+        match fraction(claim) {
+            Some(fraction) if fraction > threshold => (claim.granted, left_over) = (claim.granted + 1, left_over - 1),
+            Some(fraction) if fraction == threshold => tied.push(claim),
+            _ => {}
+        }
+    }
+    tied.select_nth_unstable_by_key(left_over, |claim| claim.name);
+    for claim in &mut tied[..left_over] {
         claim.granted += 1;
     }
 }
