@@ -137,7 +137,7 @@ impl CachedGraph {
         fs::write(tables.join("nodes.csv"), "id,label,split\n0,1,train\n1,0,val\n").unwrap();
         fs::write(tables.join("edges.csv"), "src,dst,time\n0,1,5\n1,1,6\n").unwrap();
         fs::write(tables.join("graph.yaml"), "edges: [{reverse: back}]").unwrap();
-        let entries = cache_dir.join("graphs-v1");
+        let entries = cache_dir.join("graphs-v2");
         let settings = StoreSettings { cache_dir, cache_limit_bytes: None, memory_limit_bytes: None, threads: 1 };
         let store = GraphStore::new(Storage::default(), settings).unwrap();
         let location = Location::parse(tables.to_str().unwrap()).unwrap();
@@ -157,7 +157,7 @@ fn read_manifest(bytes: &[u8]) -> bool {
         fs::remove_file(&graph.manifest_file).unwrap();
         fs::write(&graph.manifest_file, [if bytes.starts_with(b"{") { &header[..] } else { &[] }, bytes].concat())
             .unwrap();
-        graph.store.reopen(&graph.location, &graph.key, &GraphOptions::default()).is_ok()
+        graph.store.reopen(&graph.location, &graph.key, &GraphOptions::default()).is_ok_and(|found| found.is_some())
     })
 }
 
@@ -190,10 +190,10 @@ mod libfuzzer {
 #[test]
 fn a_manifest_may_name_only_files_in_its_own_folder() {
     let manifest = String::from_utf8(CachedGraph::new().manifest[HEADER_BYTES..].to_vec()).unwrap();
-    let record = &serde_json::from_str::<serde_json::Value>(&manifest).unwrap()["files"]["edges0.src"];
+    let record = &serde_json::from_str::<serde_json::Value>(&manifest).unwrap()["files"]["packed"];
     let with_file = |name| manifest.replacen(r#""files":{"#, &format!(r#""files":{{"{name}":{record},"#), 1);
-    assert!(read_manifest(with_file("edges0.src").as_bytes()));
-    assert!(!read_manifest(with_file("./edges0.src").as_bytes()));
+    assert!(read_manifest(with_file("packed").as_bytes()));
+    assert!(!read_manifest(with_file("./packed").as_bytes()));
 }
 
 #[test]

@@ -2,27 +2,32 @@
 
 import fcntl
 import os
+import resource
 import shutil
+import signal
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import graphfeed
 import support
 
 
 class Cache:
     def __init__(self, folder):
         self.folder = folder
-        self.building = folder / "graphs-v1" / "building"
+        self.building = folder / "graphs-v2" / "building"
+        self.keys = folder / "graphs-v2" / "keys"
 
     def compile(self, graph, *flags):
         """Whether it had to be compiled."""
         return "compiled in" in support.run("compile", graph, "--cache-dir", self.folder, *flags).stdout
 
     def entries(self):
-        return {path for path in self.building.parent.iterdir() if path != self.building}
+        return {path for path in self.building.parent.iterdir() if path.name not in ("building", "keys")}
 
     def is_empty(self):
         return not self.entries() and not any(self.building.iterdir())
@@ -32,7 +37,8 @@ class Cache:
         """Starts compiles that list the graph's files, and then wait until the block ends."""
         self.compile(graph)
         (entry,) = self.entries()
-        claim = os.open(entry.rename(self.building / entry.name), os.O_RDONLY)
+        (key,) = self.keys.iterdir()
+        claim = os.open(entry.rename(self.building / key.name), os.O_RDONLY)
         fcntl.flock(claim, fcntl.LOCK_EX)
         command = [support.BINARY, "compile", graph, "--cache-dir", self.folder]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -111,16 +117,23 @@ def test_a_killed_compile_publishes_nothing_and_is_cleared_away(cache, graph, tm
     assert cache.compile(tmp_path / "other") and not any(cache.building.iterdir())
 
 
-@pytest.mark.parametrize("disk_kib", [64, 512])
-def test_a_full_disk_is_an_error_that_leaves_nothing_behind(disk_kib, cache, tmp_path):
+def run_on_a_disk_of(disk_kib, cache, script, *args):
+    """Runs a shell script that has the binary as $0, the cache on a disk of its own as $1, and then `args`."""
     private_mounts = ["unshare", "--map-root-user", "--mount"]
     support.require(support.run_command(*private_mounts, "true", check=False).returncode == 0, "user namespaces")
-    support.write_random_graph(tmp_path / "graph", edges=40_000)
     cache.folder.mkdir()
-    script = f'mount -t tmpfs -o size={disk_kib}k none "$2" && "$0" compile "$1" --cache-dir "$2"; echo $?; find "$2"'
-    done = support.run_command(*private_mounts, "sh", "-c", script, support.BINARY, tmp_path / "graph", cache.folder)
+    script = f'mount -t tmpfs -o size={disk_kib}k none "$1" || exit; {script}'
+    return support.run_command(*private_mounts, "sh", "-c", script, support.BINARY, cache.folder, *args)
+
+
+@pytest.mark.parametrize("disk_kib", [64, 512])
+def test_a_full_disk_is_an_error_that_leaves_nothing_behind(disk_kib, cache, tmp_path):
+    support.write_random_graph(tmp_path / "graph", edges=40_000)
+    script = '"$0" compile "$2" --cache-dir "$1"; echo $?; find "$1"'
+    done = run_on_a_disk_of(disk_kib, cache, script, tmp_path / "graph")
     assert f"cannot use the graph cache {cache.building.parent}: No space left on device" in done.stderr
-    assert done.stdout.splitlines() == ["1", str(cache.folder), str(cache.building.parent), str(cache.building)]
+    folders = [cache.folder, cache.building.parent, cache.building, cache.keys]
+    assert set(done.stdout.splitlines()) == {"1", *map(str, folders)}
 
 
 def flip_a_bit(file):
@@ -153,7 +166,7 @@ def test_the_size_limit_evicts_the_longest_unused_and_never_one_in_use(cache, tm
     graphs, entries = {name: tmp_path / name for name in "abcd"}, {}
 
     def add(name, *flags):
-        support.write_random_graph(graphs[name])
+        support.write_random_graph(graphs[name], seed=ord(name))
         before = cache.entries() if entries else set()
         cache.compile(graphs[name], *flags)
         (entries[name],) = cache.entries() - before
@@ -184,3 +197,99 @@ def test_deleting_the_cache_harms_no_run(cache, graph, tmp_path, serve):
     support.write_random_graph(graph, nodes=50)
     with daemon.loader("a") as loader:
         assert len(loader.original_ids("a")) == 50
+
+
+def test_by_default_the_cache_leaves_half_of_its_disk_free(cache, tmp_path):
+    graphs = [tmp_path / str(seed) for seed in range(16)]
+    for seed, graph in enumerate(graphs):
+        support.write_random_graph(graph, edges=20_000, seed=seed)
+    script = (
+        'cache=$1; shift; for graph; do "$0" compile "$graph" --cache-dir "$cache" >&2 || exit; done; du -sk "$cache"'
+    )
+    used_kib = int(run_on_a_disk_of(4096, cache, script, *graphs).stdout.split()[0])
+    assert 1500 < used_kib <= 2048
+
+
+def test_entries_of_an_earlier_format_count_and_are_evicted(cache, graph, tmp_path):
+    old = cache.folder / "graphs-v1" / "0123456789abcdef-0123456789abcdef"
+    old.mkdir(parents=True)
+    (old / "edges0.src").write_bytes(bytes(1 << 20))
+    cache.compile(graph, "--config", support.write_stream(tmp_path / "daemon.yaml", cache_limit="1MiB"))
+    assert not old.exists() and len(cache.entries()) == 1
+
+
+def test_the_same_data_is_kept_once_however_often_and_wherever_it_is_written(cache, tmp_path):
+    for name in "aaab":
+        support.write_random_graph(tmp_path / name)
+        keys = {"sources": [tmp_path / name], "names": ["g"], "feature_dtype": "float16"}
+        stream = support.write_stream(tmp_path / "half.yaml", **keys)
+        assert [cache.compile(stream), cache.compile(stream)] == [True, False]
+    assert len(cache.entries()) == 2 and len(list(cache.keys.iterdir())) == 2
+    stream = support.write_stream(tmp_path / "text.yaml", **keys, node_columns=["split"])
+    refusal = support.run("validate", "--data", stream, "--cache-dir", cache.folder, check=False).stderr
+    assert str(tmp_path / "b" / "nodes.parquet") in refusal
+    support.write_random_graph(tmp_path / "a", seed=1)
+    assert cache.compile(tmp_path / "a") and len(cache.entries()) == 3
+
+
+@pytest.mark.parametrize("deleted", ["the cache", "its files"])
+def test_deleting_the_cache_during_a_compile_does_not_fail_it(deleted, cache, tmp_path):
+    support.write_random_graph(tmp_path / "graph", nodes=50_000, edges=500_000)
+    command = [support.BINARY, "compile", tmp_path / "graph", "--cache-dir", cache.folder]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        support.wait_until(lambda: any(cache.folder.glob("*/building/*/edges0.src")), "the compile to reach the edges")
+        process.send_signal(signal.SIGSTOP)
+        try:
+            written = list(cache.folder.glob("*/building/*/*"))
+            for file in written:
+                file.unlink(missing_ok=True)
+            if deleted == "the cache":
+                shutil.rmtree(cache.folder, ignore_errors=True)
+        finally:
+            process.send_signal(signal.SIGCONT)
+        output, errors = process.communicate(timeout=support.DEADLINE_S)
+    assert written and "500000 edges" in output, errors
+    assert not cache.compile(tmp_path / "graph")
+
+
+def write_graph_of_many_types(folder, seed, type_count=30):
+    random = np.random.default_rng(seed)
+    support.write_table(folder / "nodes.parquet", id=np.arange(20), feat=random.random((20, 2), dtype=np.float32))
+    for index in range(type_count):
+        rows = {"src": np.arange(10), "dst": random.integers(10, 20, size=10), "weight": random.random(10)}
+        support.write_table(folder / f"e{index}.parquet", **rows, time=np.arange(10))
+    types = [f"{{type: e{index}, reverse: r{index}}}" for index in range(type_count)]
+    (folder / "graph.yaml").write_text(f"edges: [{', '.join(types)}]")
+    return folder
+
+
+@pytest.mark.parametrize("sampler", ["weighted", "recent"])
+def test_a_graph_of_many_types_takes_few_mappings_and_descriptors(sampler, cache, tmp_path, serve):
+    graph = write_graph_of_many_types(tmp_path / "graph", seed=0)
+    keys = {"sources": [graph], "names": ["a"], "sampler": sampler, "feature_dtype": "float16", "split": "all"}
+    daemon = serve(support.write_stream(tmp_path / "streams" / "a.yaml", **keys), cache_dir=cache.folder)
+    with daemon.loader("a") as loader:
+        next(loader)
+        process = Path(f"/proc/{daemon.process.pid}")
+        descriptors = [os.path.realpath(link) for link in (process / "fd").iterdir()]
+        assert (process / "maps").read_text().count(str(cache.folder)) == 3
+        assert sum(str(cache.folder) in path for path in descriptors) == 6
+
+
+def test_graphs_past_the_descriptor_limit_are_refused_by_name_and_other_runs_go_on(tmp_path, serve):
+    graphs = [tmp_path / f"g{seed}" for seed in range(60)]
+    for seed, graph in enumerate(graphs):
+        support.write_random_graph(graph, nodes=10, edges=10, seed=seed)
+    streams = tmp_path / "streams"
+    support.write_stream(streams / "one.yaml", sources=graphs[:1], names=["a"])
+    daemon = serve(streams)
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_NOFILE, (128, 128))
+    weights = [[graph.name, 1] for graph in graphs]
+    support.write_stream(
+        streams / "all.yaml", sources=graphs, names=[name for name, _ in weights], names_weights=weights
+    )
+    daemon.wait_for_event("reload_refused", stream="all")
+    with pytest.raises(graphfeed.LimitError, match="a limit of 128 open files; raise it"):
+        daemon.loader("all")
+    with daemon.loader("one") as loader:
+        assert next(loader).step == 0

@@ -12,7 +12,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError};
 
 use crate::compile::{CompileError, GraphStore, Opened, StoreSettings};
 use crate::config::{DaemonConfig, MAX_FILE_BYTES, StreamConfig, default_cache_dir, parse_bytes};
-use crate::graph::{Graph, GraphOptions};
+use crate::graph::{Graph, GraphOptions, raise_descriptor_limit};
 use crate::storage::{Location, Storage};
 use crate::work::Progress;
 
@@ -57,6 +57,7 @@ impl StoreArgs {
             memory_limit_bytes: self.memory_limit.or(file.memory_limit_bytes),
             threads: self.threads.map(usize::from).or(file.threads).unwrap_or_else(cores),
         };
+        raise_descriptor_limit();
         // The cache reports damage and evictions as log events.
         let log = tracing_subscriber::fmt().with_writer(io::stderr).with_ansi(false).without_time().with_target(false);
         let _ = log.try_init();

@@ -14,7 +14,7 @@ use crate::graph::{Column, ColumnData, Columns, Csc, EdgeType, Graph, NodeType, 
 use crate::storage::Location;
 
 /// The graph as it was compiled: all its edges, and its columns as they were stored.
-pub fn plain(at: &Location, cache_key: &str, entry: &Arc<CacheEntry>, catalog: &Catalog) -> io::Result<Graph> {
+pub fn plain(at: &Location, entry: &Arc<CacheEntry>, catalog: &Catalog) -> io::Result<Graph> {
     let mut node_types = Vec::new();
     let mut contents = Vec::new();
     for (index, nodes) in catalog.nodes.iter().enumerate() {
@@ -26,7 +26,7 @@ pub fn plain(at: &Location, cache_key: &str, entry: &Arc<CacheEntry>, catalog: &
             count: nodes.count,
             columns: columns(entry, &names, &nodes.columns, nodes.count.into(), owner)?,
             id_type: nodes.id_type.clone(),
-            ids: entry.file(&names.ids())?,
+            ids: entry.stored(&names.ids())?,
             ids_hash: nodes.ids_hash,
             by_time: None,
         });
@@ -91,13 +91,14 @@ pub fn plain(at: &Location, cache_key: &str, entry: &Arc<CacheEntry>, catalog: &
     let time_kind = TimeKind::common(times.iter().map(|times| TimeKind::of(times.dtype, times.duration_unit)));
     Ok(Graph {
         location: at.clone(),
-        cache_key: cache_key.to_owned(),
+        cache_key: entry.name.clone(),
         content_hash: xxh3_64(&serde_json::to_vec(&contents)?),
         node_types,
         edge_types,
         time_kind,
         seeds: Default::default(),
         size_bytes: entry.size_bytes(),
+        files: entry.files().cloned().collect(),
         holds: vec![entry.clone()],
     })
 }
@@ -128,7 +129,7 @@ fn columns(
     let mut usable = Vec::new();
     for column in &catalog.usable {
         let row_bytes = column.dtype.size_bytes().saturating_mul(column.width.unwrap_or(1));
-        let data = ColumnData::new(entry.file(&column.file)?, entry.array(&column.file, row_count, row_bytes)?);
+        let data = ColumnData::new(entry.column(&column.file, row_count, row_bytes)?);
         let ColumnCatalog { name, alias, dtype, width, duration_unit, .. } = column.clone();
         usable.push(Column { name, alias, dtype, width, duration_unit, data });
     }
@@ -152,7 +153,7 @@ fn columns(
 pub fn csc(entry: &CacheEntry, names: &FileNames, receiver_count: u32, has_times: bool) -> io::Result<Csc> {
     let (offsets, offset_count) = (names.file("offsets"), u64::from(receiver_count) + 1);
     let index_bytes = if entry.array(&offsets, offset_count, 8).is_ok() { 8 } else { 4 };
-    let senders = entry.map(&names.file("senders"))?;
+    let senders = entry.stored(&names.file("senders"))?.map.clone();
     let entry_count = senders.values::<u32>().len() as u64;
     Ok(Csc {
         is_wide: index_bytes == 8,

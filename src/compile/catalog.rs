@@ -2,18 +2,43 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::cache::CacheEntry;
 use crate::frame::Dtype;
 use crate::graph::DurationUnit;
+use crate::storage::Location;
 
 /// Part of each entry's name. Raise it with any change here, or to what a compile makes of the same tables: older
 /// entries are then never found, and leave by eviction.
-pub const CATALOG_VERSION: u64 = 2;
+pub const CATALOG_VERSION: u64 = 3;
+/// In the cache, this stands for the graph's folder at the start of a message. No path holds it.
+const FOLDER_MARK: &str = "\0";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Catalog {
     pub nodes: Vec<NodeCatalog>,
     pub edges: Vec<EdgeCatalog>,
+}
+
+impl Catalog {
+    /// As the cache keeps it, so that the same tables in two folders are one entry.
+    pub fn without_folder(self, folder: &Location) -> Self {
+        self.with_folders_replaced(&folder.to_string(), FOLDER_MARK)
+    }
+
+    pub fn with_folder(self, folder: &Location) -> Self {
+        self.with_folders_replaced(FOLDER_MARK, &folder.to_string())
+    }
+
+    fn with_folders_replaced(mut self, old: &str, new: &str) -> Self {
+        let of_nodes = self.nodes.iter_mut().map(|nodes| &mut nodes.columns);
+        for columns in of_nodes.chain(self.edges.iter_mut().map(|edges| &mut edges.columns)) {
+            for (_, message) in columns.unusable.iter_mut().chain(&mut columns.unfit) {
+                if let Some(rest) = message.strip_prefix(old).filter(|rest| rest.starts_with(['/', ':'])) {
+                    *message = format!("{new}{rest}");
+                }
+            }
+        }
+        self
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -118,11 +143,11 @@ impl FileNames {
     }
 
     pub fn ids(&self) -> String {
-        self.file("ids") + CacheEntry::SHARED
+        self.file("ids")
     }
 
     pub fn column(&self, index: usize) -> String {
-        self.file(&format!("column{index}")) + CacheEntry::SHARED
+        self.file(&format!("column{index}"))
     }
 }
 

@@ -1,5 +1,7 @@
 //! Gives a graph what a stream's options need of it.
 
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
@@ -7,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::assemble::csc;
 use super::build::adjacency::{self, EdgeTimes};
 use super::build::{Allowance, CompileContext, derived};
-use super::cache::{Cache, CacheEntry};
+use super::cache::{Cache, CacheEntry, Lookup};
 use super::catalog::{Catalog, FileNames};
 use super::{CompileError, leaks};
 use crate::config::FeatureDtype;
@@ -16,13 +18,14 @@ use crate::graph::{Column, ColumnData, Columns, EdgeType, Graph, GraphOptions, N
 use crate::text::listed;
 use crate::work::Progress;
 
-/// Swaps parts of a plain graph for derived ones. Each is an entry of its own, shared by all streams that need it.
+/// Swaps parts of a plain graph for derived ones. Each kind is one entry for all of the graph's types, so that many
+/// types take few files, and is shared by all streams that need it.
 pub struct Deriver<'a> {
     pub cache: &'a Cache,
     pub allowance: Allowance,
     pub progress: &'a Progress,
     pub catalog: &'a Catalog,
-    pub cache_key: &'a str,
+    /// The graph's own, and then those derived so far.
     pub entries: Vec<Arc<CacheEntry>>,
     pub has_built: bool,
 }
@@ -32,108 +35,145 @@ impl Deriver<'_> {
         leaks::check(graph, self.catalog, options)?;
         check(graph, options)?;
         let time_kind = options.by_time.then(|| graph.common_time_kind()).transpose()?;
-        for (index, nodes) in graph.node_types.iter_mut().enumerate() {
-            self.convert_features(&mut nodes.columns, &FileNames::nodes(index), options.feature_dtype)?;
+        if let Some(to) = options.feature_dtype {
+            self.convert_features(graph, to)?;
         }
-        for edges in &mut graph.edge_types {
-            self.convert_features(&mut edges.columns, &FileNames::edges(edges.table_index), options.feature_dtype)?;
-            self.derive_csc(edges, &graph.node_types[edges.from], options, time_kind)?;
+        let adjacencies = self.derive_adjacencies(graph, options, time_kind)?;
+        if options.weighted {
+            self.add_up_weights(graph, &adjacencies)?;
         }
         if let Some(kind) = time_kind.filter(|_| options.orders_nodes) {
-            for (index, nodes) in graph.node_types.iter_mut().enumerate() {
-                if graph.edge_types.iter().any(|edges| edges.to == index && edges.columns.has("time")) {
-                    self.order_nodes(nodes, &FileNames::nodes(index), kind)?;
-                }
-            }
+            self.order_nodes(graph, kind)?;
         }
-        for entry in self.entries.drain(..) {
+        for entry in self.entries.drain(1..) {
             graph.size_bytes += entry.size_bytes();
+            graph.files.extend(entry.files().cloned());
             graph.holds.push(entry);
         }
         Ok(())
     }
 
-    fn convert_features(
-        &mut self,
-        columns: &mut Columns,
-        names: &FileNames,
-        to: Option<FeatureDtype>,
-    ) -> Result<(), CompileError> {
+    fn convert_features(&mut self, graph: &mut Graph, to: FeatureDtype) -> Result<(), CompileError> {
         let to = match to {
-            None => return Ok(()),
-            Some(FeatureDtype::Float32) => Dtype::Float32,
-            Some(FeatureDtype::Float16) => Dtype::Float16,
-            Some(FeatureDtype::Bfloat16) => Dtype::Bfloat16,
+            FeatureDtype::Float32 => Dtype::Float32,
+            FeatureDtype::Float16 => Dtype::Float16,
+            FeatureDtype::Bfloat16 => Dtype::Bfloat16,
         };
-        for (index, column) in columns.usable.iter_mut().enumerate().filter(|(_, column)| column.is_feature()) {
-            if column.dtype != to {
-                let file = names.column(index);
-                let convert = |context: &CompileContext| derived::convert(context, column, to, &file, &columns.owner);
-                let entry = self.derive(&format!("{file} as {to}"), convert)?;
-                let value_count = (column.bytes().len() / column.dtype.size_bytes()) as u64;
-                let map = entry.array(&file, value_count, to.size_bytes());
-                let data = map.and_then(|map| Ok(ColumnData::new(entry.file(&file)?, map)));
-                (column.dtype, column.data) = (to, data.map_err(|error| self.cache.error(error))?);
-            }
+        let of_nodes = graph.node_types.iter_mut().enumerate();
+        let of_nodes = of_nodes.map(|(index, nodes)| (FileNames::nodes(index), &mut nodes.columns));
+        let of_edges =
+            graph.edge_types.iter_mut().map(|edges| (FileNames::edges(edges.table_index), &mut edges.columns));
+        let mut wanted = Vec::new();
+        for (names, Columns { usable, owner, .. }) in of_nodes.chain(of_edges) {
+            let features =
+                usable.iter_mut().enumerate().filter(|(_, column)| column.is_feature() && column.dtype != to);
+            wanted.extend(features.map(|(index, column)| (names.column(index), column, owner.clone())));
+        }
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        // A reverse type has the files of its edges.
+        let by_file: BTreeMap<_, _> = wanted.iter().map(|(file, column, owner)| (file, (&**column, owner))).collect();
+        let entry = self.derive(&format!("features as {to}"), |context| {
+            by_file.iter().try_for_each(|(file, (column, owner))| derived::convert(context, column, to, file, owner))
+        })?;
+        for (file, column, _) in wanted {
+            let value_count = (column.bytes().len() / column.dtype.size_bytes()) as u64;
+            let stored = entry.column(&file, value_count, to.size_bytes()).map_err(|error| self.cache.error(error))?;
+            (column.dtype, column.data) = (to, ColumnData::new(stored));
         }
         Ok(())
     }
 
-    fn order_nodes(&mut self, nodes: &mut NodeType, names: &FileNames, kind: TimeKind) -> Result<(), CompileError> {
-        let Some(times) = times_of_nodes(nodes)? else { return Ok(()) };
-        let file = names.file("by_time");
-        let entry = self.derive(&file, |context| derived::order_by_time(context, times, kind, &file))?;
-        let order = entry.array(&file, nodes.count.into(), 4).map_err(|error| self.cache.error(error))?;
-        nodes.by_time = Some(NodesByTime { times: times.clone(), kind, order });
+    fn order_nodes(&mut self, graph: &mut Graph, kind: TimeKind) -> Result<(), CompileError> {
+        let mut wanted = Vec::new();
+        for (index, nodes) in graph.node_types.iter().enumerate() {
+            if graph.edge_types.iter().any(|edges| edges.to == index && edges.columns.has("time"))
+                && let Some(times) = times_of_nodes(nodes)?
+            {
+                wanted.push((index, FileNames::nodes(index).file("by_time"), times.clone()));
+            }
+        }
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        let entry = self.derive("nodes by time", |context| {
+            wanted.iter().try_for_each(|(_, file, times)| derived::order_by_time(context, times, kind, file))
+        })?;
+        for (index, file, times) in wanted {
+            let nodes = &mut graph.node_types[index];
+            let order = entry.array(&file, nodes.count.into(), 4).map_err(|error| self.cache.error(error))?;
+            nodes.by_time = Some(NodesByTime { times, kind, order });
+        }
         Ok(())
     }
 
-    fn derive_csc(
+    /// Returns the recipe of the adjacencies that it has replaced.
+    fn derive_adjacencies(
         &mut self,
-        edges: &mut EdgeType,
-        senders: &NodeType,
+        graph: &mut Graph,
         options: &GraphOptions,
         time_kind: Option<TimeKind>,
-    ) -> Result<(), CompileError> {
-        let is_reverse = edges.reverse_of.is_some();
-        let names = FileNames::edges(edges.table_index).direction(is_reverse);
-        let ends = if is_reverse { [&edges.dst, &edges.src] } else { [&edges.src, &edges.dst] };
-        let mut wanted =
-            adjacency::Edges::all(self.catalog, edges.table_index, is_reverse, ends.map(|end| end.values()));
-        let mut recipe = names.file("adjacency");
+    ) -> Result<String, CompileError> {
+        for edges in graph.edge_types.iter_mut().filter(|_| !options.message_splits.is_empty()) {
+            edges.message_codes = edges.columns.splits.as_ref().and_then(|splits| {
+                Some(splits.select(&options.message_splits)).filter(|is_kept| splits.count(is_kept) < edges.count)
+            });
+        }
 
-        if let Some(splits) = edges.columns.splits.as_ref().filter(|_| !options.message_splits.is_empty()) {
-            let is_kept = splits.select(&options.message_splits);
-            if splits.count(&is_kept) < edges.count {
-                edges.message_codes = Some(is_kept);
+        let (mut all_wanted, mut recipe) = (Vec::new(), String::new());
+        for (index, edges) in graph.edge_types.iter().enumerate() {
+            let is_reverse = edges.reverse_of.is_some();
+            let ends = if is_reverse { [&edges.dst, &edges.src] } else { [&edges.src, &edges.dst] };
+            let mut wanted =
+                adjacency::Edges::all(self.catalog, edges.table_index, is_reverse, ends.map(|end| end.values()));
+            let mut changes = String::new();
+            if let (Some(splits), Some(is_kept)) = (&edges.columns.splits, edges.message_codes) {
                 wanted.splits = Some((splits.codes.bytes(), is_kept));
                 let codes: Vec<_> = (0..is_kept.len()).filter(|&code| is_kept[code]).collect();
-                recipe += &format!(" of splits {codes:?}");
+                changes += &format!(" of splits {codes:?}");
+            }
+            if let Some(kind) = time_kind
+                && let Some(times) = times_of(&edges.columns, &graph.node_types[edges.from], options)?
+            {
+                wanted.times = Some((times, kind));
+                changes += " by time";
+            }
+            if !changes.is_empty() {
+                let names = adjacency_names(edges);
+                recipe += &format!("{}{changes}; ", names.file("adjacency"));
+                all_wanted.push((index, names, wanted));
             }
         }
-        if let Some(kind) = time_kind
-            && let Some(times) = times_of(&edges.columns, senders, options)?
-        {
-            wanted.times = Some((times, kind));
-            recipe += " by time";
-        }
-        if wanted.splits.is_some() || wanted.times.is_some() {
-            let entry = self.derive(&recipe, |context| adjacency::write(context, &wanted, &names))?;
-            let derived = csc(&entry, &names, self.catalog.nodes[edges.to].count, wanted.times.is_some());
-            edges.csc = derived.map_err(|error| self.cache.error(error))?;
+        if all_wanted.is_empty() {
+            return Ok(recipe);
         }
 
-        if options.weighted
-            && let Some(weights) = edges.columns.role("weight")?
-        {
-            let file = names.file("weights");
-            let accumulate = |context: &CompileContext| derived::accumulate(context, &edges.csc, weights, &file);
-            let sums = self.derive(&format!("weights of {recipe}"), accumulate)?.array(
-                &file,
-                edges.csc.senders().len() as u64,
-                8,
-            );
-            edges.csc.cumulative_weights = Some(sums.map_err(|error| self.cache.error(error))?);
+        let entry = self.derive(&recipe, |context| {
+            all_wanted.iter().try_for_each(|(_, names, wanted)| adjacency::write(context, wanted, names))
+        })?;
+        let written = Vec::from_iter(all_wanted.into_iter().map(|(index, _, wanted)| (index, wanted.times.is_some())));
+        for (index, has_times) in written {
+            let edges = &mut graph.edge_types[index];
+            let derived = csc(&entry, &adjacency_names(edges), self.catalog.nodes[edges.to].count, has_times);
+            edges.csc = derived.map_err(|error| self.cache.error(error))?;
+        }
+        Ok(recipe)
+    }
+
+    fn add_up_weights(&mut self, graph: &mut Graph, adjacencies: &str) -> Result<(), CompileError> {
+        let mut wanted = Vec::new();
+        for edges in &mut graph.edge_types {
+            if let Some(weights) = edges.columns.role("weight")?.cloned() {
+                wanted.push((adjacency_names(edges).file("weights"), &mut edges.csc, weights));
+            }
+        }
+        let entry = self.derive(&format!("weights of {adjacencies}"), |context| {
+            wanted.iter().try_for_each(|(file, csc, weights)| derived::accumulate(context, csc, weights, file))
+        })?;
+        for (file, csc, _) in wanted {
+            let sums = entry.array(&file, csc.senders().len() as u64, 8);
+            csc.cumulative_weights = Some(sums.map_err(|error| self.cache.error(error))?);
         }
         Ok(())
     }
@@ -142,16 +182,27 @@ impl Deriver<'_> {
     fn derive(
         &mut self,
         recipe: &str,
-        build: impl FnOnce(&CompileContext) -> Result<(), CompileError>,
+        build: impl Fn(&CompileContext) -> Result<(), CompileError>,
     ) -> Result<Arc<CacheEntry>, CompileError> {
-        let name = format!("{}.{:016x}", self.cache_key, xxh3_64(recipe.as_bytes()));
-        let (entry, has_built) = self.cache.find_or_build(&name, self.progress, |staging| {
-            build(&CompileContext::new(staging, self.progress, self.allowance)).map(|()| recipe)
+        let name = format!("{}.{:016x}", self.entries[0].name, xxh3_64(recipe.as_bytes()));
+        let inputs = || self.entries.iter().flat_map(|entry| entry.files());
+        let check_inputs = || inputs().try_for_each(|file| file.check()).map_err(CompileError::Damaged);
+        let (entry, has_built) = self.cache.find_or_build(Lookup::Name(&name), self.progress, |staging| {
+            check_inputs()?;
+            let context = CompileContext::new(staging, self.progress, self.allowance);
+            let built = catch_unwind(AssertUnwindSafe(|| build(&context)));
+            // What is made of damaged files would get sound checksums, and outlive the damage.
+            check_inputs()?;
+            built.unwrap_or_else(|panic| resume_unwind(panic)).map(|()| recipe)
         })?;
         self.has_built |= has_built;
         self.entries.push(entry.clone());
         Ok(entry)
     }
+}
+
+fn adjacency_names(edges: &EdgeType) -> FileNames {
+    FileNames::edges(edges.table_index).direction(edges.reverse_of.is_some())
 }
 
 /// The times that a type's edges are sorted and seen by.

@@ -1,9 +1,9 @@
 //! Why a graph could not be compiled or opened.
 
-use std::io;
-use std::path::PathBuf;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
 
-use crate::graph::GraphError;
+use crate::graph::{GraphError, HostLimit};
 use crate::storage::{Location, StorageError};
 use crate::tables::TableError;
 use crate::work::PipelineError;
@@ -19,8 +19,13 @@ pub enum CompileError {
     Pipeline(#[from] PipelineError),
     #[error("{0}: its files changed while it was being compiled; try again once they are written")]
     Changed(Location),
-    #[error("{0}: the version that this run started with has left the cache, and the files have changed since")]
-    VersionGone(Location),
+    /// A file of the open graph.
+    #[error("{0}; try again")]
+    Damaged(GraphError),
+    #[error("cannot open another graph: {0}")]
+    Limit(HostLimit),
+    #[error("something deletes or changes files in the graph cache {}: {source}; stop it, and try again", folder.display())]
+    Disturbed { folder: PathBuf, source: io::Error },
     #[error("cannot use the graph cache {}: {source}; check its permissions and free space", folder.display())]
     Cache { folder: PathBuf, source: io::Error },
 }
@@ -28,6 +33,18 @@ pub enum CompileError {
 impl CompileError {
     pub(super) fn data(place: impl std::fmt::Display, problem: impl std::fmt::Display) -> Self {
         GraphError::at(place, problem).into()
+    }
+
+    pub(super) fn of_cache(folder: &Path, source: io::Error) -> Self {
+        let folder = folder.to_owned();
+        match (HostLimit::behind(&source), source.kind()) {
+            (Some(limit), _) => Self::Limit(limit),
+            // Making a folder finds that it exists, and then that it does not, if it is deleted just then.
+            (None, ErrorKind::NotFound | ErrorKind::InvalidData | ErrorKind::AlreadyExists) => {
+                Self::Disturbed { folder, source }
+            }
+            (None, _) => Self::Cache { folder, source },
+        }
     }
 
     /// `text` starts with the file or graph at fault.
@@ -44,11 +61,11 @@ impl CompileError {
     pub fn is_transient(&self) -> bool {
         match self {
             Self::Table(TableError::Storage(error)) => error.is_transient(),
-            Self::Changed(_) => true,
+            Self::Changed(_) | Self::Damaged(_) | Self::Limit(_) | Self::Disturbed { .. } => true,
             Self::Cache { source, .. } => {
-                !matches!(source.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem)
+                !matches!(source.kind(), ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem)
             }
-            Self::Table(_) | Self::Data(_) | Self::Pipeline(_) | Self::VersionGone(_) => false,
+            Self::Table(_) | Self::Data(_) | Self::Pipeline(_) => false,
         }
     }
 }

@@ -13,5 +13,6 @@ pub mod testing;
 #[cfg(test)]
 mod tests;
 
+pub use cache::CacheHold;
 pub use error::CompileError;
 pub use store::{DEFAULT_MEMORY_BYTES, GraphStore, Opened, StoreSettings};

@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::CompileError;
 use super::assemble;
 use super::build::{Allowance, CompileContext, compile};
-use super::cache::{Cache, CacheEntry};
+use super::cache::{Cache, CacheEntry, CacheHold, Lookup, is_graph_name};
 use super::catalog::{CATALOG_VERSION, Catalog};
 use super::derive::Deriver;
 use crate::graph::{Graph, GraphOptions};
@@ -24,6 +24,7 @@ pub const DEFAULT_MEMORY_BYTES: u64 = 4 << 30;
 #[derive(Clone, Debug)]
 pub struct StoreSettings {
     pub cache_dir: PathBuf,
+    /// None for half of the cache's size and its disk's free space together.
     pub cache_limit_bytes: Option<u64>,
     /// For a compile's heap.
     pub memory_limit_bytes: Option<u64>,
@@ -44,12 +45,11 @@ pub struct GraphStore {
     storage: Storage,
     cache: Cache,
     pub(super) allowance: Allowance,
-    graphs: Mutex<HashMap<(String, GraphOptions), Weak<Graph>>>,
+    graphs: Mutex<HashMap<(Location, String, GraphOptions), Weak<Graph>>>,
 }
 
 /// A compiled graph's entry.
 struct Base {
-    cache_key: String,
     entry: Arc<CacheEntry>,
     compiled: bool,
 }
@@ -65,6 +65,32 @@ impl GraphStore {
     /// The graph as its files are now, compiled if need be. One compile runs at a time, and a cached graph never waits
     /// behind one. While HDFS is unavailable it gives the newest cached version, if there is one.
     pub fn open(&self, at: &Location, options: &GraphOptions, progress: &Progress) -> Result<Opened, CompileError> {
+        again_if_damaged(|| self.open_once(at, options, progress))
+    }
+
+    /// That very version, whatever the files are now, if the cache has it sound: for runs that outlive the daemon.
+    pub fn reopen(
+        &self,
+        at: &Location,
+        cache_key: &str,
+        options: &GraphOptions,
+    ) -> Result<Option<Arc<Graph>>, CompileError> {
+        if !is_graph_name(cache_key) {
+            return Ok(None);
+        }
+        let progress = Progress::default();
+        again_if_damaged(|| {
+            let base = self.find(Lookup::Name(cache_key), &progress)?;
+            base.map(|base| Ok(self.finish(at, base, options, &progress)?.graph)).transpose()
+        })
+    }
+
+    /// Spares these graphs, and what is derived from them, from eviction. It neither checks nor maps them.
+    pub fn keep_in_cache(&self, cache_keys: Vec<String>) -> CacheHold {
+        self.cache.hold(cache_keys)
+    }
+
+    fn open_once(&self, at: &Location, options: &GraphOptions, progress: &Progress) -> Result<Opened, CompileError> {
         let folder = resolve_links(at);
         progress.begin("listing the files", 0);
         let base = self.list(&folder).and_then(|listing| self.find_or_compile(&listing, progress));
@@ -79,56 +105,33 @@ impl GraphStore {
         }
     }
 
-    /// That very version, whatever the files are now: for runs that outlive the daemon.
-    pub fn reopen(&self, at: &Location, cache_key: &str, options: &GraphOptions) -> Result<Arc<Graph>, CompileError> {
-        let progress = Progress::default();
-        let base = match self.find(cache_key, &progress)? {
-            Some(base) => base,
-            None => match self.list(&resolve_links(at))? {
-                listing if key_of(&listing) == cache_key => self.find_or_compile(&listing, &progress)?,
-                _ => return Err(CompileError::VersionGone(at.clone())),
-            },
-        };
-        Ok(self.finish(at, base, options, &progress)?.graph)
-    }
-
     fn list(&self, folder: &Location) -> Result<Listing, CompileError> {
         Ok(Listing::read(&self.storage, folder)?)
     }
 
-    fn find(&self, cache_key: &str, progress: &Progress) -> Result<Option<Base>, CompileError> {
-        // The names of derived entries have a dot, and nothing else may become part of a path.
-        if cache_key.len() != 33 || !cache_key.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-') {
-            return Ok(None);
-        }
-        let entry = self.cache.find(cache_key, progress)?;
-        Ok(entry.map(|entry| Base { cache_key: cache_key.to_owned(), entry, compiled: false }))
+    fn find(&self, lookup: Lookup, progress: &Progress) -> Result<Option<Base>, CompileError> {
+        Ok(self.cache.find(lookup, progress)?.map(|entry| Base { entry, compiled: false }))
     }
 
     fn newest(&self, folder: &Location, progress: &Progress) -> Result<Option<Base>, CompileError> {
-        let (names, prefix) = (self.cache.names_by_age(), key_prefix(folder));
-        names
-            .iter()
-            .filter(|name| name.starts_with(&prefix))
-            .find_map(|name| self.find(name, progress).transpose())
-            .transpose()
+        let keys = self.cache.keys_by_age(&key_prefix(folder));
+        keys.iter().find_map(|key| self.find(Lookup::Key(key), progress).transpose()).transpose()
     }
 
     fn find_or_compile(&self, listing: &Listing, progress: &Progress) -> Result<Base, CompileError> {
-        let cache_key = key_of(listing);
-        let (entry, compiled) = self.cache.find_or_build(&cache_key, progress, |staging| {
+        let (entry, compiled) = self.cache.find_or_build(Lookup::Key(&key_of(listing)), progress, |staging| {
             let catalog = compile(&self.storage, listing, &CompileContext::new(staging, progress, self.allowance));
             if catalog.as_ref().is_err_and(CompileError::is_outage) {
                 return catalog;
             }
             // A change explains any other error too, so it is looked for first.
             match self.list(&listing.folder) {
-                Ok(now) if now == *listing => catalog,
+                Ok(now) if now == *listing => catalog.map(|catalog| catalog.without_folder(&listing.folder)),
                 Err(error) if error.is_transient() => Err(error),
                 _ => Err(CompileError::Changed(listing.folder.clone())),
             }
         })?;
-        Ok(Base { cache_key, entry, compiled })
+        Ok(Base { entry, compiled })
     }
 
     fn finish(
@@ -138,31 +141,39 @@ impl GraphStore {
         options: &GraphOptions,
         progress: &Progress,
     ) -> Result<Opened, CompileError> {
-        let Base { cache_key, entry, compiled } = base;
-        let catalog: Catalog = entry.contents().map_err(|error| self.cache.error(error))?;
-        let mut graph = assemble::plain(at, &cache_key, &entry, &catalog).map_err(|error| self.cache.error(error))?;
+        let Base { entry, compiled } = base;
+        let catalog = entry.contents::<Catalog>().map_err(|error| self.cache.error(error))?.with_folder(at);
+        let mut graph = assemble::plain(at, &entry, &catalog).map_err(|error| self.cache.error(error))?;
         let mut deriver = Deriver {
             cache: &self.cache,
             allowance: self.allowance,
             progress,
             catalog: &catalog,
-            cache_key: &cache_key,
-            entries: Vec::new(),
+            entries: vec![entry.clone()],
             has_built: compiled,
         };
         deriver.apply(&mut graph, options)?;
+        graph.check_sound().map_err(CompileError::Damaged)?;
         let compiled = deriver.has_built;
 
         // A graph that is still held, and has the same files, already knows its seeds.
+        let key = (resolve_links(at), entry.name.clone(), options.clone());
         let mut graphs = self.graphs.lock();
         graphs.retain(|_, graph| graph.strong_count() > 0);
-        let held = graphs.entry((cache_key, options.clone())).or_default();
+        let held = graphs.entry(key).or_default();
         let addresses = |graph: &Graph| Vec::from_iter(graph.holds.iter().map(|hold| Arc::as_ptr(hold).addr()));
         let is_same = |held: &Arc<Graph>| addresses(held) == addresses(&graph);
         let graph = held.upgrade().filter(is_same).unwrap_or_else(|| Arc::new(graph));
         *held = Arc::downgrade(&graph);
         Ok(Opened { graph, compiled, degraded: None })
     }
+}
+
+/// An entry that was damaged while it was being opened is built again at the next attempt.
+fn again_if_damaged<T>(open: impl Fn() -> Result<T, CompileError>) -> Result<T, CompileError> {
+    const MAX_ATTEMPTS: usize = 4;
+    let mut outcomes = std::iter::repeat_with(&open).take(MAX_ATTEMPTS - 1);
+    outcomes.find(|outcome| !matches!(outcome, Err(CompileError::Damaged(_)))).unwrap_or_else(&open)
 }
 
 /// So that two paths to one folder share one copy, and a link that is moved during a compile does no harm.

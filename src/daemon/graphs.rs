@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use super::blocking::blocking;
 use super::version::Version;
 use crate::channel::{ErrorKind, Refusal};
-use crate::compile::GraphStore;
+use crate::compile::{CacheHold, CompileError, GraphStore};
 use crate::config::StreamConfig;
 use crate::graph::{Graph, GraphOptions};
 use crate::monitor::events;
@@ -28,6 +28,13 @@ pub struct LoadError {
 impl From<Refusal> for LoadError {
     fn from(refusal: Refusal) -> Self {
         Self { refusal, transient: false }
+    }
+}
+
+impl From<CompileError> for LoadError {
+    fn from(error: CompileError) -> Self {
+        let kind = if matches!(error, CompileError::Limit(_)) { ErrorKind::Limit } else { ErrorKind::Stream };
+        Self { transient: error.is_transient(), refusal: kind.because(error) }
     }
 }
 
@@ -50,7 +57,7 @@ impl Graphs {
         Arc::new(Self { store, opening: Mutex::default(), degraded: Mutex::default() })
     }
 
-    /// A graph for each source: the one that a `known` version has at its path, else its files as they are now.
+    /// A sound graph for each source: the data that a `known` version has at its path, else its files as they are now.
     pub async fn for_sources(
         self: &Arc<Self>,
         config: &StreamConfig,
@@ -67,18 +74,19 @@ impl Graphs {
                 continue;
             }
             let graph = match known.iter().find_map(|version| version.graph_at(&source.location)) {
-                Some(graph) => graph.clone(),
-                None => self.open(&source.location, &options).await.map_err(|mut error| {
-                    error.refusal.message = format!("{}: source `{}`: {}", config.file, source.name, error.refusal);
-                    error
-                })?,
+                Some(graph) => self.same_but_sound(graph, &source.location, &options).await,
+                None => self.open(&source.location, &options).await,
             };
+            let graph = graph.map_err(|mut error| {
+                error.refusal.message = format!("{}: source `{}`: {}", config.file, source.name, error.refusal);
+                error
+            })?;
             found.insert(&source.location, graph);
         }
         Ok(config.sources.iter().map(|source| found[&source.location].clone()).collect())
     }
 
-    /// The very graph that a run used before the daemon restarted.
+    /// The very data that a run used before the daemon restarted or its graph was damaged, as a sound graph.
     pub async fn reopen(
         self: &Arc<Self>,
         location: &Location,
@@ -86,19 +94,12 @@ impl Graphs {
         cache_key: &str,
         content_hash: &str,
     ) -> Result<Arc<Graph>, Refusal> {
-        let (graphs, wanted) = (self.clone(), (location.clone(), cache_key.to_owned(), options.clone()));
-        if let Ok(graph) = blocking(move || graphs.store.reopen(&wanted.0, &wanted.1, &wanted.2)).await? {
-            return Ok(graph);
-        }
-        // The cache may be deleted at any time, and compiling the same tables again gives the same graph.
-        let graph = self.open(location, options).await.map_err(|error| error.refusal)?;
-        if format!("{:016x}", graph.content_hash) != content_hash {
-            return Err(ErrorKind::Stream.because(format!(
-                "{location} has changed, and the version that this run used is no longer in the cache; \
-                 start a new run from a checkpoint"
-            )));
-        }
-        Ok(graph)
+        self.find_again(location, options, cache_key, content_hash).await.map_err(|error| error.refusal)
+    }
+
+    /// Spares these graphs, and what is derived from them, from eviction. It neither checks nor maps them.
+    pub fn keep_in_cache(&self, cache_keys: Vec<String>) -> CacheHold {
+        self.store.keep_in_cache(cache_keys)
     }
 
     /// What is being compiled or opened, with its progress.
@@ -108,6 +109,44 @@ impl Graphs {
 
     pub fn degraded(&self, location: &Location) -> Option<String> {
         self.degraded.lock().get(location).cloned()
+    }
+
+    async fn same_but_sound(
+        self: &Arc<Self>,
+        graph: &Arc<Graph>,
+        location: &Location,
+        options: &GraphOptions,
+    ) -> OpenOutcome {
+        let to_check = graph.clone();
+        if !graph.is_damaged() && blocking(move || to_check.check_sound()).await?.is_ok() {
+            return Ok(graph.clone());
+        }
+        self.find_again(location, options, &graph.cache_key, &format!("{:016x}", graph.content_hash)).await
+    }
+
+    async fn find_again(
+        self: &Arc<Self>,
+        location: &Location,
+        options: &GraphOptions,
+        cache_key: &str,
+        content_hash: &str,
+    ) -> OpenOutcome {
+        let (graphs, wanted) = (self.clone(), (location.clone(), cache_key.to_owned(), options.clone()));
+        match blocking(move || graphs.store.reopen(&wanted.0, &wanted.1, &wanted.2)).await? {
+            Ok(Some(graph)) => return Ok(graph),
+            Err(error @ CompileError::Limit(_)) => return Err(error.into()),
+            Ok(None) | Err(_) => {}
+        }
+        // The cache may be deleted at any time, and compiling the same tables again gives the same graph.
+        let graph = self.open(location, options).await?;
+        if format!("{:016x}", graph.content_hash) != content_hash {
+            let problem = format!(
+                "{location} has changed, and the version that this run used is no longer in the cache; \
+                 start a new run from a checkpoint"
+            );
+            return Err(ErrorKind::Stream.because(problem).into());
+        }
+        Ok(graph)
     }
 
     async fn open(self: &Arc<Self>, location: &Location, options: &GraphOptions) -> OpenOutcome {
@@ -133,10 +172,7 @@ impl Graphs {
 
     fn open_now(&self, location: &Location, options: &GraphOptions, progress: &Progress) -> OpenOutcome {
         let started = Instant::now();
-        let opened = self.store.open(location, options, progress).map_err(|error| LoadError {
-            transient: error.is_transient(),
-            refusal: ErrorKind::Stream.because(error),
-        })?;
+        let opened = self.store.open(location, options, progress)?;
         if opened.compiled {
             events::graph_compiled(&opened.graph, started.elapsed());
         }

@@ -1,6 +1,5 @@
 //! The columns of a node or edge type.
 
-use std::fs::File;
 use std::ops::Deref;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, OnceLock};
@@ -11,6 +10,7 @@ use parking_lot::Mutex;
 use super::error::GraphError;
 use super::mapped::Mapped;
 use super::number::Number;
+use super::stored::StoredArray;
 use super::time::{DurationUnit, TimeKind};
 use crate::frame::Dtype;
 use crate::text::{listed, plain_name, quoted};
@@ -37,8 +37,8 @@ pub struct Column {
 
 #[derive(Debug)]
 pub struct ColumnData {
-    file: Arc<File>,
-    map: Arc<Mapped>,
+    stored: Arc<StoredArray>,
+    map: Mapped,
     /// Until then, in milliseconds of [`CLOCK`], the column is taken to be in memory.
     trusted_until_ms: AtomicU64,
     /// Locked while the column is read whole, so that no other thread breaks its pages up.
@@ -49,9 +49,10 @@ pub struct ColumnData {
 static CLOCK: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 impl ColumnData {
-    pub fn new(file: Arc<File>, map: Arc<Mapped>) -> Arc<Self> {
+    pub fn new(stored: Arc<StoredArray>) -> Arc<Self> {
         let (trusted_until_ms, may_fit) = (AtomicU64::new(0), Mutex::new(true));
-        Arc::new(Self { file, map, trusted_until_ms, may_fit, integer_range: OnceLock::new() })
+        let map = Mapped::clone(&stored.map);
+        Arc::new(Self { stored, map, trusted_until_ms, may_fit, integer_range: OnceLock::new() })
     }
 }
 
@@ -64,9 +65,8 @@ impl Column {
         self.data.map.bytes()
     }
 
-    /// A read-only file that holds [`Self::bytes`] and nothing else.
-    pub fn file(&self) -> &File {
-        &self.data.file
+    pub fn stored(&self) -> &Arc<StoredArray> {
+        &self.data.stored
     }
 
     /// Call before gathering these rows. If the column is not in memory it starts all their reads at once, where page

@@ -1,60 +1,98 @@
-//! Memory maps behind safe types: all of this module's `unsafe`.
+//! Memory maps behind safe types.
 #![allow(unsafe_code)]
 
 use std::fs::File;
 use std::io;
+use std::ptr::NonNull;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use memmap2::{Advice, Mmap, MmapMut};
 
-/// A finished file of the cache, mapped read-only.
-#[derive(Debug)]
-pub struct Mapped(Mmap);
+use super::faults::GuardedMap;
+
+/// The size of the widest number in an array.
+const MAX_VALUE_BYTES: usize = 8;
+
+/// A finished file of the cache, or a part of one, mapped read-only.
+#[derive(Clone, Debug)]
+pub struct Mapped {
+    /// Within `whole`. It is kept apart so that reading a value takes no detour.
+    bytes: NonNull<[u8]>,
+    whole: Arc<GuardedMap>,
+}
+
+// SAFETY: `bytes` stands for a shared slice of `whole`, which is both `Send` and `Sync`.
+unsafe impl Send for Mapped {}
+// SAFETY: as above.
+unsafe impl Sync for Mapped {}
 
 impl Mapped {
     pub fn new(file: &File) -> io::Result<Self> {
-        // SAFETY: the cache's files have no write permission and are never written again once mapped. Evicting or
-        // rebuilding one unlinks it, which leaves a mapping as it was. Their bytes are only viewed as plain numbers.
+        // SAFETY: the cache's files have no write permission, and graphfeed never writes to one that is mapped.
+        // Evicting or rebuilding one unlinks it, which leaves a mapping as it was. If another program damages one, the
+        // guard keeps it readable, its bytes are only viewed as plain numbers, and what was made of them is dropped.
         let map = unsafe { Mmap::map(file) }?;
         // Sampling is bound by TLB misses. A kernel without huge pages refuses the advice, and all still works.
         let _ = map.advise(Advice::HugePage);
-        Ok(Self(map))
+        let whole = Arc::new(GuardedMap::new(map)?);
+        Ok(Self { bytes: NonNull::from(&whole.map[..]), whole })
     }
 
+    /// It shares this mapping. None if there are no such bytes, or they are not aligned for every number.
+    pub fn part(&self, offset: usize, len: usize) -> Option<Self> {
+        let bytes = self.bytes().get(offset..)?.get(..len)?;
+        offset.is_multiple_of(MAX_VALUE_BYTES).then(|| Self { bytes: bytes.into(), whole: self.whole.clone() })
+    }
+
+    #[inline]
     pub fn bytes(&self) -> &[u8] {
-        &self.0
+        // SAFETY: it was taken from the mapping, which `whole` keeps in place.
+        unsafe { self.bytes.as_ref() }
     }
 
-    /// The file's whole values. A mapping starts on a page, so it is aligned for any number.
+    /// Its whole values.
     pub fn values<T: Pod>(&self) -> &[T] {
-        bytemuck::cast_slice(&self.0[..self.0.len() - self.0.len() % size_of::<T>()])
+        let bytes = self.bytes();
+        bytemuck::cast_slice(&bytes[..bytes.len() - bytes.len() % size_of::<T>()])
+    }
+
+    /// Whether some part of the file could not be read, so that all of it now reads as zeros.
+    pub fn has_faulted(&self) -> bool {
+        self.whole.has_faulted()
     }
 
     /// Whether reading the byte at `offset` would need no I/O.
     pub fn is_in_memory(&self, offset: usize) -> bool {
-        let Some(page) = self.0.get(offset - offset % rustix::param::page_size()) else { return true };
+        let offset = self.offset_in_file(offset);
+        let Some(page) = self.whole.map.get(offset - offset % rustix::param::page_size()) else { return true };
         let mut flags = 0u8;
         // SAFETY: `page` is the start of a page of this mapping, and one page needs one byte of output.
         let status = unsafe { libc::mincore(std::ptr::from_ref(page).cast_mut().cast(), 1, &raw mut flags) };
         status != 0 || flags & 1 == 1
     }
 
-    /// Reads these bytes from disk. False if the disk fails, where touching them would raise SIGBUS.
+    /// Reads these bytes from disk. False if the disk fails, or the file has been cut short.
     pub fn load(&self, offset: usize, len: usize) -> bool {
         // Other errors mean only that the kernel is too old for this advice, or is short of memory.
         let is_fault = |error: io::Error| matches!(error.raw_os_error(), Some(libc::EFAULT | libc::EHWPOISON));
-        !self.0.advise_range(Advice::PopulateRead, offset, len).is_err_and(is_fault)
+        !self.whole.map.advise_range(Advice::PopulateRead, self.offset_in_file(offset), len).is_err_and(is_fault)
     }
 
     /// Starts reading these bytes from disk, and does not wait for them.
     pub fn read_ahead(&self, offset: usize, len: usize) {
         // Linux reads no more than the device's read-ahead window for one call, by default 128 KiB.
         const WINDOW_BYTES: usize = 128 << 10;
-        let end = (offset + len).min(self.0.len());
+        let end = (offset + len).min(self.bytes.len());
         for start in (offset..end).step_by(WINDOW_BYTES) {
             // Only advice: without it the pages are read when they are touched.
-            let _ = self.0.advise_range(Advice::WillNeed, start, WINDOW_BYTES.min(end - start));
+            let len = WINDOW_BYTES.min(end - start);
+            let _ = self.whole.map.advise_range(Advice::WillNeed, self.offset_in_file(start), len);
         }
+    }
+
+    fn offset_in_file(&self, offset: usize) -> usize {
+        (self.bytes.addr().get() - self.whole.map.as_ptr().addr()).saturating_add(offset)
     }
 }
 

@@ -1,16 +1,18 @@
 //! A compiled graph, as samplers read it.
 
 use std::fmt::Debug;
-use std::fs::File;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::column::Columns;
+use super::error::GraphError;
 use super::mapped::Mapped;
 use super::nodes_by_time::NodesByTime;
 use super::seed_set::SeedMemo;
+use super::stored::StoredArray;
 use super::time::TimeKind;
+use super::watched::WatchedFile;
 use crate::config::{BatchConfig, FeatureDtype, SamplerKind, Task};
 use crate::storage::Location;
 
@@ -53,7 +55,7 @@ impl GraphOptions {
 #[derive(Debug)]
 pub struct Graph {
     pub location: Location,
-    /// Names this version of the files, by which the cache finds it again.
+    /// The name of its entry, by which the cache finds this version again.
     pub cache_key: String,
     /// Of the tables' values: the same on any host, however they are cut into files, and for any options.
     pub content_hash: u64,
@@ -65,11 +67,24 @@ pub struct Graph {
     pub seeds: SeedMemo,
     /// The size of its files in the cache.
     pub size_bytes: u64,
+    /// All that it has mapped.
+    pub files: Vec<Arc<WatchedFile>>,
     /// The cache evicts none of its files while these are held.
     pub holds: Vec<Arc<dyn Debug + Send + Sync>>,
 }
 
 impl Graph {
+    /// Whether it is known to be damaged, which it then stays. This costs a system call for each file, and reads none.
+    pub fn is_damaged(&self) -> bool {
+        self.files.iter().any(|file| file.is_damaged())
+    }
+
+    /// Passes only if all that has been read of it so far was sound. It costs as much as [`Self::is_damaged`], except
+    /// once after a file was deleted or its attributes changed: that file is then read in full.
+    pub fn check_sound(&self) -> Result<(), GraphError> {
+        self.files.iter().try_for_each(|file| file.check())
+    }
+
     /// The names in the edges' `split` columns, in lower case.
     pub fn edge_splits(&self) -> impl Iterator<Item = &str> {
         self.edge_types.iter().filter_map(|edges| edges.columns.split_names()).flatten().map(String::as_str)
@@ -92,15 +107,9 @@ pub struct NodeType {
     /// With [`GraphOptions::orders_nodes`], where the nodes have a `time` and could be a seed edge's negatives.
     pub by_time: Option<NodesByTime>,
     pub id_type: String,
-    pub ids: Arc<File>,
+    /// An Arrow IPC stream of the original ids, by node number.
+    pub ids: Arc<StoredArray>,
     pub ids_hash: u64,
-}
-
-impl NodeType {
-    /// A read-only file with an Arrow IPC stream of the original ids, by node number. Its offset is shared: map it.
-    pub fn ids_file(&self) -> &File {
-        &self.ids
-    }
 }
 
 #[derive(Debug)]

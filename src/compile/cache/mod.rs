@@ -1,62 +1,103 @@
 //! The cache on disk: folders of flat files, each built once, published by rename, and never changed.
 //!
 //! ```text
-//! graphs-v1/NAME/            a published entry; whoever uses it holds a shared flock on the folder
-//! graphs-v1/building/NAME/   one being built; its builder holds an exclusive flock on the folder
+//! graphs-v2/NAME/            a graph, named by its content; whoever uses it holds a shared flock on the folder
+//! graphs-v2/NAME.RECIPE/     likewise, what some streams need of that graph
+//! graphs-v2/keys/KEY         the name of the graph that one listing of tables gave
+//! graphs-v2/building/ANY/    an entry being built; its builder holds an exclusive flock on the folder
 //! ```
 //!
 //! The kernel drops a dead process's locks, so a folder in `building` that can be locked is a leftover.
 
 mod entry;
+mod eviction;
+mod files;
 mod folders;
+mod keys;
+mod manifest;
 mod staging;
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::Serialize;
+use xxhash_rust::xxh3::xxh3_128_with_seed;
 
-pub use entry::{CacheEntry, FORMAT_VERSION};
+pub use entry::CacheEntry;
+pub use eviction::CacheHold;
+pub use keys::is_graph_name;
 pub use staging::{Staging, Writer};
 
-use self::folders::{children, try_lock};
+use self::eviction::Evictor;
+use self::folders::{BUILDING, KEYS, children, discard, root_of, try_lock};
+use self::keys::KeyFiles;
+use self::manifest::FORMAT_VERSION;
 use super::CompileError;
+use super::catalog::CATALOG_VERSION;
 use crate::work::Progress;
 
-const BUILDING: &str = "building";
 const LOCK_POLL: Duration = Duration::from_millis(20);
+/// A build starts again if its files are deleted or changed, each time after a longer pause.
+const MAX_BUILDS: u32 = 8;
+const FIRST_PAUSE: Duration = Duration::from_millis(25);
+
+/// What an entry is known by.
+#[derive(Clone, Copy)]
+pub enum Lookup<'a> {
+    Name(&'a str),
+    /// The key of a listing. The entry is named by its content, so tables that are written again add no copy.
+    Key(&'a str),
+}
+
+impl<'a> Lookup<'a> {
+    /// No key is also a name.
+    fn text(self) -> &'a str {
+        let (Self::Name(text) | Self::Key(text)) = self;
+        text
+    }
+}
 
 pub struct Cache {
+    cache_dir: PathBuf,
     root: PathBuf,
-    limit_bytes: Option<u64>,
+    keys: KeyFiles,
+    evictor: Evictor,
+    /// By name and by key, so that an open entry is found even after the cache has been deleted.
     held: Mutex<HashMap<String, Weak<CacheEntry>>>,
     /// One build at a time, since each may use all the threads and memory allowed.
     builder: Mutex<()>,
 }
 
 impl Cache {
-    pub fn new(folder: &Path, limit_bytes: Option<u64>) -> Result<Self, CompileError> {
-        let root = folder.join(format!("graphs-v{FORMAT_VERSION}"));
-        let cache = Self { root, limit_bytes, held: Mutex::default(), builder: Mutex::default() };
-        cache.create_folders().map_err(|error| cache.error(error))?;
+    pub fn new(cache_dir: &Path, limit_bytes: Option<u64>) -> Result<Self, CompileError> {
+        let root = root_of(cache_dir, FORMAT_VERSION);
+        let cache = Self {
+            cache_dir: cache_dir.to_owned(),
+            keys: KeyFiles::new(&root),
+            root,
+            evictor: Evictor::new(cache_dir, limit_bytes),
+            held: Mutex::default(),
+            builder: Mutex::default(),
+        };
+        cache.create_folders().map_err(|source| CompileError::Cache { folder: cache.root.clone(), source })?;
         cache.remove_leftovers();
         Ok(cache)
     }
 
     pub fn error(&self, source: io::Error) -> CompileError {
-        CompileError::Cache { folder: self.root.clone(), source }
+        CompileError::of_cache(&self.root, source)
     }
 
     /// The entry, if it is there and sound. It never waits for a build.
-    pub fn find(&self, name: &str, progress: &Progress) -> Result<Option<Arc<CacheEntry>>, CompileError> {
-        match self.load(name, progress) {
-            Err(error) if error.kind() == io::ErrorKind::InvalidData => Ok(None),
+    pub fn find(&self, lookup: Lookup, progress: &Progress) -> Result<Option<Arc<CacheEntry>>, CompileError> {
+        match self.load(lookup, |name| self.open_published(name, progress)) {
+            Err(error) if error.kind() == ErrorKind::InvalidData => Ok(None),
             found => found.map_err(|error| self.error(error)),
         }
     }
@@ -64,72 +105,154 @@ impl Cache {
     /// The entry, and whether this call built it. `build` writes the files, and returns what describes them.
     pub fn find_or_build<T: Serialize>(
         &self,
-        name: &str,
+        lookup: Lookup,
         progress: &Progress,
-        build: impl FnOnce(&Staging) -> Result<T, CompileError>,
+        build: impl Fn(&Staging) -> Result<T, CompileError>,
     ) -> Result<(Arc<CacheEntry>, bool), CompileError> {
-        if let Some(entry) = self.find(name, progress)? {
+        if let Some(entry) = self.find(lookup, progress)? {
             return Ok((entry, false));
         }
-        let staging = self.claim(name, progress).map_err(|error| self.error(error))?;
-        let path = self.root.join(name);
-        match self.load(name, progress) {
-            Ok(Some(entry)) => return Ok((entry, false)),
-            Ok(None) => {}
-            Err(damage) if damage.kind() == io::ErrorKind::InvalidData => {
-                tracing::warn!(event = "cache_damaged", entry = %path.display(), reason = %damage);
-                self.discard(&path).map_err(|error| self.error(error))?;
+        for attempt in 0..MAX_BUILDS - 1 {
+            match self.build_once(lookup, progress, &build) {
+                Err(CompileError::Disturbed { .. }) => std::thread::sleep(FIRST_PAUSE * (1 << attempt)),
+                outcome => return outcome,
             }
-            Err(error) => return Err(self.error(error)),
+        }
+        self.build_once(lookup, progress, &build)
+    }
+
+    /// The keys that start with `prefix`, the last compiled first.
+    pub fn keys_by_age(&self, prefix: &str) -> Vec<String> {
+        self.keys.newest_first(prefix)
+    }
+
+    pub fn hold(&self, graph_names: Vec<String>) -> CacheHold {
+        self.evictor.hold(graph_names.into_iter().collect())
+    }
+
+    fn build_once<T: Serialize>(
+        &self,
+        lookup: Lookup,
+        progress: &Progress,
+        build: impl Fn(&Staging) -> Result<T, CompileError>,
+    ) -> Result<(Arc<CacheEntry>, bool), CompileError> {
+        let staging = self.claim(lookup.text(), progress).map_err(|error| self.error(error))?;
+        let found = self.load(lookup, |name| self.open_or_discard(name, progress));
+        if let Some(entry) = found.map_err(|error| self.error(error))? {
+            return Ok((entry, false));
         }
 
         progress.begin("waiting for another graph to compile", 0);
         let _turn = self.builder.lock();
         self.remove_leftovers();
         // Room is made before as well, or a full disk could never be recovered from.
-        self.evict();
-        let contents = build(&staging)?;
-        let entry = staging.publish(&contents, &path).and_then(|folder| CacheEntry::open(folder, progress));
-        let entry = self.share(name, entry.map_err(|error| self.error(error))?);
-        self.evict();
+        self.evict(0);
+        let contents = build(&staging);
+        // Deleted or damaged files explain any other error too.
+        staging.check_undisturbed().map_err(|error| self.error(error))?;
+        let entry = self.publish(staging, &contents?, lookup, progress).map_err(|error| self.error(error))?;
+        self.evict(entry.size_bytes());
         Ok((entry, true))
     }
 
-    /// The names of all entries, the last built first.
-    pub fn names_by_age(&self) -> Vec<String> {
-        let mut entries = self.published();
-        entries
-            .sort_by_cached_key(|path| fs::metadata(path.join(entry::MANIFEST)).and_then(|file| file.modified()).ok());
-        entries.iter().rev().filter_map(|path| Some(path.file_name()?.to_str()?.to_owned())).collect()
+    /// Gives the entry that already has this content, if there is one.
+    fn publish(
+        &self,
+        staging: Staging,
+        contents: &impl Serialize,
+        lookup: Lookup,
+        progress: &Progress,
+    ) -> io::Result<Arc<CacheEntry>> {
+        let manifest = staging.seal(contents)?;
+        let name = match lookup {
+            Lookup::Name(name) => name.to_owned(),
+            Lookup::Key(_) => format!("{:032x}", xxh3_128_with_seed(&manifest, CATALOG_VERSION)),
+        };
+        if let Lookup::Key(key) = lookup {
+            // The rename lets in those who wait for this build, and they look for the key at once.
+            self.keys.write(key, &name)?;
+        }
+        let twin = match self.find_held(&name).filter(|entry| entry.is_published()) {
+            None => self.open_or_discard(&name, progress)?,
+            held => held,
+        };
+        let entry = match twin {
+            Some(twin) => twin,
+            None => match staging.publish(&self.root.join(&name)) {
+                Ok(folder) => self.share(CacheEntry::open(folder, &self.root, &name, progress)?),
+                // Another process has just compiled the same content from other files.
+                Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => {
+                    self.open_published(&name, progress)?.ok_or(ErrorKind::NotFound)?
+                }
+                Err(error) => return Err(error),
+            },
+        };
+        if let Lookup::Key(key) = lookup {
+            self.remember(key, &entry);
+        }
+        Ok(entry)
+    }
+
+    /// An entry that this process has open, else what `open` makes of its name.
+    fn load(
+        &self,
+        lookup: Lookup,
+        open: impl FnOnce(&str) -> io::Result<Option<Arc<CacheEntry>>>,
+    ) -> io::Result<Option<Arc<CacheEntry>>> {
+        if let Some(entry) = self.find_held(lookup.text()) {
+            return Ok(Some(entry));
+        }
+        let key = match lookup {
+            Lookup::Name(name) => return open(name),
+            Lookup::Key(key) => key,
+        };
+        let Some(name) = self.keys.entry_name(key) else { return Ok(None) };
+        let entry = self.find_held(&name).map_or_else(|| open(&name), |held| Ok(Some(held)))?;
+        Ok(entry.inspect(|entry| self.remember(key, entry)))
+    }
+
+    fn find_held(&self, name_or_key: &str) -> Option<Arc<CacheEntry>> {
+        let held = self.held.lock().get(name_or_key).and_then(Weak::upgrade);
+        held.filter(|entry| entry.is_sound()).inspect(|entry| entry.mark_used())
     }
 
     /// Fails with `InvalidData` if the entry is damaged.
-    fn load(&self, name: &str, progress: &Progress) -> io::Result<Option<Arc<CacheEntry>>> {
-        let held = self.held.lock().get(name).and_then(Weak::upgrade);
-        if let Some(entry) = held.filter(|entry| entry.is_untouched()) {
-            entry.mark_used();
-            return Ok(Some(entry));
-        }
+    fn open_published(&self, name: &str, progress: &Progress) -> io::Result<Option<Arc<CacheEntry>>> {
         let Some(folder) = try_lock(&self.root.join(name), File::try_lock_shared)? else { return Ok(None) };
-        Ok(Some(self.share(name, CacheEntry::open(folder, progress)?)))
+        Ok(Some(self.share(CacheEntry::open(folder, &self.root, name, progress)?)))
+    }
+
+    fn open_or_discard(&self, name: &str, progress: &Progress) -> io::Result<Option<Arc<CacheEntry>>> {
+        match self.open_published(name, progress) {
+            Err(damage) if damage.kind() == ErrorKind::InvalidData => {
+                let path = self.root.join(name);
+                tracing::warn!(event = "cache_damaged", entry = %path.display(), reason = %damage);
+                discard(&path, &self.root).map(|()| None)
+            }
+            opened => opened,
+        }
     }
 
     /// Keeps to one set of mappings when two threads have opened an entry at once.
-    fn share(&self, name: &str, entry: CacheEntry) -> Arc<CacheEntry> {
-        let mut held = self.held.lock();
-        held.retain(|_, entry| entry.strong_count() > 0);
-        let entry =
-            held.get(name).and_then(Weak::upgrade).filter(|held| held.is_untouched()).unwrap_or(Arc::new(entry));
-        held.insert(name.to_owned(), Arc::downgrade(&entry));
+    fn share(&self, entry: CacheEntry) -> Arc<CacheEntry> {
+        let held = self.find_held(&entry.name).filter(|held| held.is_published());
+        let entry = held.unwrap_or_else(|| Arc::new(entry));
+        self.remember(&entry.name, &entry);
         entry
     }
 
+    fn remember(&self, name_or_key: &str, entry: &Arc<CacheEntry>) {
+        let mut held = self.held.lock();
+        held.retain(|_, entry| entry.strong_count() > 0);
+        held.insert(name_or_key.to_owned(), Arc::downgrade(entry));
+    }
+
     /// Waits for the sole right to build an entry.
-    fn claim(&self, name: &str, progress: &Progress) -> io::Result<Staging> {
-        let path = self.root.join(BUILDING).join(name);
+    fn claim(&self, name_or_key: &str, progress: &Progress) -> io::Result<Staging> {
+        let path = self.root.join(BUILDING).join(name_or_key);
         loop {
             self.create_folders()?;
-            fs::create_dir_all(&path)?;
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
             // A blocking flock would never return: the builder keeps the lock, as a shared one, after it publishes.
             if let Some(folder) = try_lock(&path, File::try_lock)? {
                 return Staging::new(folder, path, self.root.clone());
@@ -140,17 +263,15 @@ impl Cache {
     }
 
     fn create_folders(&self) -> io::Result<()> {
-        fs::create_dir_all(self.root.parent().unwrap_or(&self.root))?;
+        fs::create_dir_all(&self.cache_dir)?;
         // Other users may have no right to the data that was compiled.
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(self.root.join(BUILDING))
-    }
-
-    fn published(&self) -> Vec<PathBuf> {
-        children(&self.root).filter(|path| !path.ends_with(BUILDING)).collect()
+        let create = |name| fs::DirBuilder::new().recursive(true).mode(0o700).create(self.root.join(name));
+        [BUILDING, KEYS].into_iter().try_for_each(create)
     }
 
     fn remove_leftovers(&self) {
-        for path in children(&self.root.join(BUILDING)) {
+        let roots = (1..=FORMAT_VERSION).map(|version| root_of(&self.cache_dir, version));
+        for path in roots.flat_map(|root| children(&root.join(BUILDING))) {
             if let Ok(Some(_lock)) = try_lock(&path, File::try_lock) {
                 // What cannot be removed now is tried again at the next build.
                 let _ = fs::remove_dir_all(&path);
@@ -158,35 +279,9 @@ impl Cache {
         }
     }
 
-    /// Unpublishes an entry in one step, then removes it.
-    fn discard(&self, path: &Path) -> io::Result<()> {
-        let trash = self.root.join(BUILDING).join(format!("discarded-{:016x}", fastrand::u64(..)));
-        match fs::rename(path, &trash) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-            _ => drop(fs::remove_dir_all(&trash)),
-        }
-        Ok(())
-    }
-
-    /// Removes entries that no process has open, the longest unused first, until the cache is within its limit.
-    fn evict(&self) {
-        let Some(limit_bytes) = self.limit_bytes else { return };
-        let measure = |path: PathBuf| {
-            let used = fs::metadata(&path).and_then(|folder| folder.modified()).unwrap_or(SystemTime::UNIX_EPOCH);
-            let bytes: u64 = children(&path).filter_map(|file| fs::metadata(file).ok()).map(|file| file.len()).sum();
-            (used, bytes, path)
-        };
-        let mut entries: Vec<_> = self.published().into_iter().map(measure).collect();
-        entries.sort();
-        let mut total_bytes: u64 = entries.iter().map(|(_, bytes, _)| bytes).sum();
-        for (_, bytes, path) in entries {
-            if total_bytes > limit_bytes
-                && let Ok(Some(_lock)) = try_lock(&path, File::try_lock)
-                && self.discard(&path).is_ok()
-            {
-                tracing::info!(event = "cache_evicted", entry = %path.display(), bytes);
-                total_bytes -= bytes;
-            }
+    fn evict(&self, added_bytes: u64) {
+        if self.evictor.evict(added_bytes) {
+            self.keys.remove_dangling();
         }
     }
 }

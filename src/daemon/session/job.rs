@@ -1,5 +1,6 @@
 //! What a worker does for one batch.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -9,6 +10,7 @@ use crate::batch::{BatchSpec, Scratch};
 use crate::channel::{ErrorKind, Refusal, Slot};
 use crate::daemon::version::{Version, refusal};
 use crate::daemon::workers::{WorkerTime, Workers};
+use crate::graph::{Graph, GraphError};
 use crate::run::{JobOutcome, MadeFrame, StartedStep};
 
 /// What all of one rank's jobs have in common.
@@ -45,7 +47,35 @@ impl JobContext {
     }
 }
 
+/// Gives a frame only if the graphs that it was made of were sound all the while.
 fn make(version: &Version, spec: &BatchSpec, scratch: &mut Scratch, slot: &mut JobSlot) -> Result<JobOutcome, Refusal> {
+    let sources = version.recipe.graphs().iter().zip(&spec.mix.counts);
+    let mut graphs: Vec<&Arc<Graph>> = sources.filter(|(_, count)| **count > 0).map(|(graph, _)| graph).collect();
+    graphs.sort_unstable_by_key(|graph| Arc::as_ptr(graph));
+    graphs.dedup_by_key(|graph| Arc::as_ptr(graph));
+    let check = || graphs.iter().try_for_each(|graph| graph.check_sound().map_err(|damage| damaged(graph, &damage)));
+
+    // Only the check afterwards is needed for a right batch. This one spares the sampler numbers that make no sense.
+    check()?;
+    let outcome = catch_unwind(AssertUnwindSafe(|| sample_and_write(version, spec, scratch, slot)));
+    check().inspect_err(|_| *scratch = Scratch::default())?;
+    outcome.unwrap_or_else(|panic| resume_unwind(panic))
+}
+
+fn damaged(graph: &Graph, damage: &GraphError) -> Refusal {
+    ErrorKind::Stream.because(format!(
+        "the cached copy of {} is damaged, so no batch is made of it: {damage}; find what writes to the cache, and \
+         open the loader again",
+        graph.location
+    ))
+}
+
+fn sample_and_write(
+    version: &Version,
+    spec: &BatchSpec,
+    scratch: &mut Scratch,
+    slot: &mut JobSlot,
+) -> Result<JobOutcome, Refusal> {
     let started = Instant::now();
     let frame = version.recipe.sample(spec, scratch).map_err(refusal)?;
     let (bytes, sampling) = (frame.frame_bytes(), started.elapsed());

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use super::testing::{TestGraph, features, floats, ints, texts};
-use super::*;
+use crate::compile::testing::{TestGraph, features, floats, ints, texts};
+use crate::compile::*;
 use crate::config::{SourceConfig, Task, Time};
 use crate::graph::{Csc, GraphOptions, Indexes, mapped};
 use crate::work::Progress;
@@ -189,22 +189,6 @@ fn seeds_are_the_rows_in_the_split_and_the_time_range() {
 }
 
 #[test]
-fn a_version_can_be_reopened_for_as_long_as_it_is_cached_or_unchanged() {
-    let (files, options) = (TestGraph::plain(3, &[(0, 1)]), GraphOptions::default());
-    let cache_key = files.open(&options).cache_key.clone();
-    let reopen = |files: &TestGraph| files.store(files.settings()).reopen(&files.location(), &cache_key, &options);
-    std::fs::remove_dir_all(files.cache_dir()).unwrap();
-    assert_eq!(reopen(&files).unwrap().edge_count(), 1);
-
-    let files =
-        files.table("edges", [("src", ints(0..100)), ("dst", ints(0..100))]).table("nodes", [("id", ints(0..100))]);
-    assert_eq!(files.open(&options).edge_count(), 100);
-    assert_eq!(reopen(&files).unwrap().edge_count(), 1);
-    std::fs::remove_dir_all(files.cache_dir()).unwrap();
-    assert!(matches!(reopen(&files), Err(CompileError::VersionGone(_))));
-}
-
-#[test]
 fn streams_with_other_options_share_the_mappings_that_they_have_in_common() {
     let mut random = fastrand::Rng::with_seed(0);
     let edges = random_edges(&mut random, 10, 50);
@@ -228,10 +212,11 @@ fn a_cold_column_is_read_by_rows_or_whole_by_how_much_of_it_a_batch_touches() {
     let store = files.store(StoreSettings { cache_dir: cache_dir.path().into(), ..files.settings() });
     let graph = store.open(&files.location(), &GraphOptions::default(), &Progress::default()).unwrap().graph;
     let column = &graph.node_types[0].columns[0];
-    let map = mapped::Mapped::new(column.file()).unwrap();
+    let file = column.stored().share().unwrap();
+    let map = mapped::Mapped::new(&file).unwrap();
     let rows_in_memory = || (0..ROWS).filter(|&row| map.is_in_memory(row as usize * 4096)).collect::<Vec<_>>();
-    column.file().sync_all().unwrap();
-    rustix::fs::fadvise(column.file(), 0, None, rustix::fs::Advice::DontNeed).unwrap();
+    file.sync_all().unwrap();
+    rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
     assert!(rows_in_memory().is_empty());
 
     column.will_need(&[3000u32, 7, 1000]);
