@@ -140,6 +140,19 @@ def test_damage_in_the_middle_of_a_job_gives_no_wrong_batch(how, serve, tmp_path
     assert served.daemon.process.poll() is None
 
 
+def test_a_damaged_resident_column_reaches_no_new_run_and_no_batch_made_afterwards(serve, tmp_path):
+    served = Served(serve, tmp_path, WIDE)
+    with served.daemon.loader("a", run="old", device="cpu", resident_features=True) as old:
+        served.take(old, 1)
+        served.damage(overwrite)
+        with served.daemon.loader("a", run="new", device="cpu", resident_features=True) as new:
+            served.take(new)
+        # Those that were prefetched are gathered from the damaged file.
+        with suppress(graphfeed.StreamError):
+            old.seek(100)
+            served.take(old)
+
+
 def test_ids_that_a_client_has_outlast_damage_and_it_gets_no_damaged_ones(serve, tmp_path):
     served = Served(serve, tmp_path, NARROW)
     with served.daemon.loader("a") as loader:

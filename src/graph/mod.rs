@@ -10,6 +10,7 @@ pub mod mapped;
 mod model;
 mod nodes_by_time;
 mod number;
+mod reads;
 mod seed_set;
 mod stored;
 mod summary;

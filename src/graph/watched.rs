@@ -9,6 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::Xxh3;
@@ -31,6 +32,9 @@ pub struct WatchedFile {
     at_opening: Metadata,
     /// The change time at which its bytes were last known to be sound.
     sound_at_ns: AtomicI64,
+    opened: Instant,
+    /// When [`Self::check_if_due`] next looks, counted from `opened`.
+    due_us: AtomicU64,
     /// Held while it is read in full, so that one thread does that for all.
     checking: Mutex<()>,
     damage: OnceLock<&'static str>,
@@ -51,6 +55,8 @@ impl WatchedFile {
             xxh3,
             sound_at_ns: AtomicI64::new(nanoseconds(at_opening.ctime(), at_opening.ctime_nsec())),
             at_opening,
+            opened: Instant::now(),
+            due_us: AtomicU64::new(0),
             checking: Mutex::default(),
             damage: OnceLock::new(),
         })
@@ -77,6 +83,16 @@ impl WatchedFile {
         self.find_damage().map_err(|problem| {
             GraphError::at(self.path.display(), format!("this file of the cache {problem} while its graph was open"))
         })
+    }
+
+    /// [`Self::check`] at most once a millisecond, for use before reading. Passing it proves nothing.
+    pub fn check_if_due(&self, now: Instant) -> Result<(), GraphError> {
+        const INTERVAL_US: u64 = 1000;
+        let now_us = now.saturating_duration_since(self.opened).as_micros() as u64;
+        if now_us < self.due_us.load(Ordering::Relaxed) && self.damage.get().is_none() {
+            return Ok(());
+        }
+        self.check().inspect(|()| self.due_us.store(now_us + INTERVAL_US, Ordering::Relaxed))
     }
 
     /// Reads it in full. The error is a phrase that follows the file's name.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use crate::compile::cache::{Cache, Lookup, Staging};
 use crate::compile::testing::{TestGraph, features, ints};
 use crate::compile::*;
-use crate::config::FeatureDtype;
+use crate::config::{FeatureDtype, Task};
 use crate::graph::{Graph, GraphOptions};
 use crate::work::Progress;
 
@@ -149,4 +149,13 @@ fn nothing_is_derived_from_a_graph_that_is_damaged_meanwhile() {
         opening.join().unwrap().unwrap().graph
     });
     assert_eq!(graph.node_types[0].columns[0].number(1000).as_f64(), 1000.0);
+}
+
+#[test]
+fn a_batch_looks_at_a_column_with_a_file_of_its_own_only_if_it_gathers_it() {
+    let feat = features(1024, std::iter::repeat_n(1.0, 4 << 20));
+    let files = TestGraph::plain(1, &[(0, 0)]).table("nodes", [("id", ints(0..4096)), ("feat", feat)]);
+    let graph = files.open(&GraphOptions::default());
+    let feat = graph.node_types[0].columns[0].clone();
+    assert_eq!([graph.files_read(Task::Node, &[]).count(), graph.files_read(Task::Node, &[&feat]).count()], [1, 2]);
 }

@@ -10,7 +10,7 @@ use crate::batch::{BatchSpec, Scratch};
 use crate::channel::{ErrorKind, Refusal, Slot};
 use crate::daemon::version::{Version, refusal};
 use crate::daemon::workers::{WorkerTime, Workers};
-use crate::graph::{Graph, GraphError};
+use crate::graph::{Graph, GraphError, WatchedFile};
 use crate::run::{JobOutcome, MadeFrame, StartedStep};
 
 /// What all of one rank's jobs have in common.
@@ -49,17 +49,28 @@ impl JobContext {
 
 /// Gives a frame only if the graphs that it was made of were sound all the while.
 fn make(version: &Version, spec: &BatchSpec, scratch: &mut Scratch, slot: &mut JobSlot) -> Result<JobOutcome, Refusal> {
-    let sources = version.recipe.graphs().iter().zip(&spec.mix.counts);
-    let mut graphs: Vec<&Arc<Graph>> = sources.filter(|(_, count)| **count > 0).map(|(graph, _)| graph).collect();
-    graphs.sort_unstable_by_key(|graph| Arc::as_ptr(graph));
-    graphs.dedup_by_key(|graph| Arc::as_ptr(graph));
-    let check = || graphs.iter().try_for_each(|graph| graph.check_sound().map_err(|damage| damaged(graph, &damage)));
-
+    let (files, started) = (files_read(version, spec), Instant::now());
     // Only the check afterwards is needed for a right batch. This one spares the sampler numbers that make no sense.
-    check()?;
+    files.iter().try_for_each(|(graph, file)| file.check_if_due(started).map_err(|damage| damaged(graph, &damage)))?;
     let outcome = catch_unwind(AssertUnwindSafe(|| sample_and_write(version, spec, scratch, slot)));
-    check().inspect_err(|_| *scratch = Scratch::default())?;
+    let checked = files.iter().try_for_each(|(graph, file)| file.check().map_err(|damage| damaged(graph, &damage)));
+    checked.inspect_err(|_| *scratch = Scratch::default())?;
     outcome.unwrap_or_else(|panic| resume_unwind(panic))
+}
+
+/// Of the sources that have seeds in this step, each file with its graph.
+fn files_read<'a>(version: &'a Version, spec: &BatchSpec) -> Vec<(&'a Graph, &'a WatchedFile)> {
+    let (recipe, mut files) = (&version.recipe, Vec::new());
+    let graphs = recipe.graphs();
+    let mut sources: Vec<_> = (0..graphs.len()).filter(|&source| spec.mix.counts[source] > 0).collect();
+    sources.sort_unstable_by_key(|&source| Arc::as_ptr(&graphs[source]));
+    sources.dedup_by_key(|source| Arc::as_ptr(&graphs[*source]));
+    for source in sources {
+        let (graph, gathered) =
+            (&*graphs[source], Vec::from_iter(recipe.node_columns(source).map(|(_, column)| column)));
+        files.extend(graph.files_read(recipe.config().batch.task, &gathered).map(|file| (graph, file)));
+    }
+    files
 }
 
 fn damaged(graph: &Graph, damage: &GraphError) -> Refusal {
