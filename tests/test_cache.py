@@ -234,7 +234,7 @@ def test_the_same_data_is_kept_once_however_often_and_wherever_it_is_written(cac
 
 @pytest.mark.parametrize("deleted", ["the cache", "its files"])
 def test_deleting_the_cache_during_a_compile_does_not_fail_it(deleted, cache, tmp_path):
-    support.write_random_graph(tmp_path / "graph", nodes=50_000, edges=500_000)
+    support.write_random_graph(tmp_path / "graph", nodes=50_000, edges=2_000_000)
     command = [support.BINARY, "compile", tmp_path / "graph", "--cache-dir", cache.folder]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         support.wait_until(lambda: any(cache.folder.glob("*/building/*/edges0.src")), "the compile to reach the edges")
@@ -248,7 +248,7 @@ def test_deleting_the_cache_during_a_compile_does_not_fail_it(deleted, cache, tm
         finally:
             process.send_signal(signal.SIGCONT)
         output, errors = process.communicate(timeout=support.DEADLINE_S)
-    assert written and "500000 edges" in output, errors
+    assert written and "2000000 edges" in output, errors
     assert not cache.compile(tmp_path / "graph")
 
 
