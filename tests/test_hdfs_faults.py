@@ -180,7 +180,7 @@ def test_with_hdfs_down_a_warm_daemon_starts_and_serves(cluster, start, outage, 
             train()
             with pytest.raises(graphfeed.StreamError, match="its storage does not answer"):
                 daemon.loader("mix")
-            with daemon.loader("local") as loader:
+            with pytest.warns(UserWarning, match="is served from the cache"), daemon.loader("local") as loader:
                 assert mixes.digest(next(loader)) == first_batch
             for name in WEIGHTS:
                 degraded = daemon.wait_for_event("source_degraded", graph=f"{cluster.small_graphs}/{name}")
