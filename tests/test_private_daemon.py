@@ -139,19 +139,20 @@ placed = graphfeed.Loader.from_file(sys.argv[1], rank=1, world_size=2)
 os.environ["LOCAL_WORLD_SIZE"] = "2"
 next(placed)
 print_size()
-placed.close()
-
-os.environ["LOCAL_WORLD_SIZE"] = "4"
-dist.init_process_group("fake", store=FakeStore(), rank=1, world_size=4)
-assert next(loader).step == 20
-print_size()
 
 def world_sizes():
     status = support.run("status", "--json", "--socket", os.fspath(loader._private_daemon))
     (stream,) = json.loads(status.stdout)["streams"]
     return [run["world_size"] for run in stream["runs"]]
 
-support.wait_until(lambda: world_sizes() == [4], "the runs that were left to end")
+placed.close()
+support.wait_until(lambda: world_sizes() == [1], "its run to end")
+
+os.environ["LOCAL_WORLD_SIZE"] = "4"
+dist.init_process_group("fake", store=FakeStore(), rank=1, world_size=4)
+assert next(loader).step == 20
+print_size()
+support.wait_until(lambda: world_sizes() == [4], "the run that was left to end")
 """
 
 

@@ -34,7 +34,7 @@ pub struct Args {
     /// Holds compiled graphs [default: ~/.cache/graphfeed]
     #[arg(long, value_name = "DIR")]
     cache_dir: Option<PathBuf>,
-    /// Evicts unused graphs when the cache is larger, such as 100GiB
+    /// Evicts unused graphs when the cache is larger, such as 100GiB [default: half of its size plus its disk's free space]
     #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
     cache_limit: Option<u64>,
     /// Heap for compiling a graph, which spills to disk beyond it

@@ -1,5 +1,6 @@
 //! What a worker does for one batch.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -9,6 +10,7 @@ use crate::batch::{BatchSpec, Scratch};
 use crate::channel::{ErrorKind, Refusal, Slot};
 use crate::daemon::version::{Version, refusal};
 use crate::daemon::workers::{WorkerTime, Workers};
+use crate::graph::{Graph, GraphError, WatchedFile};
 use crate::run::{JobOutcome, MadeFrame, StartedStep};
 
 /// What all of one rank's jobs have in common.
@@ -45,7 +47,46 @@ impl JobContext {
     }
 }
 
+/// Gives a frame only if the graphs that it was made of were sound all the while.
 fn make(version: &Version, spec: &BatchSpec, scratch: &mut Scratch, slot: &mut JobSlot) -> Result<JobOutcome, Refusal> {
+    let (files, started) = (files_read(version, spec), Instant::now());
+    // Only the check afterwards is needed for a right batch. This one spares the sampler numbers that make no sense.
+    files.iter().try_for_each(|(graph, file)| file.check_if_due(started).map_err(|damage| damaged(graph, &damage)))?;
+    let outcome = catch_unwind(AssertUnwindSafe(|| sample_and_write(version, spec, scratch, slot)));
+    let checked = files.iter().try_for_each(|(graph, file)| file.check().map_err(|damage| damaged(graph, &damage)));
+    checked.inspect_err(|_| *scratch = Scratch::default())?;
+    outcome.unwrap_or_else(|panic| resume_unwind(panic))
+}
+
+/// Of the sources that have seeds in this step, each file with its graph.
+fn files_read<'a>(version: &'a Version, spec: &BatchSpec) -> Vec<(&'a Graph, &'a WatchedFile)> {
+    let (recipe, mut files) = (&version.recipe, Vec::new());
+    let graphs = recipe.graphs();
+    let mut sources: Vec<_> = (0..graphs.len()).filter(|&source| spec.mix.counts[source] > 0).collect();
+    sources.sort_unstable_by_key(|&source| Arc::as_ptr(&graphs[source]));
+    sources.dedup_by_key(|source| Arc::as_ptr(&graphs[*source]));
+    for source in sources {
+        let (graph, gathered) =
+            (&*graphs[source], Vec::from_iter(recipe.node_columns(source).map(|(_, column)| column)));
+        files.extend(graph.files_read(recipe.config().batch.task, &gathered).map(|file| (graph, file)));
+    }
+    files
+}
+
+fn damaged(graph: &Graph, damage: &GraphError) -> Refusal {
+    ErrorKind::Stream.because(format!(
+        "the cached copy of {} is damaged, so no batch is made of it: {damage}; find what writes to the cache, and \
+         open the loader again",
+        graph.location
+    ))
+}
+
+fn sample_and_write(
+    version: &Version,
+    spec: &BatchSpec,
+    scratch: &mut Scratch,
+    slot: &mut JobSlot,
+) -> Result<JobOutcome, Refusal> {
     let started = Instant::now();
     let frame = version.recipe.sample(spec, scratch).map_err(refusal)?;
     let (bytes, sampling) = (frame.frame_bytes(), started.elapsed());
