@@ -141,7 +141,8 @@ def test_graphs_that_all_ranks_have_passed_are_closed_until_one_goes_back(lab):
             while offsets(batch := next(loader), "a") != {offset}:
                 frames.append(mixes.digest(batch))
             frames.append(mixes.digest(batch))
-        support.wait_until(lambda: mapping_count() <= first_count, "the old graphs to be closed")
+        # At first both sources had the same data, and so one graph.
+        support.wait_until(lambda: mapping_count() <= 2 * first_count, "the old graphs to be closed")
         for _ in range(2):
             loader.seek(0)
             assert [mixes.digest(next(loader)) for _ in frames] == frames
