@@ -1,9 +1,12 @@
 """Limits and access: what one client does harms no other."""
 
 import contextlib
+import itertools
 import json
 import os
 import re
+import shutil
+import socket
 import stat
 
 import pytest
@@ -73,18 +76,121 @@ def test_silent_deaf_and_far_seeking_clients_hold_nobody_up(shared_daemon):
 def test_a_trainer_that_keeps_batches_gets_more_slots_and_then_an_error_that_says_so(serve, mix):
     mix(WEIGHTS)
     daemon = serve(mix.folder, "--shared-memory-limit", "1MiB")
-    with daemon.loader("mix") as keeper, daemon.loader("mix") as other:
+    with daemon.loader("mix", run="keeper") as keeper, daemon.loader("mix") as other:
         kept = []
-        with pytest.raises(graphfeed.LimitError, match=r"keeps \d+ batches.*shared-memory limit of 1.0 MiB"):
+        with pytest.raises(
+            graphfeed.LimitError, match=r"keeps \d+ batches.*shared-memory limit of 1.0 MiB.*by this run"
+        ):
             kept.extend(keeper)
-        assert 10 <= len(kept) <= 14
+        assert len(kept) == 12
         assert [batch.step for batch, _ in zip(other, range(50), strict=False)] == list(range(50))
-        with pytest.raises(graphfeed.LimitError, match="a new trainer needs two slots"):
-            daemon.loader("mix")
+        with daemon.loader("mix") as newcomer:
+            assert [next(newcomer).step for _ in range(20)] == list(range(20))
+            with pytest.raises(graphfeed.LimitError, match=r"needs two slots.*\(768.0 KiB by run `keeper` of stream"):
+                daemon.loader("mix")
         step = len(kept)
         kept.clear()
         assert [next(keeper).step for _ in range(30)] == list(range(step, step + 30))
         daemon.loader("mix").close()
+
+
+@pytest.mark.parametrize("is_state_lost", [False, True], ids=["state kept", "state lost"])
+def test_loaders_that_fill_the_memory_all_come_back_after_a_restart(serve, mix, is_state_lost):
+    mix(WEIGHTS)
+    daemon = serve(mix.folder, "--shared-memory-limit", "1MiB", "--threads", 4)
+    loaders = [daemon.loader("mix") for _ in range(8)]
+    expected = [mixes.digest(next(loaders[0])) for _ in range(20)]
+    loaders[0].seek(0)
+    for steps in expected[:10], expected[10:]:
+        for loader in loaders:
+            assert [mixes.digest(batch) for batch in itertools.islice(loader, 10)] == steps
+        daemon.kill()
+        if is_state_lost:
+            shutil.rmtree(daemon.state_dir)
+        daemon.start()
+    mixes.close_all(loaders)
+
+
+@pytest.fixture
+def uneven(tmp_path):
+    """`uneven(weights, ...)` saves a stream that has these weights for ten steps each, and the last for ever.
+
+    A batch of its first source takes 64 KiB, and one of the second about 1 MiB.
+    """
+    support.write_random_graph(tmp_path / "sparse", nodes=3000, edges=10, features=256)
+    support.write_random_graph(tmp_path / "dense", nodes=3000, edges=90_000, features=256)
+
+    def save(*weights, steps=10):
+        schedule = [{"schedule_type": "const", "weights": stage, "steps": steps} for stage in weights]
+        keys = {"sources": ["sparse", "dense"], "names": ["sparse", "dense"], "schedule": schedule}
+        return support.write_stream(tmp_path / "uneven.yaml", **keys, global_batch_size=40, fanouts=[5, 5])
+
+    return save
+
+
+SMALL, LARGE = [1, 0], [0, 1]
+
+
+def used_bytes(daemon):
+    return daemon.status()["shared_memory"]["used_bytes"]
+
+
+def skip(loader, count):
+    for _ in range(count):
+        next(loader)
+
+
+def test_loaders_come_back_though_their_first_batches_would_no_longer_fit(serve, uneven):
+    daemon, loaders = serve(uneven(LARGE, SMALL), "--shared-memory-limit", "6MiB", "--threads", 1), []
+    for _ in range(5):
+        loaders.append(daemon.loader("uneven"))
+        skip(loaders[-1], 100)
+    daemon.restart()
+    for loader in loaders:
+        assert [next(loader).step for _ in range(20)] == list(range(100, 120))
+    mixes.close_all(loaders)
+
+
+@pytest.mark.parametrize(("large_steps", "steps_to_shrink"), [(1, 10), (10, 100)])
+def test_slots_are_small_again_after_large_batches(serve, uneven, large_steps, steps_to_shrink):
+    daemon = serve(uneven(SMALL, LARGE, SMALL, steps=large_steps), "--threads", 2)
+    with daemon.loader("uneven") as loader:
+        largest = max(len(next(loader).frame) for _ in range(2 * large_steps))
+        skip(loader, steps_to_shrink)
+        assert used_bytes(daemon) <= 7 * (64 << 10) < largest
+
+
+def test_an_undo_gets_through_when_the_edit_had_no_room_beside_a_neighbour(serve, uneven):
+    daemon = serve(uneven(SMALL), "--shared-memory-limit", "3MiB", "--threads", 1)
+    with daemon.loader("uneven") as loader, daemon.loader("uneven", run="keeper") as keeper:
+        kept = list(itertools.islice(keeper, 36))
+        next(loader)
+        uneven(LARGE)
+        daemon.command("reload")
+        with pytest.raises(graphfeed.LimitError, match="next batch needs a slot.*by run `keeper`"):
+            skip(loader, 20)
+        uneven(SMALL)
+        daemon.command("reload")
+        assert [next(loader).counts["sparse"] for _ in range(20)] == [40] * 20 and len(kept) == 36
+
+
+def test_a_retired_slot_is_freed_though_its_trainer_is_idle(serve, mix):
+    mix(WEIGHTS)
+    daemon = serve(mix.folder, "--threads", 1)
+    with raw_connection(daemon) as connection:
+        connection.sendall(hello("mix") + b'{"type": "start"}\n')
+        descriptors, said = [], b""
+        for step in range(20):
+            while said.count(b'"type":"batch"') <= step:
+                data, received, _, _ = socket.recv_fds(connection, 1 << 16, 32)
+                said, descriptors = said + data, descriptors + received
+            connection.sendall(b'{"type": "next", "step": %d}\n' % step)
+        released = [message["slot"] for message in map(json.loads, said.splitlines()) if message["type"] == "batch"]
+        connection.sendall(json.dumps({"type": "next", "step": 19, "released": released[:19]}).encode() + b"\n")
+        support.wait_until(lambda: used_bytes(daemon) <= 8 * (64 << 10), "the released slots to be retired")
+        assert sum(os.fstat(descriptor).st_blocks * 512 for descriptor in descriptors) <= used_bytes(daemon)
+        for descriptor in descriptors:
+            os.close(descriptor)
 
 
 def test_two_slots_are_enough_even_as_frames_grow(serve, mix, tmp_path):
@@ -124,11 +230,11 @@ def test_the_connection_limit_is_named_and_status_still_answers(serve, mix, tmp_
 
 def test_a_second_daemon_takes_neither_a_live_socket_nor_a_state_folder(shared_daemon, tmp_path):
     daemon, loader = shared_daemon
-    for socket, state, words in [
+    for path, state, words in [
         (daemon.socket, tmp_path, "another daemon is already serving it"),
         (daemon.home / "second.sock", daemon.state_dir, "another daemon is using it"),
     ]:
-        second = support.run("serve", daemon.streams, "--socket", socket, "--state-dir", state, check=False)
+        second = support.run("serve", daemon.streams, "--socket", path, "--state-dir", state, check=False)
         assert second.returncode == 1 and words in second.stderr
     assert daemon.status()["pid"] == daemon.process.pid and next(loader).num_seeds == 12
 
@@ -165,6 +271,21 @@ def test_the_socket_is_closed_to_other_users_and_a_group_shares_it_but_no_runs(s
         seen = last_words(asking)["report"]["streams"][0]["runs"]
         assert [(run["name"], run["uid"]) for run in seen] == [("same", NOBODY)] and len(runs_of(opened)) == 3
         second.close()
+
+
+def test_a_shortage_names_other_users_runs_only_to_those_who_may_see_them(serve, mix):
+    support.require(os.geteuid() == 0, "root, to act as a second user")
+    mix(WEIGHTS)
+    daemon = serve(mix.folder, "--socket-group", NOBODY, "--shared-memory-limit", "256KiB")
+    daemon.home.chmod(0o755)
+    with daemon.loader("mix", run="private"):
+        with as_nobody():
+            second = daemon.loader("mix", run="mine")
+            with pytest.raises(graphfeed.LimitError, match="by other users' runs.*by run `mine`") as refusal:
+                daemon.loader("mix")
+        assert "private" not in str(refusal.value)
+        with second, pytest.raises(graphfeed.LimitError, match=f"by run `private`.*by user {NOBODY}'s run `mine`"):
+            daemon.loader("mix")
 
 
 def test_users_text_stays_text_in_status(shared_daemon):

@@ -4,11 +4,10 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytesize::ByteSize;
-
 use super::edits::{WRITE_PATIENCE, write_overdue};
+use super::feed_messages::{FeedInput, FeedOutput, JobOutcome, MadeFrame};
 use super::machine::Run;
-use super::memory::{MAX_SLOTS, MemoryPool, Need};
+use super::memory::{MemoryPool, Need, SlotOwner};
 use super::slots::{SlotId, SlotLease, Slots};
 use super::timeline::MAX_PREFETCH_STEPS;
 use super::version::{Remembered, RunVersion, StartedStep, VersionOutline};
@@ -21,74 +20,6 @@ pub const SHORTAGE_PATIENCE: Duration = Duration::from_secs(2);
 /// A rank needs a slot for each worker that it keeps busy, and a trainer on a GPU page-locks them all. This many
 /// workers gather faster than a GPU's link carries, so more slots would only hold memory.
 const MAX_WORKERS_PER_RANK: u64 = 16;
-
-pub enum FeedInput {
-    /// Nothing flows until the next `Start`.
-    Stop,
-    Start(Checkpoint),
-    Next {
-        step: u64,
-        released: Vec<SlotId>,
-    },
-    /// `is_created` says whether the slot's memory now exists.
-    JobDone {
-        slot: SlotId,
-        is_created: bool,
-        outcome: JobOutcome,
-    },
-    /// Time has passed, or a write has ended.
-    Tick,
-}
-
-pub enum FeedOutput<V> {
-    /// To be answered with [`FeedInput::JobDone`].
-    StartJob {
-        step: Arc<StartedStep<V>>,
-        slot: SlotId,
-        slot_bytes: usize,
-    },
-    /// The batches from `step` on are of this version.
-    Describe {
-        step: u64,
-        version: V,
-    },
-    /// The client has not had this slot before.
-    Announce {
-        slot: SlotId,
-        slot_bytes: usize,
-    },
-    Batch {
-        step: u64,
-        slot: SlotId,
-        frame_bytes: usize,
-    },
-    End {
-        step: u64,
-    },
-    Failed {
-        step: u64,
-        refusal: Refusal,
-    },
-    Retire {
-        slot: SlotId,
-        is_announced: bool,
-    },
-}
-
-pub enum JobOutcome {
-    Frame(MadeFrame),
-    /// The frame has this many bytes, which is more than the slot.
-    TooLarge(usize),
-    Failed(Refusal),
-}
-
-pub struct MadeFrame {
-    pub bytes: usize,
-    /// Each source's seeds.
-    pub counts: Vec<i64>,
-    pub sampling: Duration,
-    pub gathering: Duration,
-}
 
 /// What a feed shares with others, lent to it for one input.
 pub struct Surroundings<'a, V: RunVersion> {
@@ -138,11 +69,12 @@ pub struct Feed<V> {
 }
 
 impl<V: RunVersion> Feed<V> {
-    pub fn new(seat: u32, worker_count: usize) -> Self {
+    /// It must be closed.
+    pub fn open(pool: &mut MemoryPool, owner: SlotOwner, seat: u32, worker_count: usize) -> Self {
         Self {
             seat,
             worker_count,
-            slots: Slots::default(),
+            slots: Slots::open(pool, owner),
             cursor: None,
             unsent: None,
             asked_below: 0,
@@ -159,13 +91,8 @@ impl<V: RunVersion> Feed<V> {
 
     /// Reserves slots for frames of about this size, so that a connection that cannot be served never begins. While
     /// that is refused, other feeds make room.
-    pub fn reserve(&mut self, pool: &mut MemoryPool, frame_bytes: Option<usize>) -> Result<(), Refusal> {
-        frame_bytes.into_iter().for_each(|frame_bytes| self.slots.fit(pool, frame_bytes));
-        if self.slots.reserve(pool) {
-            return Ok(());
-        }
-        let need = format!("a new trainer needs two slots of {}", ByteSize(self.slots.slot_bytes() as u64));
-        Err(no_room(pool, &need, "close a trainer, lower `fanouts` or `global_batch_size`"))
+    pub fn reserve(&mut self, pool: &mut MemoryPool, frame_bytes: usize, now: Instant) -> Result<(), Refusal> {
+        self.slots.reserve(pool, frame_bytes, now)
     }
 
     /// Gives all its memory back.
@@ -180,8 +107,7 @@ impl<V: RunVersion> Feed<V> {
                 if self.cursor.is_some() {
                     around.run.take_back(self.seat, self.sent_below.min(self.asked_below), false);
                 }
-                self.recall();
-                self.redo.clear();
+                self.drop_unsent();
                 self.end_demand(around.pool);
                 (self.cursor, self.described, self.is_failing) = (None, None, false);
             }
@@ -194,14 +120,10 @@ impl<V: RunVersion> Feed<V> {
                 if let Some(job) = self.in_flight.iter_mut().find(|job| job.lease.id == slot) {
                     (job.lease.is_created, job.outcome) = (is_created, Some(outcome));
                 }
-                while self.in_flight.front().is_some_and(|job| job.outcome.is_some())
-                    && let Some(job) = self.in_flight.pop_front()
-                {
-                    self.deliver(job, around);
-                }
             }
             FeedInput::Tick => {}
         }
+        self.deliver_in_order(around);
         self.fill(around);
         around.run.meter.update(self.seat, |rank| {
             rank.step = self.cursor.as_ref().and(self.asked_below.checked_sub(1));
@@ -227,6 +149,11 @@ impl<V: RunVersion> Feed<V> {
     /// Whether the trainer waits for room or for a write. Both waits have deadlines.
     pub fn needs_ticks(&self) -> bool {
         self.demand.is_some_and(|demand| demand.short_since.is_some() || self.pending_step == Some(self.sent_below))
+    }
+
+    /// Whether it has memory that it would give up for others. It then needs a tick now and then, even when idle.
+    pub fn has_spare_slots(&self) -> bool {
+        self.slots.has_spare()
     }
 
     /// A step that it would start but for a write of the run's. It needs a tick once that step is no longer pending.
@@ -263,7 +190,8 @@ impl<V: RunVersion> Feed<V> {
         while let Some(cursor) = &self.cursor {
             let step = self.redo.front().map_or(cursor.step(), |started| started.mix.step);
             let is_awaited = self.demand.is_some() && step == self.sent_below;
-            let is_wanted = is_awaited || !self.is_failing && step < self.asked_below + window_steps;
+            let may_prefetch = !self.is_failing && (self.slots.are_sized() || self.in_flight.is_empty());
+            let is_wanted = is_awaited || may_prefetch && step < self.asked_below + window_steps;
             if !is_wanted || !self.start(step, if is_awaited { Need::Now } else { spare }, around) {
                 break;
             }
@@ -325,11 +253,28 @@ impl<V: RunVersion> Feed<V> {
         self.in_flight.push_back(InFlight { step: Some(step), lease, outcome: None });
     }
 
+    /// A batch that has been sent cannot be taken back from an idle trainer. So while loaders are expected back, batches
+    /// beyond the reserved slots wait here until they are asked for, and are dropped if others need the memory.
+    fn deliver_in_order(&mut self, around: &mut Surroundings<'_, V>) {
+        while let Some(InFlight { step, outcome: Some(outcome), .. }) = self.in_flight.front() {
+            let is_early = step.is_some() && matches!(outcome, JobOutcome::Frame(_)) && self.demand.is_none();
+            if is_early && self.slots.are_reserved_lent() && around.pool.expects_returns(around.now) {
+                if !around.pool.is_short() {
+                    return;
+                }
+                self.recall();
+            }
+            if let Some(job) = self.in_flight.pop_front() {
+                self.deliver(job, around);
+            }
+        }
+    }
+
     fn deliver(&mut self, InFlight { step, lease, outcome }: InFlight<V>, around: &mut Surroundings<'_, V>) {
         match step.zip(outcome) {
             Some((step, JobOutcome::Frame(frame))) => return self.send_batch(&step, lease, &frame, around),
             Some((step, JobOutcome::TooLarge(bytes))) => {
-                self.slots.fit(around.pool, bytes);
+                self.slots.fit(around.pool, bytes, around.now);
                 self.redo_from(step);
             }
             Some((_, JobOutcome::Failed(refusal))) => {
@@ -356,10 +301,15 @@ impl<V: RunVersion> Feed<V> {
         self.redo.push_front(step);
     }
 
-    /// Gives up all steps that were not sent. Says whether the first of them is about to get another version.
-    fn take_back(&mut self, is_too_large: bool, around: &mut Surroundings<'_, V>) -> bool {
+    fn drop_unsent(&mut self) {
         self.recall();
         self.redo.clear();
+        self.slots.forget_outlier();
+    }
+
+    /// Gives up all steps that were not sent. Says whether the first of them is about to get another version.
+    fn take_back(&mut self, is_too_large: bool, around: &mut Surroundings<'_, V>) -> bool {
+        self.drop_unsent();
         self.cursor.clone_from(&self.unsent);
         self.is_failing = true;
         around.run.take_back(self.seat, self.sent_below, is_too_large)
@@ -371,16 +321,9 @@ impl<V: RunVersion> Feed<V> {
         if around.now - short_since < SHORTAGE_PATIENCE || !self.in_flight.is_empty() {
             return;
         }
-        let (kept, slot_bytes) = (self.slots.lent_count(), ByteSize(self.slots.slot_bytes() as u64));
-        let need = format!("this trainer keeps {kept} batches and needs another slot of {slot_bytes}");
-        let remedy = "drop batches and their arrays, or copy what you keep";
-        let refusal = match self.slots.are_too_many(around.pool) {
-            true => ErrorKind::Limit
-                .because(format!("{need}, but the daemon is at its limit of {MAX_SLOTS} slots; {remedy}")),
-            false => no_room(around.pool, &need, remedy),
-        };
+        let refusal = self.slots.shortage(around.pool);
         // A trainer that keeps no more than the batch in use is short only because its frames have grown.
-        if self.take_back(kept <= 1, around) {
+        if self.take_back(!self.slots.are_reserved_lent(), around) {
             self.pending_step = Some(self.sent_below);
         } else {
             self.fail(refusal, around.pool);
@@ -407,7 +350,7 @@ impl<V: RunVersion> Feed<V> {
             self.outputs.push_back(FeedOutput::Announce { slot: lease.id, slot_bytes: lease.bytes });
         }
         self.outputs.push_back(FeedOutput::Batch { step, slot: lease.id, frame_bytes: frame.bytes });
-        self.slots.lend(lease);
+        self.slots.lend(around.pool, lease, frame.bytes);
         let waits =
             self.end_demand(around.pool).map(|demand| split_wait(demand, frame, around.now)).unwrap_or_default();
         (self.sent_below, self.is_failing) = (step + 1, false);
@@ -433,12 +376,4 @@ fn split_wait(demand: Demand, frame: &MadeFrame, now: Instant) -> Waits {
         gathering: working_seconds - sampling,
         slot_shortage: demand.short_for.as_secs_f64(),
     }
-}
-
-fn no_room(pool: &MemoryPool, need: &str, remedy: &str) -> Refusal {
-    ErrorKind::Limit.because(format!(
-        "{need}, but {} of the daemon's shared-memory limit of {} are in use; {remedy}, or raise `shared_memory_limit`",
-        ByteSize(pool.charged_bytes),
-        ByteSize(pool.limit_bytes)
-    ))
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio::time::sleep;
+use tokio::time::{Interval, MissedTickBehavior, interval, sleep};
 
 use super::info::{self, SentColumns};
 use super::job::{self, JobContext, JobReceiver, JobSlot};
@@ -18,11 +18,13 @@ use crate::daemon::version::Version;
 use crate::mix::Checkpoint;
 use crate::monitor::events;
 use crate::run::{
-    Feed, FeedInput, FeedOutput, JobOutcome, MadeFrame, MemoryPool, SHORTAGE_PATIENCE, SlotId, StartedStep,
+    Feed, FeedInput, FeedOutput, JobOutcome, MadeFrame, MemoryPool, SHORTAGE_PATIENCE, SlotId, SlotOwner, StartedStep,
     Surroundings,
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// How often a feed with spare slots looks whether others need the memory. They wait several times as long.
+const SPARE_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Feeder {
     feed: Feed<Arc<Version>>,
@@ -34,6 +36,7 @@ pub struct Feeder {
     /// The oldest first.
     jobs: VecDeque<(SlotId, JobReceiver)>,
     sent_columns: SentColumns,
+    spare_ticks: Interval,
 }
 
 impl Drop for Feeder {
@@ -44,32 +47,45 @@ impl Drop for Feeder {
 
 impl Feeder {
     pub fn new(run: Arc<LiveRun>, seat: u32, pool: Arc<Mutex<MemoryPool>>, context: JobContext) -> Self {
+        let sees_all_runs = [0, rustix::process::geteuid().as_raw()].contains(&run.key.uid);
+        let owner = SlotOwner { run: run.key.clone(), sees_all_runs };
+        let feed = Feed::open(&mut pool.lock(), owner, seat, context.workers.count);
+        let mut spare_ticks = interval(SPARE_INTERVAL);
+        spare_ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Self {
-            feed: Feed::new(seat, context.workers.count),
+            feed,
             run,
             pool,
             context,
             slots: HashMap::new(),
             jobs: VecDeque::new(),
             sent_columns: SentColumns::default(),
+            spare_ticks,
         }
     }
 
-    /// Sizes the slots by a trial batch, and waits for the memory. A loader that `is_returning` gets in even if that
-    /// batch fails, since an edit may mend its run.
+    /// Sizes the slots by a trial batch, and waits for the memory.
+    ///
+    /// A loader that `is_returning` has no trial. Its first real batch sizes its slots, since that of step 0 may be
+    /// larger than any that it still has, and it must get in even if its batches fail, since an edit may mend that.
     pub async fn reserve(&mut self, version: Arc<Version>, is_returning: bool) -> Result<(), Refusal> {
-        let (mut state, mut frame_bytes) = (Checkpoint::new(version.recipe.config().seed), None);
-        if let Some(mix) = version.recipe.mixer().advance(&mut state) {
-            let trial = self.submit(Arc::new(StartedStep { version, mix, state_after: state }), JobSlot::default());
-            match trial.await.map_err(|_| job::panicked())?.0 {
-                JobOutcome::TooLarge(bytes) | JobOutcome::Frame(MadeFrame { bytes, .. }) => frame_bytes = Some(bytes),
-                JobOutcome::Failed(_) if is_returning => {}
-                JobOutcome::Failed(refusal) => return Err(refusal),
+        if is_returning {
+            // A run that has had batches of this daemon has only lost a connection.
+            if self.run.machine().meter.totals.batches == 0 {
+                self.pool.lock().returned_at = Some(Instant::now());
             }
+            return Ok(());
         }
+        let mut state = Checkpoint::new(version.recipe.config().seed);
+        let Some(mix) = version.recipe.mixer().advance(&mut state) else { return Ok(()) };
+        let trial = self.submit(Arc::new(StartedStep { version, mix, state_after: state }), JobSlot::default());
+        let frame_bytes = match trial.await.map_err(|_| job::panicked())?.0 {
+            JobOutcome::TooLarge(bytes) | JobOutcome::Frame(MadeFrame { bytes, .. }) => bytes,
+            JobOutcome::Failed(refusal) => return Err(refusal),
+        };
         let started = Instant::now();
         loop {
-            let outcome = self.feed.reserve(&mut self.pool.lock(), frame_bytes);
+            let outcome = self.feed.reserve(&mut self.pool.lock(), frame_bytes, Instant::now());
             if outcome.is_ok() || started.elapsed() > SHORTAGE_PATIENCE {
                 return outcome;
             }
@@ -89,7 +105,7 @@ impl Feeder {
 
     /// Waits for an input that does not come from the client. Loses nothing when cancelled.
     pub async fn next_input(&mut self) -> FeedInput {
-        let Self { feed, run, slots, jobs, .. } = self;
+        let Self { feed, run, slots, jobs, spare_ticks, .. } = self;
         let pending_step = feed.pending_step();
         tokio::select! {
             biased;
@@ -103,6 +119,7 @@ impl Feeder {
             }
             Some(_) = async { Some(run.until_settled(pending_step?).await) } => FeedInput::Tick,
             () = async { sleep(POLL_INTERVAL).await }, if feed.needs_ticks() => FeedInput::Tick,
+            _ = spare_ticks.tick(), if feed.has_spare_slots() => FeedInput::Tick,
             else => std::future::pending().await,
         }
     }
@@ -136,7 +153,7 @@ impl Feeder {
                     link.send(&Reply::BatchError { step, kind: refusal.kind, message: refusal.message }).await?;
                 }
                 FeedOutput::Retire { slot, is_announced } => {
-                    self.slots.remove(&slot);
+                    self.slots.remove(&slot).into_iter().for_each(Slot::discard);
                     if is_announced {
                         link.send(&Reply::Retire { slot }).await?;
                     }

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use super::host::Host;
 use super::model::PlainVersion;
-use crate::channel::ErrorKind;
+use crate::channel::{ErrorKind, Refusal};
 use crate::mix::Checkpoint;
-use crate::run::{Feed, FeedInput, FeedOutput, JobOutcome, MadeFrame, SlotId, StartedStep, VersionOutline};
+use crate::run::{Feed, FeedInput, FeedOutput, JobOutcome, MadeFrame, SlotId, SlotOwner, StartedStep, VersionOutline};
 
 pub type Step = Arc<StartedStep<PlainVersion>>;
 
@@ -25,13 +25,14 @@ enum Holder {
 struct SlotState {
     bytes: usize,
     holder: Holder,
+    is_created: bool,
     is_announced: bool,
     frame: Option<Step>,
 }
 
 pub enum Arrival {
     Batch(SlotId, Step),
-    Failure(u64),
+    Failure(u64, Refusal),
 }
 
 pub struct Connection {
@@ -41,20 +42,36 @@ pub struct Connection {
     pub arrived: VecDeque<Arrival>,
     /// What the client tells the feed of in its next request.
     pub released: Vec<SlotId>,
+    pub frame_bytes: fn(&Step) -> usize,
+    /// Of all slots that were ever sent to the client.
+    pub announced_bytes: u64,
     slots: BTreeMap<SlotId, SlotState>,
     next_sent_step: u64,
     described: Option<u64>,
 }
 
-fn frame_bytes(step: &Step) -> usize {
-    TRIAL_FRAME_BYTES * if step.mix.step % 13 == 12 { 1 + step.mix.step as usize % 6 } else { 1 }
+/// Large frames come at first, and then so rarely that slots shrink.
+fn uneven_frame_bytes(step: &Step) -> usize {
+    let step = step.mix.step as usize;
+    let is_large = step % 13 == 12 && !(30..120).contains(&(step % 150));
+    TRIAL_FRAME_BYTES * if is_large { 2 + step % 5 } else { 1 }
 }
 
 impl Connection {
-    pub fn new(seat: u32, worker_count: usize) -> Self {
-        let (jobs, arrived, released, slots) = Default::default();
-        let feed = Feed::new(seat, worker_count);
-        Self { seat, feed, jobs, arrived, released, slots, next_sent_step: 0, described: None }
+    pub fn new(host: &mut Host, seat: u32, worker_count: usize) -> Self {
+        let owner = SlotOwner { run: host.run.key.clone(), sees_all_runs: false };
+        Self {
+            seat,
+            feed: Feed::open(&mut host.pool, owner, seat, worker_count),
+            jobs: Vec::new(),
+            arrived: VecDeque::new(),
+            released: Vec::new(),
+            frame_bytes: uneven_frame_bytes,
+            announced_bytes: 0,
+            slots: BTreeMap::new(),
+            next_sent_step: 0,
+            described: None,
+        }
     }
 
     pub fn held_bytes(&self) -> u64 {
@@ -93,16 +110,18 @@ impl Connection {
 
     /// Ticks only when the feed asks for it, as the daemon does, so that a lost wake-up shows as a rank that is stuck.
     pub fn wake(&mut self, host: &mut Host) {
-        if self.feed.needs_ticks() || self.feed.pending_step().is_some_and(|step| !host.run.is_pending(step)) {
+        let is_written = self.feed.pending_step().is_some_and(|step| !host.run.is_pending(step));
+        if self.feed.needs_ticks() || self.feed.has_spare_slots() || is_written {
             self.handle(host, FeedInput::Tick);
         }
     }
 
     pub fn end_job(&mut self, host: &mut Host, index: usize, is_success: bool) {
         let (slot, step) = self.jobs.remove(index);
-        let (state, bytes) = (self.pass(slot, Holder::Worker, Holder::Feed), frame_bytes(&step));
+        let (bytes, state) = ((self.frame_bytes)(&step), self.pass(slot, Holder::Worker, Holder::Feed));
         let is_oversized = step.version.is_oversized && host.is_alone;
-        let is_created = is_success && !is_oversized || state.is_announced;
+        state.is_created |= is_success && !is_oversized && bytes <= state.bytes;
+        let is_created = state.is_created;
         let outcome = if is_oversized {
             JobOutcome::Failed(ErrorKind::Limit.because("the frame is too large"))
         } else if !is_success {
@@ -123,18 +142,25 @@ impl Connection {
         while let Some(output) = self.feed.next_output() {
             match output {
                 FeedOutput::StartJob { step, slot, slot_bytes } => {
-                    let new = SlotState { bytes: slot_bytes, holder: Holder::Feed, is_announced: false, frame: None };
+                    let new = SlotState {
+                        bytes: slot_bytes,
+                        holder: Holder::Feed,
+                        is_created: false,
+                        is_announced: false,
+                        frame: None,
+                    };
                     assert_eq!(self.slots.entry(slot).or_insert(new).bytes, slot_bytes, "slot {slot} changed its size");
                     self.pass(slot, Holder::Feed, Holder::Worker).frame = None;
                     self.jobs.push((slot, step));
                 }
                 FeedOutput::Describe { version, .. } => self.described = Some(version.digest()),
-                FeedOutput::Announce { slot, .. } => {
+                FeedOutput::Announce { slot, slot_bytes } => {
+                    self.announced_bytes += slot_bytes as u64;
                     let state = self.pass(slot, Holder::Feed, Holder::Feed);
                     assert!(!std::mem::replace(&mut state.is_announced, true), "slot {slot} was announced twice");
                 }
                 FeedOutput::Batch { step, slot, .. } => self.receive(step, slot),
-                FeedOutput::Failed { step, .. } => self.arrived.push_back(Arrival::Failure(step)),
+                FeedOutput::Failed { step, refusal } => self.arrived.push_back(Arrival::Failure(step, refusal)),
                 FeedOutput::End { step } => panic!("a stream with no end ended at step {step}"),
                 FeedOutput::Retire { slot, is_announced } => {
                     // A slot that was taken for a step which then could not start has never been to a worker.

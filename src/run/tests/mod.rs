@@ -1,5 +1,6 @@
 mod connection;
 mod host;
+mod memory;
 mod model;
 mod orders;
 mod simulation;

@@ -19,8 +19,8 @@ fn started_ranks(host: &mut Host, ranks: std::ops::Range<u32>) -> Vec<Connection
     let start = |rank| {
         let (seat, _) = host.join(rank, None).unwrap();
         host.end_write(true);
-        let mut connection = Connection::new(seat, 1);
-        connection.feed.reserve(&mut host.pool, Some(TRIAL_FRAME_BYTES)).unwrap();
+        let mut connection = Connection::new(host, seat, 1);
+        connection.feed.reserve(&mut host.pool, TRIAL_FRAME_BYTES, host.now).unwrap();
         host.act(|run, _| run.place(seat, 0));
         host.end_write(true);
         connection.start(host, Checkpoint::new(0));
@@ -80,7 +80,7 @@ fn a_trainer_is_told_of_a_write_that_hangs_and_may_ask_again() {
     assert_eq!((take(rank, host, 0..5), rank.feed.waiting_for()), (vec![0; 3], Some("the state folder")));
     host.tick(WRITE_PATIENCE);
     rank.wake(host);
-    assert!(matches!(rank.arrived.pop_front(), Some(Arrival::Failure(3))));
+    assert!(matches!(rank.arrived.pop_front(), Some(Arrival::Failure(3, _))));
     host.end_write(true);
     assert_eq!(take(rank, host, 3..5), [1, 1]);
 }

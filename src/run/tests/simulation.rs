@@ -203,7 +203,7 @@ impl World {
         assert!(is_settled, "a rank is stuck, or the last edit never landed");
         let Job { hosts, trainers, .. } = &mut self.job;
         trainers.iter_mut().for_each(|trainer| trainer.disconnect(&mut hosts[trainer.host]));
-        for pool in hosts.iter().map(|host| host.pool) {
+        for pool in hosts.iter().map(|host| &host.pool) {
             assert_eq!(
                 (pool.charged_bytes, pool.slot_count, pool.is_short()),
                 (0, 0, false),

@@ -88,7 +88,7 @@ impl Trainer {
     /// None if it is refused.
     pub fn connect(&mut self, host: &mut Host, worker_count: usize) -> Option<()> {
         let (seat, ticket) = host.join(self.rank, self.switch.clone().map(|switch| (self.state().step(), switch)))?;
-        (self.connection, self.phase) = (Some(Connection::new(seat, worker_count)), Phase::Joining(ticket));
+        (self.connection, self.phase) = (Some(Connection::new(host, seat, worker_count)), Phase::Joining(ticket));
         self.kept.clear();
         self.rewinding_to = None;
         Some(())
@@ -115,7 +115,11 @@ impl Trainer {
         connection.wake(host);
         match (&self.phase, wish) {
             (&Phase::Joining(ticket), _) if host.lets_pass(ticket) => {
-                connection.feed.reserve(&mut host.pool, Some(TRIAL_FRAME_BYTES)).ok()?;
+                if self.switch.is_none() {
+                    connection.feed.reserve(&mut host.pool, TRIAL_FRAME_BYTES, host.now).ok()?;
+                } else if host.run.meter.totals.batches == 0 {
+                    host.pool.returned_at = Some(host.now);
+                }
                 host.run.welcome(connection.seat, Duration::ZERO, host.now);
                 self.switch = self.switch.take().or(host.run.switch_id(0));
                 self.phase = Phase::Finding;
@@ -175,7 +179,7 @@ impl Trainer {
                 connection.released.extend(self.kept.drain(..self.kept.len().saturating_sub(self.max_kept_batches)));
                 Some(Answer::Batch(batch))
             }
-            Arrival::Failure(step) => {
+            Arrival::Failure(step, _) => {
                 assert_eq!(step, self.states.last()?.step(), "a step failed that the trainer had not asked for");
                 connection.released.extend(self.kept.drain(..));
                 None
