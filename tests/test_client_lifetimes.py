@@ -1,8 +1,10 @@
 """Who holds a slot, and for how long: views, forks, interrupts and crashes."""
 
 import contextlib
+import ctypes
 import gc
 import itertools
+import mmap
 import os
 import signal
 import sys
@@ -52,6 +54,94 @@ def test_any_view_keeps_its_slot(daemon, keep):
     del loader
     gc.collect()
     assert kept.tolist() == expected
+
+
+def slot_bytes_in_memory():
+    """The pages that exist in this process's slots, whether or not it has touched them."""
+    libc, total = ctypes.CDLL(None), 0
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        if "graphfeed-slot" in line:
+            start, end = (int(address, 16) for address in line.split()[0].split("-"))
+            pages = np.zeros((end - start) // mmap.PAGESIZE, np.uint8)
+            assert not libc.mincore(ctypes.c_void_p(start), ctypes.c_size_t(end - start), pages.ctypes)
+            total += int((pages & 1).sum()) * mmap.PAGESIZE
+    return total
+
+
+@pytest.fixture
+def wide(serve, tmp_path):
+    """A daemon whose stream `wide` has frames of about 2 MB, nearly all of it features."""
+    support.write_random_graph(tmp_path / "wide", nodes=2000, edges=10_000, features=2000)
+    support.write_stream(tmp_path / "wide.yaml", sources=["wide"], names=["wide"], global_batch_size=64, fanouts=[3])
+    gc.collect()
+    return serve(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("options", "keep"),
+    [
+        ({}, lambda batch: batch.nodes["label"][: batch.num_seeds]),
+        ({}, lambda batch: memoryview(batch.edge_index[1])),
+        ({}, lambda batch: batch.to_pyg().y.detach()),
+        ({"device": "cpu"}, lambda batch: batch.hops[0].indices),
+        ({"global_batch_size": 400}, lambda batch: batch.nodes["label"]),
+    ],
+    ids=["slice", "memoryview", "to_pyg", "device", "huge pages"],
+)
+def test_an_array_of_a_closed_loader_holds_only_its_own_pages(wide, options, keep):
+    before = slot_bytes_in_memory()
+    with wide.loader("wide", **options) as loader:
+        batches = list(itertools.islice(loader, 10))
+        kept, last = list(map(keep, batches)), batches[-1]
+        expected, last_frame = [array.tolist() for array in kept], bytes(last.frame)
+        del batches
+    few_pages = 3 * len(kept) * mmap.PAGESIZE
+    assert slot_bytes_in_memory() - before <= len(last_frame) + few_pages
+    assert last.frame == last_frame
+    features = last.nodes["feat"]
+    expected_features = features.tolist()
+    del last
+    assert features.tolist() == expected_features
+    del features
+    assert 0 < slot_bytes_in_memory() - before <= few_pages
+    assert [array.tolist() for array in kept] == expected
+
+
+def test_arrays_kept_through_a_restart_hold_only_their_own_pages(wide):
+    before = slot_bytes_in_memory()
+    with wide.loader("wide") as loader:
+        kept = [next(loader).node_ids for _ in range(40)]
+        expected, frame_bytes = [array.tolist() for array in kept], len(next(loader).frame)
+        wide.restart()
+        skip(loader, 30)
+        assert slot_bytes_in_memory() - before < wide.status()["shared_memory"]["used_bytes"] + 2 * frame_bytes
+    assert [array.tolist() for array in kept] == expected
+
+
+FORK_AFTER_CLOSE = """
+import os, sys
+import graphfeed
+from test_client_lifetimes import slot_bytes_in_memory
+
+with graphfeed.Loader("wide", socket=sys.argv[1]) as loader:
+    batch = next(loader)
+    labels, features = batch.nodes["label"], batch.nodes["feat"]
+    expected = labels.tolist(), features.tolist()
+    del batch
+for survivor in 1, 0:
+    held = slot_bytes_in_memory()
+    if os.fork() == 0:
+        is_same = labels.tolist() == expected[0]
+        features = None
+        os._exit(0 if is_same and labels.tolist() == expected[0] else 1)
+    assert os.wait()[1] == 0 and slot_bytes_in_memory() == held
+    assert (features if survivor else labels).tolist() == expected[survivor]
+    features = None
+"""
+
+
+def test_a_fork_neither_frees_nor_brings_back_pages_of_a_closed_loader(wide):
+    support.run_python(FORK_AFTER_CLOSE, wide.socket)
 
 
 def test_dropped_batches_free_their_slots_without_the_collector(daemon):

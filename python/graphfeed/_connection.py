@@ -13,7 +13,8 @@ from collections import deque
 from typing import Any, TypeAlias
 
 from graphfeed._errors import DaemonUnavailable, LimitError, ProtocolError
-from graphfeed._frame import Array
+from graphfeed._frame import Array, Parts
+from graphfeed._kept import KeptSlot
 from graphfeed._mapping import Mapping
 
 Message: TypeAlias = dict[str, Any]
@@ -69,8 +70,9 @@ def _plain_value(value: Any) -> Any:
 class _Lease(weakref.ref[Array]):
     """Watches the array that all views of one batch are based on."""
 
-    __slots__ = ("slot",)
+    __slots__ = ("parts", "slot")
     slot: int
+    parts: Parts
 
 
 class Connection:
@@ -82,6 +84,7 @@ class Connection:
         self.last_waiting_message_at = 0.0
         self.was_waiting = False  # Left true by an interrupt inside a wait, where it loses nothing.
         self._timeout_s = timeout_s
+        self._owner_pid = os.getpid()
         self._slots: dict[int, Mapping] = {}
         self._leases: dict[int, _Lease] = {}
         self._ended_leases: deque[_Lease] = deque()
@@ -119,16 +122,17 @@ class Connection:
     def has_slots_to_release(self) -> bool:
         return bool(self._ended_leases)
 
-    def lease(self, slot: int, size_bytes: int) -> tuple[Array, Mapping]:
-        """A batch's bytes. The slot is released once that array and all views of it are gone."""
+    def lease(self, slot: int, size_bytes: int) -> tuple[Array, Parts, Mapping]:
+        """A batch's bytes, and a list for its `Frame`. The slot is released once that array and its views are gone."""
         mapping = self._slots.get(slot)
         if mapping is None or mapping.size_bytes < size_bytes:
             raise ProtocolError(f"{self.path} sent a batch of {size_bytes} bytes, but no slot {slot} that holds it")
         data = mapping.view(size_bytes)
         # The callback is not Python code, so it is safe in any thread and cannot swallow a KeyboardInterrupt.
-        lease = self._leases[slot] = _Lease(data, self._ended_leases.append)
-        lease.slot = slot
-        return data, mapping
+        lease = _Lease(data, self._ended_leases.append)
+        lease.slot, lease.parts = slot, []
+        self._leases[slot] = lease
+        return data, lease.parts, mapping
 
     def receive(self, wait: bool = True) -> Message | None:
         """The next message that is not the connection's own business. None only if not `wait`."""
@@ -194,9 +198,14 @@ class Connection:
         return False
 
     def close(self) -> None:
-        """Closes this process's copy of the socket. Slots stay mapped while batches point into them."""
+        """Closes this process's copy of the socket. Of its slots there stays only what arrays point into."""
         self._socket.close()
         while self._descriptors:
             os.close(self._descriptors.popleft())
-        self._slots.clear()
+        slots, self._slots = self._slots, {}
+        if os.getpid() == self._owner_pid:
+            for number, lease in list(self._leases.items()):
+                # A slot with `before_unmap` is page-locked, and goes once its copy to the device has ended.
+                if lease() is not None and (slot := slots.get(number)) and not slot.before_unmap:
+                    KeptSlot(slot, lease.parts)
         self.tables.clear()

@@ -5,7 +5,9 @@ pyarrow, and the arrays' places are read straight from the record batch's flatbu
 """
 
 import struct
+from pickle import PickleBuffer
 from typing import Any, Protocol, TypeAlias
+from weakref import ref
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +17,8 @@ from graphfeed._errors import FrameError
 from graphfeed._schema import Schema, read_schema
 
 Array: TypeAlias = NDArray[Any]
+# The live arrays that a frame has made, one of which is the base of every view of it. The first spans the whole frame.
+Parts: TypeAlias = list[ref[Array]]
 
 MAGIC = b"GFEEDBAT"
 VERSION = 1
@@ -22,6 +26,7 @@ VERSION = 1
 _HEADER = struct.Struct("<8sIIQ")
 _MESSAGE_PREFIX = struct.Struct("<iI")  # -1, then the flatbuffer's length
 _PAIR = struct.Struct("<qq")  # a FieldNode (length, null count) or a Buffer (offset, length)
+_PAIR_BYTES, _unpack_pair = _PAIR.size, _PAIR.unpack_from  # Looked up once, since each array needs them.
 _I32 = struct.Struct("<i")
 _FIVE_U16 = struct.Struct("<5H")
 _RECORD_BATCH = 3  # in the union MessageHeader
@@ -50,12 +55,29 @@ class Columns(Protocol):
 class Frame:
     """A frame in `data`, an array of bytes. Every view that it hands out keeps `data` alive."""
 
-    __slots__ = ("_buffers_at", "_nodes_at", "_view", "body_at", "data", "schema")
+    __slots__ = (
+        "_buffer_of_parts",
+        "_buffers_at",
+        "_forget",
+        "_nodes_at",
+        "_parts",
+        "_view",
+        "body_at",
+        "data",
+        "schema",
+    )
 
-    def __init__(self, data: Array) -> None:
+    def __init__(self, data: Array, parts: Parts | None = None) -> None:
+        """Keeps `parts` up to date, which tells what is still in use once the frame has gone."""
         view = self._view = data.data
         payload_at, end = _read_header(view)
-        self.data = data if end == len(view) else data[:end]
+        self.data = data[:end]
+        # numpy would make `data` the base of a column's views. A buffer that is not an array ends that chain.
+        whole: Any = data if end == len(view) else data[:end]
+        self._buffer_of_parts: Any = PickleBuffer(whole)
+        parts = self._parts = [] if parts is None else parts
+        self._forget = parts.remove
+        parts.append(ref(self.data, self._forget))
         try:
             batch_at = _message_end(view, payload_at)
             self.schema = read_schema(view[payload_at:batch_at].tobytes())
@@ -76,8 +98,13 @@ class Frame:
         return self.body_at + offset, length
 
     def host(self, name: str) -> Array:
-        offset, shape = self.extent(name)
-        return np.ndarray(shape, self.schema.columns[name].dtype, self.data, offset)
+        column, view = self.schema.columns[name], self._view
+        rows, _ = _unpack_pair(view, self._nodes_at + _PAIR_BYTES * column.rows_node)
+        offset, _ = _unpack_pair(view, self._buffers_at + _PAIR_BYTES * column.values_buffer)
+        shape = rows if column.width is None else (rows, column.width)
+        part: Array = np.ndarray(shape, column.dtype, self._buffer_of_parts, self.body_at + offset)
+        self._parts.append(ref(part, self._forget))
+        return part
 
     def copy_bytes(self, name: str) -> bytes:
         offset, length = self._buffer(self.schema.columns[name].values_buffer)
