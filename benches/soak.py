@@ -1,11 +1,14 @@
-"""A soak: trainers come and go while the stream is edited, and every batch is checked.
+"""A soak: trainers come and go while the stream's weights and paths are edited, and every batch is checked.
 
-Prints the daemon's memory and descriptors over time, how evenly runs were served, and how long edits took. Fails
-if the first two grow or the shares are uneven. Needs numpy, pyarrow and pytest, and a release build or GRAPHFEED_BIN.
+One trainer stays throughout, and the awkward ones of soak_loads.py take turns. Prints what the daemon holds over time,
+how evenly runs were served, and how long edits took. Fails if the daemon's holdings grow or the shares are uneven.
+Needs numpy, pyarrow and pytest, and a release build or GRAPHFEED_BIN.
 """
 
 import argparse
 import collections
+import contextlib
+import itertools
 import multiprocessing
 import os
 import random
@@ -15,13 +18,18 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from multiprocessing.synchronize import Event
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path[:0] = [str(ROOT / "python"), str(ROOT / "tests")]
 os.environ.setdefault("GRAPHFEED_BIN", str(ROOT / "target" / "release" / "graphfeed"))
+
+from soak_loads import HOARDER, Loads  # noqa: E402
 
 import graphfeed  # noqa: E402
 import support  # noqa: E402
@@ -31,15 +39,43 @@ DEGREE, STRIDE = 16, 997  # Node n's in-neighbours are n + STRIDE, n + 2 STRIDE 
 BATCH_SEEDS, FANOUTS = 512, [10, 5]
 EDIT_INTERVAL_S, WINDOW_S, LIFETIME_S = 3, 10, (15, 60)
 GROWTH_TOLERANCE, SHARE_TOLERANCE = 0.05, 0.25
+PATH_COUNT = 8  # Source `a` moves between this many graphs, which differ in the order of their edges.
+EDITS_PER_LOAD = 3
+SHARED_MEMORY_LIMIT, MAX_STATE_MIB, SETTLING_S = "1GiB", 16, 30
+MIB = 1 << 20
+
+
+class Usage(NamedTuple):
+    heap_mib: float
+    slots_mib: float
+    descriptors: float
+    graph_mappings: float
+    other_mappings: float
+    state_mib: float
+    cache_mib: float
 
 
 def write_graphs(root: Path) -> None:
     for name, nodes in NODES.items():
         ids, hops = np.arange(nodes), np.tile(np.arange(1, DEGREE + 1), nodes)
         feat = np.stack([ids, np.full(nodes, nodes)], axis=1).astype(np.float32)
-        support.write_table(root / name / "nodes.parquet", id=ids, feat=feat)
         dst = ids.repeat(DEGREE)
-        support.write_table(root / name / "edges.parquet", src=(dst + hops * STRIDE) % nodes, dst=dst)
+        src = (dst + hops * STRIDE) % nodes
+        for turn, path in enumerate([f"a{turn}" for turn in range(PATH_COUNT)] if name == "a" else [name]):
+            support.write_table(root / path / "nodes.parquet", id=ids, feat=feat)
+            support.write_table(root / path / "edges.parquet", src=np.roll(src, turn), dst=np.roll(dst, turn))
+
+
+def write_mix(root: Path, weights: dict[str, float], turn: int) -> None:
+    support.write_stream(
+        root / "streams" / "mix.yaml",
+        data_root=root,
+        sources=[f"a{turn % PATH_COUNT}" if name == "a" else name for name in weights],
+        names=list(weights),
+        schedule=[{"schedule_type": "const", "weights": list(weights.values())}],
+        global_batch_size=BATCH_SEEDS,
+        fanouts=FANOUTS,
+    )
 
 
 def check(batch: graphfeed.Batch, draws: dict[str, np.ndarray]) -> None:
@@ -73,30 +109,89 @@ def train(socket: Path, seed: int, results: multiprocessing.SimpleQueue) -> None
             os.kill(os.getpid(), signal.SIGKILL)
 
 
-def usage(daemon: support.Daemon) -> tuple[float, float, int]:
-    """Heap and slots in MiB, and open descriptors."""
+def stay(socket: Path, has_begun: Event, must_end: Event) -> None:
+    """Trains through all the edits, since what a run gathers shows only in one that lasts."""
+    draws = {name: np.zeros(nodes, np.int32) for name, nodes in NODES.items()}
+    with graphfeed.Loader("mix", socket=socket) as loader:
+        while not must_end.wait(0.02):
+            check(next(loader), draws)
+            has_begun.set()
+
+
+def folder_mib(folder: Path) -> float:
+    sizes = {}
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                status = Path(parent, name).stat()
+                sizes[status.st_ino] = status.st_size
+    return sum(sizes.values()) / MIB
+
+
+def usage(daemon: support.Daemon) -> Usage:
     process = Path(f"/proc/{daemon.process.pid}")
     kib = dict(re.findall(r"(\w+):\s+(\d+) kB", (process / "status").read_text()))
-    return int(kib["RssAnon"]) / 1024, int(kib["RssShmem"]) / 1024, len(os.listdir(process / "fd"))
+    mappings = (process / "maps").read_text()
+    graph_mappings = mappings.count(str(daemon.cache_dir))
+    return Usage(
+        heap_mib=int(kib["RssAnon"]) / 1024,
+        slots_mib=int(kib["RssShmem"]) / 1024,
+        descriptors=len(os.listdir(process / "fd")),
+        graph_mappings=graph_mappings,
+        other_mappings=mappings.count("\n") - graph_mappings,
+        state_mib=folder_mib(daemon.state_dir),
+        cache_mib=folder_mib(daemon.cache_dir),
+    )
+
+
+def settled_usage(daemon: support.Daemon, first: Usage) -> Usage:
+    """Gives the daemon time to close what no run needs any more."""
+    deadline = time.monotonic() + SETTLING_S
+    while leftovers(first, last := usage(daemon)) and time.monotonic() < deadline:
+        time.sleep(0.5)
+    return last
 
 
 def soak(folder: Path, minutes: float, trainer_count: int) -> None:
-    dice, stream = random.Random(0), folder / "mix.yaml"
+    dice, even = random.Random(0), dict.fromkeys(NODES, 1.0)
 
-    def edit() -> None:
-        weights = {name: dice.random() + 0.01 for name in dice.sample(sorted(NODES), dice.randint(2, 4))}
-        support.write_stream(stream, names_weights=weights, global_batch_size=BATCH_SEEDS, fanouts=FANOUTS)
+    def edit(weights: dict[str, float], turn: int) -> float:
+        since, saved_at = len(daemon.events), time.monotonic()
+        write_mix(folder, weights, turn)
+        daemon.wait_for_event("reload_applied", since, stream="mix")
+        return time.monotonic() - saved_at
+
+    def run_load(load: Callable[[support.Daemon], None]) -> None:
+        try:
+            load(daemon)
+        except (AssertionError, graphfeed.Error) as error:
+            faults.append(f"{load.__name__}: {error}")
 
     write_graphs(folder)
-    edit()
+    write_mix(folder, even, 0)
+    loads = Loads(folder, folder / "streams")
+    coming_loads = itertools.cycle(loads.all)
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["graphfeed", "support"])
     results, trainers, started_count = context.SimpleQueue(), [], 0
-    samples, edit_seconds, batches, lives = [], [], 0, []
-    with support.Daemon(stream) as daemon:
-        daemon.wait_for_event("stream_loaded")
+    samples, edit_seconds, batches, lives, faults = [], [], 0, [], []
+    with support.Daemon(folder / "streams", "--shared-memory-limit", SHARED_MEMORY_LIMIT) as daemon:
+        for name in "mix", "hub", "ring":
+            daemon.wait_for_event("stream_loaded", stream=name)
+        has_begun, must_end = context.Event(), context.Event()
+        stayer = context.Process(target=stay, args=(daemon.socket, has_begun, must_end), daemon=True)
+        stayer.start()
+        assert has_begun.wait(support.DEADLINE_S), "the first trainer got no batch"
+        first = usage(daemon)
+        for turn in range(1, PATH_COUNT):
+            edit(even, turn)
+        first = first._replace(cache_mib=usage(daemon).cache_mib)  # Every graph has been compiled by now.
+        for load in loads.all:  # What a first time costs is no growth.
+            run_load(load)
+
         ends_at = time.monotonic() + minutes * 60
         while trainers or time.monotonic() < ends_at:
+            turn_ends_at = time.monotonic() + EDIT_INTERVAL_S
             ended = [trainer for trainer in trainers if trainer.exitcode is not None]
             assert all(trainer.exitcode in (0, -signal.SIGKILL) for trainer in ended), "a trainer failed"
             trainers = [trainer for trainer in trainers if trainer not in ended]
@@ -104,27 +199,37 @@ def soak(folder: Path, minutes: float, trainer_count: int) -> None:
                 samples.append(usage(daemon))
                 for _ in range(trainer_count - len(trainers)):
                     started_count += 1
-                    trainers.append(context.Process(target=train, args=(daemon.socket, started_count, results)))
+                    arguments = daemon.socket, started_count, results
+                    trainers.append(context.Process(target=train, args=arguments, daemon=True))
                     trainers[-1].start()
-            since, saved_at = len(daemon.events), time.monotonic()
-            edit()
-            daemon.wait_for_event("reload_applied", since)
-            edit_seconds.append(time.monotonic() - saved_at)
-            time.sleep(max(0, EDIT_INTERVAL_S - edit_seconds[-1]))
+            names = dice.sample(sorted(NODES), dice.randint(2, 4))
+            edit_seconds.append(edit({name: dice.random() + 0.01 for name in names}, len(edit_seconds)))
+            if len(edit_seconds) % EDITS_PER_LOAD == 0:
+                run_load(next(coming_loads))
+            time.sleep(max(0, turn_ends_at - time.monotonic()))
             while not results.empty():
                 taken, windows = results.get()
                 batches += taken
                 lives.append(windows)
-        support.wait_until(lambda: not daemon.status()["streams"][0]["runs"], "the runs to end")
-        idle = usage(daemon)
-        errors = [event for event in daemon.events if event["level"].lower() == "error"]
-        assert not errors, errors
+
+        edit(even, 0)
+        last = settled_usage(daemon, first)
+        must_end.set()
+        stayer.join(support.DEADLINE_S)
+        assert stayer.exitcode == 0, "the trainer that stayed has failed"
+        support.wait_until(lambda: not any(stream["runs"] for stream in daemon.status()["streams"]), "the runs to end")
+        idle, charged_bytes = usage(daemon), daemon.status()["shared_memory"]["used_bytes"]
+        troubles = [event for event in daemon.events if event["level"].lower() == "error"]
+        troubles = [event for event in troubles + daemon.find_events("reload_skipped") if event.get("run") != HOARDER]
+        assert not troubles, troubles
 
     print(f"{started_count} trainers took {batches} batches, all of them right, through {len(edit_seconds)} edits")
     print(f"save to reload_applied: median {statistics.median(edit_seconds):.2f} s, most {max(edit_seconds):.2f} s")
-    faults = judge_shares(lives) + judge_usage(samples, idle)
+    if idle.slots_mib > 0 or charged_bytes > 0:
+        faults.append("slots outlived their runs")
+    faults += judge_shares(lives) + judge_usage(samples, first, last) + leftovers(first, last)
     if faults:
-        sys.exit("failed: " + "; ".join(faults))
+        sys.exit("failed: " + "; ".join(dict.fromkeys(faults)))
 
 
 def judge_shares(lives: list[dict[int, int]]) -> list[str]:
@@ -139,18 +244,27 @@ def judge_shares(lives: list[dict[int, int]]) -> list[str]:
     return [] if is_even else ["runs were served unevenly"]
 
 
-def judge_usage(samples: list[tuple[float, float, int]], idle: tuple[float, float, int]) -> list[str]:
+def judge_usage(samples: list[Usage], first: Usage, last: Usage) -> list[str]:
     """The first fifth is for warming up."""
-    fifths = [np.median(part, axis=0) for part in np.array_split(samples, 5)]
-    rows = {f"fifth {index + 1}": row for index, row in enumerate(fifths)} | {"afterwards": idle}
-    for name, (heap_mib, slots_mib, descriptors) in rows.items():
-        print(f"{name:>10}: heap {heap_mib:.1f} MiB, slots {slots_mib:.1f} MiB, {descriptors:.0f} descriptors")
-    growths = zip(["heap", "slots", "descriptors"], fifths[-1] / fifths[1] - 1, strict=True)
-    faults = [f"{name} grew by {growth:.0%}" for name, growth in growths if growth > GROWTH_TOLERANCE]
-    _, idle_slots_mib, _ = idle
-    if idle_slots_mib > 0:
-        faults.append("slots outlived their runs")
+    fifths = [Usage(*np.median(part, axis=0)) for part in np.array_split(samples, 5)]
+    rows = {"before": first} | {f"fifth {index + 1}": row for index, row in enumerate(fifths)} | {"afterwards": last}
+    print(" " * 10, *(f"{field:>14}" for field in Usage._fields))
+    for name, row in rows.items():
+        print(f"{name:>10}", *(f"{value:14.1f}" for value in row))
+    steady = "heap_mib", "slots_mib", "descriptors", "other_mappings"
+    growths = {field: getattr(fifths[-1], field) / getattr(fifths[1], field) - 1 for field in steady}
+    faults = [f"{field} grew by {growth:.0%}" for field, growth in growths.items() if growth > GROWTH_TOLERANCE]
+    if (state_mib := max(sample.state_mib for sample in [*samples, last])) > MAX_STATE_MIB:
+        faults.append(f"the state folder reached {state_mib:.1f} MiB")
+    if last.cache_mib > first.cache_mib * (1 + GROWTH_TOLERANCE):
+        faults.append(f"the cache grew from {first.cache_mib:.0f} to {last.cache_mib:.0f} MiB with no new data")
     return faults
+
+
+def leftovers(first: Usage, last: Usage) -> list[str]:
+    """Both are taken with the same stream file and only the trainer that stays."""
+    counts = {field: (getattr(first, field), getattr(last, field)) for field in ("descriptors", "graph_mappings")}
+    return [f"{field} went from {before} to {after}" for field, (before, after) in counts.items() if after > before]
 
 
 if __name__ == "__main__":
