@@ -107,6 +107,16 @@ def test_an_array_of_a_closed_loader_holds_only_its_own_pages(wide, options, kee
     assert [array.tolist() for array in kept] == expected
 
 
+def test_an_array_of_a_small_batch_holds_its_frame_and_not_the_rest_of_the_slot(wide):
+    before = slot_bytes_in_memory()
+    with wide.loader("wide", global_batch_size=1) as loader:
+        batch = next(loader)
+        kept, expected, frame_bytes = batch.nodes["feat"], batch.nodes["feat"].tolist(), len(batch.frame)
+        del batch
+    assert slot_bytes_in_memory() - before < frame_bytes + mmap.PAGESIZE < 64 << 10
+    assert kept.tolist() == expected
+
+
 def test_arrays_kept_through_a_restart_hold_only_their_own_pages(wide):
     before = slot_bytes_in_memory()
     with wide.loader("wide") as loader:

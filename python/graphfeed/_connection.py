@@ -22,6 +22,8 @@ Message: TypeAlias = dict[str, Any]
 PROTOCOL = 1
 _MAX_MESSAGE_BYTES = 1 << 20
 _RECEIVE_BYTES = 1 << 16
+# A kept array holds all of such a frame: following its parts would slow the smallest batches for a few pages.
+_MAX_WHOLE_FRAME_BYTES = 1 << 16
 _DESCRIPTOR_SPACE = socket.CMSG_SPACE(253 * 4)  # The most that Linux passes in one message.
 # As plain integers, since arithmetic on the flag enums is slow.
 _RECEIVE_FLAGS = int(socket.MSG_CMSG_CLOEXEC | socket.MSG_DONTWAIT)
@@ -72,7 +74,7 @@ class _Lease(weakref.ref[Array]):
 
     __slots__ = ("parts", "slot")
     slot: int
-    parts: Parts
+    parts: Parts | None
 
 
 class Connection:
@@ -122,7 +124,7 @@ class Connection:
     def has_slots_to_release(self) -> bool:
         return bool(self._ended_leases)
 
-    def lease(self, slot: int, size_bytes: int) -> tuple[Array, Parts, Mapping]:
+    def lease(self, slot: int, size_bytes: int) -> tuple[Array, Parts | None, Mapping]:
         """A batch's bytes, and a list for its `Frame`. The slot is released once that array and its views are gone."""
         mapping = self._slots.get(slot)
         if mapping is None or mapping.size_bytes < size_bytes:
@@ -130,7 +132,7 @@ class Connection:
         data = mapping.view(size_bytes)
         # The callback is not Python code, so it is safe in any thread and cannot swallow a KeyboardInterrupt.
         lease = _Lease(data, self._ended_leases.append)
-        lease.slot, lease.parts = slot, []
+        lease.slot, lease.parts = slot, [] if size_bytes > _MAX_WHOLE_FRAME_BYTES else None
         self._leases[slot] = lease
         return data, lease.parts, mapping
 
@@ -207,5 +209,5 @@ class Connection:
             for number, lease in list(self._leases.items()):
                 # A slot with `before_unmap` is page-locked, and goes once its copy to the device has ended.
                 if lease() is not None and (slot := slots.get(number)) and not slot.before_unmap:
-                    KeptSlot(slot, lease.parts)
+                    KeptSlot(slot, [lease] if lease.parts is None else lease.parts)
         self.tables.clear()

@@ -6,7 +6,7 @@ pyarrow, and the arrays' places are read straight from the record batch's flatbu
 
 import struct
 from pickle import PickleBuffer
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, cast
 from weakref import ref
 
 import numpy as np
@@ -58,7 +58,6 @@ class Frame:
     __slots__ = (
         "_buffer_of_parts",
         "_buffers_at",
-        "_forget",
         "_nodes_at",
         "_parts",
         "_view",
@@ -71,13 +70,14 @@ class Frame:
         """Keeps `parts` up to date, which tells what is still in use once the frame has gone."""
         view = self._view = data.data
         payload_at, end = _read_header(view)
-        self.data = data[:end]
-        # numpy would make `data` the base of a column's views. A buffer that is not an array ends that chain.
-        whole: Any = data if end == len(view) else data[:end]
-        self._buffer_of_parts: Any = PickleBuffer(whole)
-        parts = self._parts = [] if parts is None else parts
-        self._forget = parts.remove
-        parts.append(ref(self.data, self._forget))
+        self.data = data if end == len(view) else data[:end]
+        self._buffer_of_parts: Any = self.data
+        self._parts = parts
+        if parts is not None:
+            # numpy would make `data` the base of a column's views. A buffer that is not an array ends that chain.
+            self._buffer_of_parts = PickleBuffer(cast(Any, self.data))
+            self.data = data[:end]  # A new array, which goes with this frame.
+            parts.append(ref(self.data, parts.remove))
         try:
             batch_at = _message_end(view, payload_at)
             self.schema = read_schema(view[payload_at:batch_at].tobytes())
@@ -103,7 +103,8 @@ class Frame:
         offset, _ = _unpack_pair(view, self._buffers_at + _PAIR_BYTES * column.values_buffer)
         shape = rows if column.width is None else (rows, column.width)
         part: Array = np.ndarray(shape, column.dtype, self._buffer_of_parts, self.body_at + offset)
-        self._parts.append(ref(part, self._forget))
+        if (parts := self._parts) is not None:
+            parts.append(ref(part, parts.remove))
         return part
 
     def copy_bytes(self, name: str) -> bytes:

@@ -1,7 +1,7 @@
 """Frees the pages that no array points into, in the slots that outlive their connection.
 
-The daemon counts a slot only while its connection lasts. So from then on a kept array must cost no more than a copy of
-it would. The pages are freed in place: moving them to private memory could lose another thread's writes.
+The daemon counts a slot only while its connection lasts. So from then on a kept array must cost little more than a
+copy of it would. The pages are freed in place: moving them to private memory could lose another thread's writes.
 """
 
 import mmap
