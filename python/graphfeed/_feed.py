@@ -200,10 +200,10 @@ class Feed:
         """Files a message that the daemon sent of its own accord. A stale batch's slot is released by dropping it."""
         kind = message["type"]
         if kind == "batch":
-            data, slot = connection.lease(message["slot"], message["bytes"])
+            data, parts, slot = connection.lease(message["slot"], message["bytes"])
             if self._is_flowing:
                 described = (self._coming_info, self._coming_tables, self._coming_switch_id)
-                self._arrived[message["step"]] = Delivery(Frame(data), slot, *described)
+                self._arrived[message["step"]] = Delivery(Frame(data, parts), slot, *described)
         elif kind == "info":
             self._coming_info, self._coming_tables = message["info"], dict(connection.tables)
             self._coming_switch_id = message.get("switch")

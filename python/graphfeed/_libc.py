@@ -18,4 +18,5 @@ libc.mremap.argtypes = [c_void_p, c_size_t, c_size_t, c_int, c_void_p]
 libc.mremap.restype = c_void_p
 libc.munmap.argtypes = [c_void_p, c_size_t]
 libc.mprotect.argtypes = [c_void_p, c_size_t, c_int]
+libc.madvise.argtypes = [c_void_p, c_size_t, c_int]
 libc.memcmp.argtypes = [c_void_p, c_void_p, c_size_t]

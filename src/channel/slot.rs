@@ -77,6 +77,13 @@ impl Slot {
         self.descriptor.take()
     }
 
+    /// Frees its pages at once. An idle trainer would keep them mapped until it next reads its socket.
+    pub fn discard(mut self) {
+        let bytes = self.bytes_mut();
+        // SAFETY: the range is this map's own, and nothing borrows it after this call.
+        unsafe { libc::madvise(bytes.as_mut_ptr().cast(), bytes.len(), libc::MADV_REMOVE) };
+    }
+
     /// For writing only: the trainer may have left anything here.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         &mut self.map.reserved[self.map.range.clone()]

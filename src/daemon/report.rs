@@ -50,14 +50,18 @@ impl Reporter {
         for (name, totals) in self.runs.ended_totals().into_iter().filter(|_| viewer.is_none()) {
             streams.entry(name).and_modify(|stream| stream.totals.add(&totals));
         }
-        let (pool, hdfs) = (*self.pool.lock(), self.storage.hdfs_counters());
+        let shared_memory = {
+            let pool = self.pool.lock();
+            SharedMemory { limit_bytes: pool.limit_bytes, used_bytes: pool.charged_bytes, slots }
+        };
+        let hdfs = self.storage.hdfs_counters();
         Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             pid: std::process::id(),
             uptime_seconds: self.started.elapsed().as_secs(),
             threads: self.worker_count,
             connections: self.connection_count.load(Relaxed),
-            shared_memory: SharedMemory { limit_bytes: pool.limit_bytes, used_bytes: pool.charged_bytes, slots },
+            shared_memory,
             hdfs: HdfsStatus { reads: hdfs.reads, read_bytes: hdfs.read_bytes, errors: hdfs.errors },
             compiling: self.graphs.activity(),
             error: self.streams.listing_error(),

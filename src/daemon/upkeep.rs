@@ -31,6 +31,8 @@ async fn tick(runs: Arc<RunRegistry>, reporter: Arc<Reporter>, settings: LiveSet
     let (mut told, mut reported_at) = (reporter.summary(), Instant::now());
     let mut reported = HashMap::new();
     loop {
+        let has_absent = runs.all().iter().any(|run| run.machine().timeline().absent_seats().next().is_some());
+        reporter.pool.lock().has_absent_loaders = has_absent;
         let report_interval = settings.borrow().report_interval;
         sleep(TICK.min(report_interval)).await;
         runs.sweep();

@@ -4,12 +4,15 @@
 
 mod edits;
 mod feed;
+mod feed_messages;
 mod machine;
 mod memory;
 mod meter;
 pub mod place;
 mod report;
 mod shape;
+mod shortage;
+mod slot_size;
 mod slots;
 #[cfg(test)]
 mod tests;
@@ -17,9 +20,10 @@ mod timeline;
 mod version;
 
 pub use edits::{Record, RunOutput, Ticket, WRITE_PATIENCE, write_overdue};
-pub use feed::{Feed, FeedInput, FeedOutput, JobOutcome, MadeFrame, SHORTAGE_PATIENCE, Surroundings};
+pub use feed::{Feed, SHORTAGE_PATIENCE, Surroundings};
+pub use feed_messages::{FeedInput, FeedOutput, JobOutcome, MadeFrame};
 pub use machine::{Run, RunKey};
-pub use memory::MemoryPool;
+pub use memory::{MemoryPool, SlotOwner};
 pub use report::run_status;
 pub use shape::Shape;
 pub use slots::SlotId;
