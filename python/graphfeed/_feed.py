@@ -10,7 +10,8 @@ import uuid
 import weakref
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from graphfeed._connection import PROTOCOL, Connection, Message, encode_request
 from graphfeed._errors import DaemonUnavailable, Error, error_from
@@ -24,7 +25,8 @@ _CLOSE_PATIENCE_S = 5.0
 _Result = TypeVar("_Result")
 
 
-class Delivery(NamedTuple):
+@dataclass(slots=True)
+class Delivery:
     frame: Frame
     slot: Mapping
     info: Message
@@ -77,7 +79,8 @@ class Feed:
         answer = self._with_connection(self._ask_for_next)
         if isinstance(answer, dict) and answer.get("kind") == "limit" and self._garbage_held_slots():
             answer = self._with_connection(self._ask_for_next)
-        self.warnings.show()
+        if self.warnings.unshown:
+            self.warnings.show()
         if isinstance(answer, dict):
             if answer["type"] == "end":
                 return None
@@ -202,8 +205,9 @@ class Feed:
         if kind == "batch":
             data, parts, slot = connection.lease(message["slot"], message["bytes"])
             if self._is_flowing:
-                described = (self._coming_info, self._coming_tables, self._coming_switch_id)
-                self._arrived[message["step"]] = Delivery(Frame(data, parts), slot, *described)
+                self._arrived[message["step"]] = Delivery(
+                    Frame(data, parts), slot, self._coming_info, self._coming_tables, self._coming_switch_id
+                )
         elif kind == "info":
             self._coming_info, self._coming_tables = message["info"], dict(connection.tables)
             self._coming_switch_id = message.get("switch")

@@ -108,8 +108,11 @@ class Frame:
         return part
 
     def copy_bytes(self, name: str) -> bytes:
-        offset, length = self._buffer(self.schema.columns[name].values_buffer)
-        return self._view[offset : offset + length].tobytes()
+        offset, length = _unpack_pair(
+            self._view, self._buffers_at + _PAIR_BYTES * self.schema.columns[name].values_buffer
+        )
+        start = self.body_at + offset
+        return self._view[start : start + length].tobytes()
 
     def get(self, name: str) -> Array | None:
         column = self.schema.columns.get(name)

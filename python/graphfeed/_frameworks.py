@@ -27,6 +27,5 @@ def begin_epoch(loader: Any) -> Progress | None:
 
 
 def check_batch(loader: Any) -> None:
-    if running:
-        for framework in list(running):
-            framework.check_batch(loader)
+    for framework in list(running):
+        framework.check_batch(loader)

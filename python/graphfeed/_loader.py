@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import pyarrow as pa
 
-from graphfeed import _frameworks, _ids, _private_daemon, _ranks
+from graphfeed import _frameworks, _group, _ids, _private_daemon, _ranks
 from graphfeed._batch import Batch
 from graphfeed._connection import encode, socket_paths
 from graphfeed._errors import BadArgument, CheckpointKeyError, CheckpointTypeError, StreamError
@@ -167,11 +167,16 @@ class Loader:
     def __next__(self) -> Batch:
         """The next step, whatever the epoch."""
         with self._feed.lock:
-            self._settle_rank()
+            # Small batches come every few dozen microseconds, so each check has a cheap test in front.
+            member = self._member
+            if self._was_placed or (not member.place.is_final and _group.current()):
+                self._settle_rank()
             if self._parent and self._feed.step == 0:
                 self._follow_parent()
-            _frameworks.check_batch(self)
-            self._member.check_plan()
+            if _frameworks.running:
+                _frameworks.check_batch(self)
+            if member.plans:
+                member.check_plan()
             batch = None
             if self._device_feed:
                 if tensors := self._device_feed.take():
@@ -182,7 +187,8 @@ class Loader:
             self._was_placed = False
             if batch is None:
                 raise StopIteration
-            self._member.note_batch()
+            if member.plans:
+                member.plans.note_batch()
             return batch
 
     def _settle_rank(self) -> None:

@@ -31,7 +31,7 @@ class Member:
         self._stream = stream
         self._socket = socket
         self._is_private = is_private
-        self._plans: PlanCheck | None = None
+        self.plans: PlanCheck | None = None
         self._takes_edits_by_itself = False
 
     def join(self, open_feed: Callable[[Message], Feed]) -> None:
@@ -76,7 +76,7 @@ class Member:
         kind = (self._socket, self._stream, self._run)
         ordinal = _ranks.loaders_made((self._stream, self._run), place)
         name = f"{self._stream}/{self._run}/{place.world_size}x{place.replicas}/{ordinal}"
-        self._plans = (
+        self.plans = (
             PlanCheck(name, place.rank, place.loader_count, self.feed.state) if place.loader_count > 1 else None
         )
         _ranks.count_loader(kind, place)
@@ -118,24 +118,20 @@ class Member:
 
     def check_plan(self) -> None:
         """Raises `RunError` if the coming batch shows that this rank follows another plan than the others."""
-        if not (self._plans and self._plans.is_due and (distributed := _group.current())):
+        if not (self.plans and self.plans.is_due and (distributed := _group.current())):
             return
         # A process group of another size may hold several runs, which only their names tell apart.
         if self._run is not None or distributed.get_world_size() == self.place.loader_count:
             coming = self.feed.fetch()
-            self._plans.compare(self.feed.step, coming.frame.copy_bytes("plan")[::-1].hex() if coming else "none")
-
-    def note_batch(self) -> None:
-        if self._plans:
-            self._plans.note_batch()
+            self.plans.compare(self.feed.step, coming.frame.copy_bytes("plan")[::-1].hex() if coming else "none")
 
     def note_seek(self) -> None:
-        if self._plans:
-            self._plans.note_seek(self.feed.step)
+        if self.plans:
+            self.plans.note_seek(self.feed.step)
 
     def note_load(self) -> None:
-        if self._plans:
-            self._plans.note_load(self.feed.step, self.feed.state)
+        if self.plans:
+            self.plans.note_load(self.feed.step, self.feed.state)
 
     def agree_on_edit(self, group: Any, device: Any, follows_edits: bool) -> str | None:
         """The version that all ranks switch to at this step, if there is one."""
