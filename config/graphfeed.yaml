@@ -18,7 +18,7 @@ log_level: info
 ## How often each moving run logs a `mix_report`.
 report_interval: 60s
 
-## How often stream files on HDFS are read again.
+## How often stream files on HDFS are read again, and at most how often graphs' tables are listed.
 poll_interval: 2s
 
 ## ---- These need a restart ----

@@ -1,8 +1,10 @@
 """Which rank of which run a loader is."""
 
+import hashlib
 import math
 import operator
 import os
+import re
 import uuid
 from collections import Counter
 from collections.abc import Hashable
@@ -119,9 +121,17 @@ def default_run(place: Place, ordinal: int) -> str:
         os.environ.get(name, "")
         for name in ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT")
     )
-    if not port and not job:  # As with init_method="file://…": only the store tells this job from others on the host.
-        job = _group.set_once("job", uuid.uuid4().hex[:12]) or ""
+    job = "-".join(filter(None, [job, _launch_id()]))
     return f"{address}:{port}/{job}/{restarts or 0}/{ordinal}" + (f"x{place.replicas}" if place.replicas > 1 else "")
+
+
+def _launch_id() -> str | None:
+    """What tells this job from an earlier one on the same port."""
+    # torchrun makes a folder for each launch on each host. It is known before there is a process group, and after.
+    folder = re.match(r"(.+)/attempt_\d+/", os.environ.get("TORCHELASTIC_ERROR_FILE", ""))
+    if folder and os.environ.get("GROUP_WORLD_SIZE") == "1":
+        return hashlib.sha256(os.fsencode(folder[1])).hexdigest()[:12]
+    return _group.set_once("job", uuid.uuid4().hex[:12]) or os.environ.get("SLURM_JOB_ID")
 
 
 def loaders_made(kind: Hashable, place: Place) -> int:

@@ -104,6 +104,19 @@ pub enum Request {
     Reload {
         protocol: u32,
     },
+    /// Not a key of `Reload`, which an older daemon would pass over, and reload.
+    DryRun {
+        protocol: u32,
+        stream: String,
+        text: String,
+    },
+    History {
+        protocol: u32,
+        #[serde(default)]
+        run: Option<String>,
+        #[serde(default)]
+        step: Option<u64>,
+    },
 }
 
 impl Request {

@@ -4,6 +4,7 @@ mod compile;
 mod completions;
 mod demo;
 mod graphs;
+mod history;
 mod inspect;
 mod outcome;
 mod plan;
@@ -39,6 +40,7 @@ enum Command {
     Serve(Box<serve::Args>),
     Demo(demo::Args),
     Status(status::Args),
+    History(history::Args),
     Reload(reload::Args),
     Pull(pull::Args),
     Validate(validate::Args),
@@ -55,6 +57,7 @@ pub fn main() -> ExitCode {
         Command::Serve(args) => serve::run(*args),
         Command::Demo(args) => demo::run(args),
         Command::Status(args) => status::run(args),
+        Command::History(args) => history::run(args),
         Command::Reload(args) => reload::run(args),
         Command::Pull(args) => pull::run(args),
         Command::Validate(args) => validate::run(args),

@@ -10,6 +10,7 @@ use bytesize::ByteSize;
 use super::outcome::Outcome;
 use crate::channel::{PROTOCOL_VERSION, Request};
 use crate::client::ask_daemon;
+use crate::mix::Mode;
 use crate::monitor::status::{Condition, RunStatus, Status, StreamStatus};
 use crate::text::printable;
 
@@ -83,7 +84,11 @@ fn describe_stream(stream: &StreamStatus, lines: &mut Vec<String>) {
         Condition::Deleted => "deleted; running trainers go on",
     };
     lines.push(format!("stream {}: {state}", stream.name));
-    lines.extend(stream.file.iter().map(|file| format!("  {file}, with {}", stream.sources.join(", "))));
+    let with_version = |name: &String| {
+        stream.versions.get(name).map_or_else(|| name.clone(), |version| format!("{name} (version {version})"))
+    };
+    let sources: Vec<_> = stream.sources.iter().map(with_version).collect();
+    lines.extend(stream.file.iter().map(|file| format!("  {file}, with {}", sources.join(", "))));
     lines.extend(stream.last_error.iter().map(|error| format!("  last reload refused: {error}")));
     lines.extend(stream.needs_overrides.iter().map(|why| format!("  only loaders with overrides can use it: {why}")));
     lines.extend(
@@ -98,15 +103,21 @@ fn describe_run(run: &RunStatus, lines: &mut Vec<String>) {
         (here, ranks, Some(replicas @ 2..)) => format!("{here} loaders here, of {ranks} ranks with {replicas} each"),
         (here, ranks, _) => format!("{here} of {ranks} ranks here"),
     };
-    lines.push(format!("  run {} (user {}): step {}, {ranks}", run.name, run.uid, step(run.step)));
+    let mode = if run.mode == Some(Mode::Eval) { ", eval" } else { "" };
+    lines.push(format!("  run {} (user {}): step {}, {ranks}{mode}", run.name, run.uid, step(run.step)));
     lines.extend([&run.verdict].into_iter().chain(&run.edit).map(|sentence| format!("    {sentence}")));
+    lines.extend(run.newer_versions.iter().map(|(source, newer)| {
+        format!("    its data of {source} is not the newest: the tables now have version {newer}")
+    }));
     let width = run.mix.iter().map(|source| source.name.chars().count()).fold("source".len(), usize::max);
     if !run.mix.is_empty() {
-        lines.push(format!("    {:width$}  weight now  wanted  delivered   passes", "source"));
+        lines.push(format!("    {:width$}  weight now  wanted  delivered   passes  version", "source"));
     }
     lines.extend(run.mix.iter().map(|source| {
         let [weight, wanted, delivered] = [source.weight, source.wanted, source.delivered].map(|share| share * 100.0);
-        format!("    {:width$}  {weight:9.1}%  {wanted:5.1}%  {delivered:8.1}%  {:7.2}", source.name, source.passes)
+        let (name, passes, version) =
+            (&source.name, source.passes, run.versions.get(&source.name).map_or("", String::as_str));
+        format!("    {name:width$}  {weight:9.1}%  {wanted:5.1}%  {delivered:8.1}%  {passes:7.2}  {version}")
     }));
     lines.extend(run.ranks.iter().map(|rank| {
         let waiting = rank.waiting_for.as_ref().map(|what| format!(", waiting for {what}")).unwrap_or_default();

@@ -6,6 +6,7 @@ mod blocking;
 mod edits;
 mod graphs;
 mod heap;
+mod history;
 mod host;
 mod listener;
 mod operator;

@@ -1,5 +1,6 @@
 //! A reload that an operator asks for, by `graphfeed reload` or SIGHUP.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -7,14 +8,15 @@ use tokio::signal::unix::Signal;
 use tokio::sync::watch;
 
 use super::blocking::blocking;
-use super::report::Reporter;
-use super::runs::RunRegistry;
+use super::report::{Reporter, is_privileged};
+use super::runs::{RunRegistry, verdict};
 use super::settings::{Launch, Settings};
-use super::streams::Streams;
+use super::streams::{StreamState, Streams};
 use super::systemd;
+use crate::channel::ErrorKind;
 use crate::monitor::events;
 use crate::monitor::logging::LogHandle;
-use crate::monitor::status::{ReloadReport, StreamReload};
+use crate::monitor::reload::{ReloadReport, StreamReload};
 use crate::run::MemoryPool;
 
 pub struct Operator {
@@ -36,31 +38,47 @@ impl Operator {
         }
     }
 
-    /// Reads every file again, and waits until each is applied or refused.
-    pub async fn reload(&self) -> ReloadReport {
+    /// Reads every file again, and waits until each is applied or refused. `viewer` is the user who asks.
+    pub async fn reload(&self, viewer: u32) -> ReloadReport {
         let (mut report, unsettled) = self.begin_reload().await;
-        for stream in self.streams.all().into_iter().filter(|stream| !unsettled.contains(&stream.name)) {
-            let state = stream.settled().await;
-            let runs = self.runs.of_stream(&stream.name);
-            let mut warnings: Vec<_> = runs.iter().filter_map(|run| run.machine().edit_not_taken()).collect();
-            warnings.sort();
-            warnings.dedup();
-            if !state.deleted {
-                let needs_overrides = self.runs.need_overrides(&stream.name, &state);
-                let mut error = state.error.map(|refusal| refusal.message);
-                let only_alone = error.take_if(|_| needs_overrides);
-                warnings.extend(only_alone.map(|reason| format!("only loaders with overrides can use it: {reason}")));
-                report.streams.push(StreamReload { name: stream.name.clone(), error, warnings });
-            }
+        let with_files = self.streams.all().into_iter().map(|stream| stream.name.clone());
+        let with_runs = self.runs.all().into_iter().map(|run| run.key.stream.clone());
+        let names: BTreeSet<_> = with_files.chain(with_runs).chain(unsettled.iter().cloned()).collect();
+        for name in names {
+            let state = match self.streams.get(&name) {
+                _ if unsettled.contains(&name) => {
+                    let error = Some(ErrorKind::Stream.because("its file is still being written"));
+                    StreamState { error, ..StreamState::default() }
+                }
+                Some(stream) => stream.checked().await,
+                None => StreamState { deleted: true, ..StreamState::default() },
+            };
+            report.streams.push(self.outcome_of(name, &state).await);
         }
-        let error = Some("its file is still being written".to_owned());
-        report.streams.extend(unsettled.into_iter().map(|name| StreamReload {
-            name,
-            error: error.clone(),
-            warnings: Vec::new(),
-        }));
-        report.taken = report.errors.is_empty() && report.streams.iter().all(|stream| stream.error.is_none());
+        report.conclude();
+        for stream in &mut report.streams {
+            stream.runs.retain(|run| run.uid == viewer || is_privileged(viewer));
+        }
+        report.streams.retain(|stream| !stream.deleted || !stream.runs.is_empty());
         report
+    }
+
+    async fn outcome_of(&self, name: String, state: &StreamState) -> StreamReload {
+        let live_runs = self.runs.of_stream(&name);
+        let mut warnings: Vec<_> = live_runs.iter().filter_map(|run| run.machine().edit_not_taken()).collect();
+        warnings.sort();
+        warnings.dedup();
+        let mut runs = Vec::new();
+        for run in &live_runs {
+            runs.push(verdict(run, state).await);
+        }
+        let error = state.refusal().map(|refusal| refusal.message.clone());
+        let needs_overrides = self.runs.need_overrides(&name, state);
+        let mut outcome = StreamReload { name, error, deleted: state.deleted, warnings, runs };
+        if needs_overrides {
+            outcome.excuse_for_overrides();
+        }
+        outcome
     }
 
     /// Also gives the streams whose files are still being written.
@@ -89,6 +107,7 @@ impl Operator {
                 stream.retry();
             }
         }
+        self.streams.all().iter().for_each(|stream| stream.ask_for_check());
         report.errors.extend(self.streams.listing_error());
         systemd::ready(&self.reporter.summary());
         (report, unsettled)

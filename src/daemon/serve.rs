@@ -9,8 +9,10 @@ use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::timeout;
 
-use super::edits::{self, Reloader};
+use super::blocking::blocking;
+use super::edits::{self, DryRunner, Reloader, StreamLoader};
 use super::graphs::Graphs;
 use super::operator::Operator;
 use super::report::Reporter;
@@ -28,6 +30,8 @@ use crate::storage::Storage;
 
 /// An edit starts a blocking thread for each run. They take work in turns, so a longer lifetime would keep them all.
 const SPARE_THREAD_LIFETIME: Duration = Duration::from_secs(1);
+/// How long a stop waits for the history to be written.
+const LAST_WRITE_PATIENCE: Duration = Duration::from_secs(2);
 
 type StartError = Box<dyn Error + Send + Sync>;
 
@@ -89,13 +93,25 @@ async fn run(
     let workers = Arc::new(Workers::start(fixed.threads)?);
     let limit_bytes = settings.shared_memory_limit_bytes;
     let pool = Arc::new(Mutex::new(MemoryPool::new(limit_bytes)));
-    let runs = RunRegistry::restore(state_folder, streams.clone());
+    let runs = RunRegistry::restore(state_folder, &fixed.state_dir, streams.clone());
     let (new_settings, settings) = tokio::sync::watch::channel(settings);
     let connection_count = Arc::new(AtomicUsize::new(0));
 
     let binder = Binder { streams: streams.clone(), graphs: graphs.clone(), pool: pool.clone() };
-    let reloader =
-        Reloader { streams: streams.clone(), graphs: graphs.clone(), runs: runs.clone(), binder: binder.clone() };
+    let reloader = Reloader {
+        streams: streams.clone(),
+        loader: StreamLoader(graphs.clone()),
+        runs: runs.clone(),
+        binder: binder.clone(),
+        storage: storage.clone(),
+        settings: settings.clone(),
+    };
+    let dry_runner = DryRunner {
+        streams: streams.clone(),
+        loader: reloader.loader.clone(),
+        runs: runs.clone(),
+        binder: binder.clone(),
+    };
     let trainers = TrainerServices { runs: runs.clone(), binder, workers: workers.clone(), pool: pool.clone() };
     let reporter = Arc::new(Reporter {
         streams: streams.clone(),
@@ -117,7 +133,8 @@ async fn run(
         log,
         pool,
     });
-    let greeter = Arc::new(Greeter { trainers, reporter: reporter.clone(), operator: operator.clone(), graphs });
+    let greeter =
+        Arc::new(Greeter { trainers, reporter: reporter.clone(), operator: operator.clone(), dry_runner, graphs });
 
     tokio::spawn(edits::watch(reloader, settings.clone(), files, scan_requests));
     let socket = tokio::net::UnixListener::from_std(socket)?;
@@ -138,5 +155,6 @@ async fn run(
     runs.stop();
     systemd::stopping();
     events::daemon_stopping(reason);
+    timeout(LAST_WRITE_PATIENCE, blocking(move || runs.archive.write_all())).await.ok();
     Ok(())
 }

@@ -3,6 +3,7 @@
 //! ```text
 //! runs/RUN.json           a live run's record, which names its versions
 //! versions/RUN/ID.json    one of them, written once
+//! history/                see [`super::history`]
 //! ```
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -153,16 +154,19 @@ impl FileTurn {
             return Ok(());
         }
         *last_taken = self.number;
-        let report = |error: &io::Error| events::state_failed(&self.file, &format!("{error}; {}", write_advice(error)));
-        change(&self.file).inspect_err(report)
+        change(&self.file).inspect_err(|error| report_failure(&self.file, error))
     }
 }
 
-fn create_private(folder: &Path) -> io::Result<()> {
+pub fn report_failure(file: &Path, error: &io::Error) {
+    events::state_failed(file, &format!("{error}; {}", write_advice(error)));
+}
+
+pub fn create_private(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
-fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+pub fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
@@ -174,7 +178,7 @@ fn version_file(folder: &Path, id: &str) -> PathBuf {
     folder.join(id).with_extension("json")
 }
 
-fn replace(file: &Path, value: &impl Serialize) -> io::Result<()> {
+pub fn replace(file: &Path, value: &impl Serialize) -> io::Result<()> {
     let folder = file.parent().unwrap_or(file);
     create_private(folder)?;
     let mut temporary = tempfile::NamedTempFile::new_in(folder)?;

@@ -20,6 +20,7 @@ const TRIM_INTERVAL: Duration = Duration::from_secs(10);
 
 pub fn start(runs: Arc<RunRegistry>, workers: Arc<Workers>, reporter: Arc<Reporter>, settings: LiveSettings) {
     systemd::ready(&reporter.summary());
+    tokio::spawn(runs.archive.clone().keep_written());
     tokio::spawn(tick(runs, reporter, settings));
     tokio::spawn(trim_heap());
     if let Some(interval) = systemd::watchdog_interval() {
@@ -64,27 +65,25 @@ async fn feed_watchdog(workers: Arc<Workers>, interval: Duration) {
     }
 }
 
-type Reported = HashMap<(String, u32, String), Totals>;
+/// By run id: its totals, and the steps that it has been sent.
+type Reported = HashMap<String, (Totals, f64)>;
 
 /// Logs the mix of each run that has moved since the last report.
 fn report_mixes(status: Status, before: &Reported, elapsed: Duration) -> Reported {
     let mut now = Reported::new();
     for stream in status.streams {
         for run in stream.runs {
-            let key = (stream.name.clone(), run.uid, run.name.clone());
-            // More than now means that an earlier run had the same name.
-            let before =
-                before.get(&key).filter(|before| before.batches <= run.totals.batches).cloned().unwrap_or_default();
-            if run.totals.batches > before.batches {
-                report_mix(&stream.name, &run, &before, elapsed);
+            let (totals, steps_sent) = before.get(&run.id).cloned().unwrap_or_default();
+            if run.totals.batches > totals.batches {
+                report_mix(&stream.name, &run, &totals, run.steps_sent - steps_sent, elapsed);
             }
-            now.insert(key, run.totals);
+            now.insert(run.id, (run.totals, run.steps_sent));
         }
     }
     now
 }
 
-fn report_mix(stream: &str, run: &RunStatus, before: &Totals, elapsed: Duration) {
+fn report_mix(stream: &str, run: &RunStatus, before: &Totals, steps: f64, elapsed: Duration) {
     let mut recent = run.totals.clone();
     for (name, source) in &mut recent.sources {
         let before = before.sources.get(name).copied().unwrap_or_default();
@@ -95,7 +94,7 @@ fn report_mix(stream: &str, run: &RunStatus, before: &Totals, elapsed: Duration)
         let (wanted, delivered) = recent.shares(&source.name);
         (source.name.clone(), serde_json::json!({"wanted": wanted, "delivered": delivered, "passes": source.passes}))
     });
-    let per_second = |now: u64, before: u64| now.saturating_sub(before) as f64 / elapsed.as_secs_f64();
-    let rates = (per_second(run.totals.batches, before.batches), per_second(run.totals.bytes, before.bytes));
-    events::mix_report(stream, run, &shares.collect(), rates.0, rates.1);
+    let [steps_per_second, bytes_per_second] =
+        [steps, run.totals.bytes.saturating_sub(before.bytes) as f64].map(|count| count / elapsed.as_secs_f64());
+    events::mix_report(stream, run, &shares.collect(), steps_per_second, bytes_per_second);
 }

@@ -8,10 +8,12 @@ use std::time::Duration;
 use serde_json::{Map, Value, json};
 use tracing::{error, info, warn};
 
+use super::history::{Move, RunSummary, VersionFacts};
 use super::status::RunStatus;
 use crate::channel::{Hello, Refusal};
-use crate::config::{Changes, StreamConfig};
+use crate::config::Changes;
 use crate::graph::Graph;
+use crate::mix::{MixSource, Mixer};
 use crate::storage::Location;
 
 pub fn daemon_started(
@@ -44,9 +46,15 @@ pub fn config_refused(file: &Location, error: &dyn Display) {
     error!(event = "config_refused", %file, %error, "the daemon keeps its settings");
 }
 
-pub fn stream_loaded(stream: &str, config: &StreamConfig) {
-    let sources_json = json!(config.sources.iter().map(|source| &source.name).collect::<Vec<_>>());
-    info!(event = "stream_loaded", stream, file = %config.file, %sources_json, "ready for trainers");
+pub fn stream_loaded(stream: &str, file: &Location, mixer: &Mixer) {
+    let sources_json = json!(mixer.sources.iter().map(|source| &source.name).collect::<Vec<_>>());
+    let versions_json = versions(mixer);
+    info!(event = "stream_loaded", stream, %file, %sources_json, %versions_json, "ready for trainers");
+}
+
+pub fn data_changed(stream: &str, mixer: &Mixer) {
+    let versions_json = versions(mixer);
+    info!(event = "data_changed", stream, %versions_json, "its tables have changed; new runs get them, and running ones keep theirs");
 }
 
 /// `run` is there if the warning comes of that run's overrides or data.
@@ -59,12 +67,13 @@ pub fn stream_removed(stream: &str) {
 }
 
 /// `switches` has each run that took the edit at once, with its first step. `step` is the lowest, or 0 with no run.
-pub fn reload_applied(stream: &str, changes: &Changes, switches: &[(String, u64)]) {
+pub fn reload_applied(stream: &str, mixer: &Mixer, changes: &Changes, switches: &[(String, u64)]) {
     let changes: Vec<_> = changes.live.iter().chain(&changes.fixed).map(String::as_str).collect();
     let changes = if changes.is_empty() { "no key changed".to_owned() } else { changes.join("; ") };
     let step = switches.iter().map(|(_, step)| *step).min().unwrap_or(0);
     let runs_json: Value = switches.iter().map(|(run, step)| json!({"run": run, "step": step})).collect();
-    info!(event = "reload_applied", stream, changes, step, %runs_json, "the edit is in force");
+    let versions_json = versions(mixer);
+    info!(event = "reload_applied", stream, changes, step, %runs_json, %versions_json, "the edit is in force");
 }
 
 pub fn reload_refused(stream: &str, error: &Refusal, retry_after: Option<Duration>) {
@@ -78,6 +87,32 @@ pub fn reload_skipped(stream: &str, run: &str, reason: &str) {
 
 pub fn run_switched(stream: &str, run: &str, step: u64) {
     info!(event = "run_switched", stream, run, step, "the run took an edit that was waiting");
+}
+
+pub fn run_version(run: &RunSummary, step: u64, facts: &VersionFacts) {
+    info!(
+        event = "run_version",
+        stream = run.stream,
+        run = run.name,
+        run_id = run.id,
+        step,
+        file = facts.file,
+        digest = facts.digest,
+        total_steps = facts.total_steps,
+        sources_json = %json!(facts.sources),
+        schedule_json = %json!(facts.schedule),
+        settings_json = %json!(facts.settings),
+        "the run has this version from that step on"
+    );
+}
+
+pub fn run_moved(run: &RunSummary, Move { cause, rank, from_step, step, seed, .. }: &Move) {
+    let (RunSummary { stream, name: run, id: run_id, .. }, cause_json) = (run, json!(cause));
+    info!(event = "run_moved", stream, run, run_id, %cause_json, rank, from_step, step, seed, "the run goes on from that step");
+}
+
+pub fn run_ended(RunSummary { stream, name: run, id: run_id, next_step, .. }: &RunSummary) {
+    info!(event = "run_ended", stream, run, run_id, next_step, "ended");
 }
 
 pub fn watch_failed(path: &Location, error: &dyn Display) {
@@ -115,7 +150,7 @@ pub fn mix_report(
     stream: &str,
     run: &RunStatus,
     sources: &Map<String, Value>,
-    batches_per_second: f64,
+    steps_per_second: f64,
     bytes_per_second: f64,
 ) {
     info!(
@@ -124,7 +159,9 @@ pub fn mix_report(
         run = run.name,
         step = run.step,
         sources_json = %json!(sources),
-        batches_per_second = rounded(batches_per_second),
+        versions_json = %json!(run.versions),
+        steps_per_second = rounded(steps_per_second),
+        batches_per_second = rounded(steps_per_second),
         bytes_per_second = bytes_per_second as u64,
         "{}",
         run.verdict
@@ -137,6 +174,11 @@ pub fn state_failed(file: &Path, error: &dyn Display) {
 
 pub fn accept_failed(error: &dyn Display) {
     error!(event = "accept_failed", "cannot accept a connection: {error}");
+}
+
+fn versions(mixer: &Mixer) -> Value {
+    let version = |source: &MixSource| (source.name.clone(), format!("{:016x}", source.data.version));
+    mixer.sources.iter().map(version).collect()
 }
 
 fn rounded(value: f64) -> f64 {

@@ -11,6 +11,8 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
 use super::status::{Status, StreamStatus};
+use super::{Totals, TotalsByMode};
+use crate::mix::Mode;
 
 pub fn text(status: &Status) -> String {
     let (mut registry, mut text) = (Registry::with_prefix("graphfeed"), String::new());
@@ -47,15 +49,18 @@ fn measure(status: &Status) -> Scrape {
 
 fn measure_stream(scrape: &mut Scrape, stream: &StreamStatus) {
     let (label, totals) = (("stream", stream.name.as_str()), &stream.totals);
+    let TotalsByMode { train, eval } = &stream.by_mode;
     let ranks = || stream.runs.iter().flat_map(|run| &run.ranks);
     let waiting = ranks().filter(|rank| rank.waiting_for.is_some()).count();
     for (kind, name, help, value) in [
-        (Counter, "batches", "Batches sent to trainers", totals.batches),
-        (Counter, "batch_bytes", "Bytes in those batches", totals.bytes),
+        (Counter, "batches", "Batches sent to training runs", train.batches),
+        (Counter, "batch_bytes", "Bytes in those batches", train.bytes),
+        (Counter, "eval_batches", "Batches sent to eval runs", eval.batches),
+        (Counter, "eval_batch_bytes", "Bytes in those batches", eval.bytes),
         (Gauge, "runs", "Live runs", stream.runs.len() as u64),
         (Gauge, "trainers", "Connected ranks", ranks().count() as u64),
         (Gauge, "trainers_waiting", "Ranks that are waiting for the daemon now", waiting as u64),
-        (Gauge, "stream_refused", "1 while the stream's file is not in force", stream.last_error.is_some().into()),
+        (Gauge, "stream_refused", "1 while the stream's file or data is refused", stream.last_error.is_some().into()),
     ] {
         scrape.add(kind, name, help, &[label], value as f64);
     }
@@ -71,20 +76,23 @@ fn measure_stream(scrape: &mut Scrape, stream: &StreamStatus) {
 
 /// Only for sources that the file or a live run has now, so that edits cannot pile labels up.
 fn measure_sources(scrape: &mut Scrape, stream: &StreamStatus, first_weights: &[f64]) {
-    let running = || stream.runs.iter().flat_map(|run| &run.mix);
-    let run_count = stream.runs.iter().filter(|run| !run.mix.is_empty()).count();
-    let names: BTreeSet<_> = stream.sources.iter().chain(running().map(|source| &source.name)).collect();
+    let training = || stream.runs.iter().filter(|run| run.mode == Some(Mode::Train) && !run.mix.is_empty());
+    let run_count = training().count();
+    let in_runs = stream.runs.iter().flat_map(|run| &run.mix).map(|source| &source.name);
+    let names: BTreeSet<_> = stream.sources.iter().chain(in_runs).collect();
     for name in names {
         let weight = if run_count == 0 {
             stream.sources.iter().zip(first_weights).find(|(source, _)| *source == name).map_or(0.0, |found| *found.1)
         } else {
-            let weights = running().filter(|source| source.name == *name).map(|source| source.weight);
+            let weights =
+                training().flat_map(|run| &run.mix).filter(|source| source.name == *name).map(|source| source.weight);
             weights.fold(0.0, |sum, weight| sum + weight) / run_count as f64
         };
-        let seeds = stream.totals.sources.get(name).map_or(0, |source| source.seeds);
+        let seeds = |totals: &Totals| totals.sources.get(name).map_or(0, |source| source.seeds) as f64;
         let labels = [("stream", stream.name.as_str()), ("source", name)];
-        scrape.add(Counter, "source_seeds", "Seeds sent to trainers", &labels, seeds as f64);
-        scrape.add(Gauge, "source_weight", "Mean weight over live runs, else that of step 0", &labels, weight);
+        scrape.add(Counter, "source_seeds", "Seeds sent to training runs", &labels, seeds(&stream.by_mode.train));
+        scrape.add(Counter, "eval_source_seeds", "Seeds sent to eval runs", &labels, seeds(&stream.by_mode.eval));
+        scrape.add(Gauge, "source_weight", "Mean weight over live training runs, else that of step 0", &labels, weight);
         let degraded = stream.degraded.contains_key(name).into();
         scrape.add(Gauge, "source_degraded", "1 while served from the cache unchecked", &labels, degraded);
     }

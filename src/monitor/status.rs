@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Totals;
+use super::{Totals, TotalsByMode};
+use crate::mix::Mode;
 
 #[derive(Deserialize, Serialize)]
 pub struct Status {
@@ -44,7 +45,7 @@ pub struct HdfsStatus {
 pub enum Condition {
     Ready,
     Loading,
-    /// Its file is refused, and so are new runs.
+    /// Its file or its data is refused, and so are new runs.
     Broken,
     #[default]
     Deleted,
@@ -56,7 +57,10 @@ pub struct StreamStatus {
     pub state: Condition,
     pub file: Option<String>,
     pub sources: Vec<String>,
-    /// Why the file as it is now is not in force.
+    /// By source, of the data that a new run gets.
+    #[serde(default)]
+    pub versions: BTreeMap<String, String>,
+    /// Why the file as it is now is not in force, or its tables cannot be used.
     pub last_error: Option<String>,
     /// Why a loader with no overrides is refused, though the file is in force in all the stream's runs.
     pub needs_overrides: Option<String>,
@@ -66,6 +70,8 @@ pub struct StreamStatus {
     pub reloads_refused: u64,
     /// Of all its runs since the daemon started.
     pub totals: Totals,
+    #[serde(skip)]
+    pub by_mode: TotalsByMode,
     pub runs: Vec<RunStatus>,
     /// The sources' weights at step 0. None for a name that a client has asked for, and that no file has.
     #[serde(skip)]
@@ -82,7 +88,12 @@ pub enum Bottleneck {
 #[derive(Deserialize, Serialize)]
 pub struct RunStatus {
     pub name: String,
+    /// As in `graphfeed history`.
+    #[serde(default)]
+    pub id: String,
     pub uid: u32,
+    /// None until its graphs are open.
+    pub mode: Option<Mode>,
     pub world_size: u32,
     /// Of each rank. A daemon that does not say has one.
     pub replicas: Option<u32>,
@@ -91,6 +102,18 @@ pub struct RunStatus {
     /// None until a batch has been asked for.
     pub bottleneck: Option<Bottleneck>,
     pub verdict: String,
+    /// The ranks that are behind the others, or missing.
+    #[serde(default)]
+    pub awaited_ranks: Vec<u32>,
+    /// By source, of the data that it has.
+    #[serde(default)]
+    pub versions: BTreeMap<String, String>,
+    /// For the sources whose tables have changed since, the version that they have now.
+    #[serde(default)]
+    pub newer_versions: BTreeMap<String, String>,
+    /// Each batch that was sent, as a share of its step.
+    #[serde(skip)]
+    pub steps_sent: f64,
     /// Why the stream's latest edit is not in force in this run.
     pub edit: Option<String>,
     pub mix: Vec<SourceStatus>,
@@ -120,25 +143,4 @@ pub struct RankStatus {
     /// Over the last few seconds.
     pub batches_per_second: f64,
     pub waiting_share: f64,
-}
-
-/// What `graphfeed reload` is told.
-#[derive(Default, Deserialize, Serialize)]
-pub struct ReloadReport {
-    /// Whether every file is now in force as it stands.
-    pub taken: bool,
-    pub streams: Vec<StreamReload>,
-    /// Why the streams' folder or the daemon's file could not be read.
-    pub errors: Vec<String>,
-    /// Keys of the daemon's file that were applied.
-    pub changed: Vec<String>,
-    pub needs_restart: Vec<String>,
-}
-
-#[derive(Deserialize, Serialize)]
-pub struct StreamReload {
-    pub name: String,
-    pub error: Option<String>,
-    /// Why running trainers do not get the file as it is, or new ones may not.
-    pub warnings: Vec<String>,
 }

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::mix::Mode;
+
 /// Seconds that trainers waited, by what for.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
 pub struct Waits {
@@ -46,6 +48,19 @@ pub struct Totals {
     pub bytes: u64,
     pub wait_seconds: Waits,
     pub sources: BTreeMap<String, SourceTotals>,
+}
+
+#[derive(Clone, Default)]
+pub struct TotalsByMode {
+    pub train: Totals,
+    pub eval: Totals,
+}
+
+impl TotalsByMode {
+    /// A run whose mode is not known yet has only waited.
+    pub fn add(&mut self, mode: Option<Mode>, more: &Totals) {
+        if mode == Some(Mode::Eval) { &mut self.eval } else { &mut self.train }.add(more);
+    }
 }
 
 impl Totals {

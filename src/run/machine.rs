@@ -10,7 +10,7 @@ use super::shape::Shape;
 use super::timeline::{Hold, MAX_SWITCHES, Timeline};
 use super::version::{Remembered, RunVersion, StartedStep, VersionOutline};
 use crate::channel::{ErrorKind, Hello, Refusal, Reply, SwitchId};
-use crate::mix::Checkpoint;
+use crate::mix::{Checkpoint, Mode};
 
 /// How long a run outlives ranks that vanished without closing.
 const LINGER: Duration = Duration::from_secs(3);
@@ -74,6 +74,11 @@ impl<V: RunVersion> Run<V> {
     /// None until it is prepared.
     pub fn newest(&self) -> Option<&V> {
         self.timeline().newest()?.open.as_ref()
+    }
+
+    /// None until it is prepared.
+    pub fn mode(&self) -> Option<Mode> {
+        Some(self.timeline().newest()?.mixer().mode)
     }
 
     pub fn take_outputs(&mut self) -> Vec<RunOutput<V>> {
@@ -280,8 +285,9 @@ impl<V: RunVersion> Run<V> {
         self.edits.edit = Edit::Skipped(reason);
     }
 
-    pub fn has_skipped_edit(&self) -> bool {
-        matches!(self.edits.edit, Edit::Skipped(_))
+    /// Why the stream's latest edit reaches new runs only.
+    pub fn skipped_edit(&self) -> Option<&str> {
+        if let Edit::Skipped(reason) = &self.edits.edit { Some(reason) } else { None }
     }
 
     /// In words, why the stream's latest edit is not in force in this run.
@@ -289,13 +295,30 @@ impl<V: RunVersion> Run<V> {
         Some(match (&self.edits.edit, self.edits.landing_step()) {
             (Edit::InForce, _) => return None,
             (Edit::Skipped(reason), _) => format!("the last edit is for new runs only: {reason}"),
-            (_, Err(hold @ (Hold::Incomplete { .. } | Hold::NotFollowing))) => {
-                format!("an edit is waiting for loader.sync(): {hold}")
-            }
+            (_, Err(hold @ (Hold::Incomplete { .. } | Hold::NotFollowing))) => self.describe_hold(hold),
             (Edit::HeldUp { reason, .. }, _) => format!("an edit is waiting: {reason}"),
-            (_, Err(Hold::Absent(seat))) => format!("an edit is waiting: {}", Hold::Absent(self.shape.rank_of(seat))),
-            (_, step) => format!("an edit is waiting: {}", step.err()?),
+            (_, Err(hold)) => self.describe_hold(hold),
+            (_, Ok(_)) => "an edit is waiting: the state folder is being written".to_owned(),
         })
+    }
+
+    /// The step from which the run would have `version` if it were given it now, or in words what that would wait for.
+    pub fn foresee_edit(&self, version: &V) -> Result<u64, String> {
+        match self.timeline().versions().next_back() {
+            Some((step, newest)) if newest.digest() == version.digest() => return Ok(step),
+            _ => {}
+        }
+        let step = self.edits.landing_step().and_then(|step| self.timeline().check_room(step).map(|()| step));
+        let step = step.map_err(|hold| self.describe_hold(hold))?;
+        self.edits.failure().map_or(Ok(step), |failure| Err(format!("an edit is waiting: {failure}")))
+    }
+
+    fn describe_hold(&self, hold: Hold) -> String {
+        match hold {
+            Hold::Incomplete { .. } | Hold::NotFollowing => format!("an edit is waiting for loader.sync(): {hold}"),
+            Hold::Absent(seat) => format!("an edit is waiting: {}", Hold::Absent(self.shape.rank_of(seat))),
+            Hold::Lagging | Hold::Ended => format!("an edit is waiting: {hold}"),
+        }
     }
 
     /// The first half of an offer to `sync`. [`Self::offered`] is the answer, once any ticket is done.

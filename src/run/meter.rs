@@ -16,6 +16,8 @@ pub struct Meter<V> {
     pub ranks: BTreeMap<u32, RankMeter>,
     /// The step that was sent last.
     pub latest: Option<Arc<StartedStep<V>>>,
+    /// Each batch that was sent, as a share of its step.
+    pub steps_sent: f64,
 }
 
 #[derive(Clone)]
@@ -29,6 +31,8 @@ pub struct RankMeter {
     /// What the rank is waiting for, and since when.
     pub waiting: Option<(&'static str, Instant)>,
     pub recent: Recent,
+    /// Whether another rank had asked for a later step when `recent` was last brought up to date.
+    is_behind: bool,
 }
 
 /// Sums over the last few seconds, older terms fading.
@@ -38,33 +42,48 @@ pub struct Recent {
     pub seconds: f64,
     pub batches: f64,
     pub waits: Waits,
+    pub behind_seconds: f64,
 }
 
-impl Recent {
-    pub fn as_of(mut self, now: Instant) -> Self {
-        let keep = (-now.duration_since(self.at).as_secs_f64() / RECENT_SECONDS).exp();
-        self.waits.blend(keep, &Waits::default());
-        Self {
+impl RankMeter {
+    pub fn recent_at(&self, now: Instant) -> Recent {
+        let Recent { at, seconds, batches, mut waits, behind_seconds } = self.recent;
+        let keep = (-now.duration_since(at).as_secs_f64() / RECENT_SECONDS).exp();
+        let new_seconds = RECENT_SECONDS * (1.0 - keep);
+        waits.blend(keep, &Waits::default());
+        Recent {
             at: now,
-            seconds: self.seconds * keep + RECENT_SECONDS * (1.0 - keep),
-            batches: self.batches * keep,
-            ..self
+            seconds: seconds * keep + new_seconds,
+            batches: batches * keep,
+            waits,
+            behind_seconds: behind_seconds * keep + if self.is_behind { new_seconds } else { 0.0 },
         }
     }
 }
 
 impl<V> Default for Meter<V> {
     fn default() -> Self {
-        Self { totals: Totals::default(), ranks: BTreeMap::new(), latest: None }
+        Self { totals: Totals::default(), ranks: BTreeMap::new(), latest: None, steps_sent: 0.0 }
     }
 }
 
 impl<V: RunVersion> Meter<V> {
     pub fn join(&mut self, seat: u32, pid: i32, now: Instant) {
-        let recent = Recent { at: now, seconds: 0.0, batches: 0.0, waits: Waits::default() };
+        let recent = Recent { at: now, seconds: 0.0, batches: 0.0, waits: Waits::default(), behind_seconds: 0.0 };
         let waiting = Some(("its graphs to open or compile", now));
-        self.ranks
-            .insert(seat, RankMeter { pid, is_welcomed: false, step: None, slots: 0, slot_bytes: 0, waiting, recent });
+        self.ranks.insert(
+            seat,
+            RankMeter {
+                pid,
+                is_welcomed: false,
+                step: None,
+                slots: 0,
+                slot_bytes: 0,
+                waiting,
+                recent,
+                is_behind: false,
+            },
+        );
     }
 
     pub fn welcome(&mut self, seat: u32, waited: Duration, now: Instant) {
@@ -92,8 +111,14 @@ impl<V: RunVersion> Meter<V> {
             self.totals.add_source(&source.name, SourceTotals { wanted_seeds: weight * seeds, seeds: count as u64 });
         }
         self.latest = Some(step.clone());
+        self.steps_sent += 1.0 / self.ranks.len().max(1) as f64;
+        // A batch is sent soon after each request, so this sees nearly every change of who is behind.
+        let furthest_step = self.ranks.values().filter_map(|rank| rank.step).max();
+        for rank in self.ranks.values_mut().filter(|rank| rank.is_behind != (rank.step < furthest_step)) {
+            (rank.recent, rank.is_behind) = (rank.recent_at(now), !rank.is_behind);
+        }
         self.update(seat, |rank| {
-            rank.recent = rank.recent.as_of(now);
+            rank.recent = rank.recent_at(now);
             rank.recent.batches += 1.0;
             rank.recent.waits.blend(1.0, &waits);
         });

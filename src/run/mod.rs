@@ -2,6 +2,8 @@
 //!
 //! The daemon gives them their inputs, the time among them, and carries out their outputs. So does the simulation.
 
+mod awaited;
+mod course;
 mod edits;
 mod feed;
 mod feed_messages;
@@ -19,6 +21,7 @@ mod tests;
 mod timeline;
 mod version;
 
+pub use course::Course;
 pub use edits::{Record, RunOutput, Ticket, WRITE_PATIENCE, write_overdue};
 pub use feed::{Feed, SHORTAGE_PATIENCE, Surroundings};
 pub use feed_messages::{FeedInput, FeedOutput, JobOutcome, MadeFrame};

@@ -1,18 +1,19 @@
 //! A run as `graphfeed status` shows it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
+use super::awaited::awaited_ranks;
 use super::machine::Run;
 use super::meter::{Meter, RankMeter};
-use super::version::RunVersion;
+use super::version::{RunVersion, VersionOutline};
 use crate::monitor::Waits;
 use crate::monitor::status::{Bottleneck, RankStatus, RunStatus, SourceStatus};
 
 /// A rank that waits for more of its time than this is held back by the loader.
 const BOTTLENECK_SHARE: f64 = 0.1;
 
-pub fn run_status<V: RunVersion>(run: &Run<V>, now: Instant) -> RunStatus {
+pub fn run_status<V: RunVersion>(run: &Run<V>, id: String, now: Instant) -> RunStatus {
     let meter = &run.meter;
     let ranks: Vec<_> = meter.ranks.iter().map(|(&seat, rank)| of_rank(run.shape.rank_of(seat), rank, now)).collect();
     let absent: BTreeSet<_> = run.timeline().absent_seats().map(|(seat, _)| run.shape.rank_of(seat)).collect();
@@ -22,14 +23,23 @@ pub fn run_status<V: RunVersion>(run: &Run<V>, now: Instant) -> RunStatus {
         None if absent.is_empty() => (None, "its trainers have vanished".to_owned()),
         None => (None, format!("waiting for ranks {absent:?} to come back after the daemon's restart")),
     };
+    let (awaited_ranks, mut sentences) = awaited_ranks(run, now);
+    sentences.push(verdict);
+    let sources = run.timeline().newest().into_iter().flat_map(|version| &version.mixer().sources);
     RunStatus {
         name: run.key.name.clone(),
+        id,
+        mode: run.mode(),
         uid: run.key.uid,
         world_size: run.shape.world_size,
         replicas: Some(run.shape.replicas),
         step: ranks.iter().filter_map(|rank| rank.step).max(),
         bottleneck,
-        verdict,
+        verdict: sentences.join("; "),
+        awaited_ranks,
+        versions: sources.map(|source| (source.name.clone(), format!("{:016x}", source.data.version))).collect(),
+        newer_versions: BTreeMap::new(),
+        steps_sent: meter.steps_sent,
         edit: run.edit_not_taken(),
         mix: mix(meter),
         totals: meter.totals.clone(),
@@ -38,7 +48,7 @@ pub fn run_status<V: RunVersion>(run: &Run<V>, now: Instant) -> RunStatus {
 }
 
 fn of_rank(number: u32, rank: &RankMeter, now: Instant) -> RankStatus {
-    let recent = rank.recent.as_of(now);
+    let recent = rank.recent_at(now);
     let waited_seconds = recent.waits.total() + rank.waiting.map_or(0.0, |(_, since)| (now - since).as_secs_f64());
     let seconds = recent.seconds.max(1e-3);
     RankStatus {

@@ -146,6 +146,10 @@ impl<V> Timeline<V> {
         self.seats.iter().filter(|(_, seat)| !seat.connected).filter_map(|(&number, seat)| Some((number, seat.pid?)))
     }
 
+    pub fn left_seats(&self) -> impl Iterator<Item = u32> {
+        self.seats.iter().filter(|(_, seat)| seat.pid.is_none()).map(|(&number, _)| number)
+    }
+
     /// `resumed_at` is how far a rank that lost its connection had got, which may be further than was saved.
     pub fn join(&mut self, seat: u32, loader: Option<String>, pid: i32, resumed_at: Option<u64>) {
         let is_new = !self.has_seen(seat) && resumed_at.is_none();

@@ -37,11 +37,19 @@ pub struct Origin {
 }
 
 /// Why a run does not take an edit.
-enum NotTaken {
+pub(super) enum NotTaken {
     /// A new run with the same overrides could not use the file either.
     Broken(Refusal),
     /// It differs from the run's version in what cannot change in a run.
     Unfit(Refusal),
+}
+
+/// What becomes of an edit that a run has skipped.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Skipped {
+    Stands,
+    /// Its data may have been mended, or a limit raised.
+    IsJudgedAgain,
 }
 
 impl Binder {
@@ -62,10 +70,11 @@ impl Binder {
             *run.judged_text.lock() = versions.last().map(|(_, version)| version.outline.saved.text.clone());
             *run.saved.lock() = None;
             run.act(|machine| machine.prepare(versions, offered));
+            run.note_versions();
         }
         drop(binding);
         // The file may have changed meanwhile.
-        if let Some(step) = self.follow(run).await {
+        if let Some(step) = self.follow(run, Skipped::Stands).await {
             events::run_switched(&run.key.stream, &run.key.name, step);
         }
         run.until_done(Some(run.act(Run::save))).await
@@ -95,14 +104,16 @@ impl Binder {
     }
 
     /// Takes the stream's file if the run can, and gives the step of the switch if it is made at once.
-    pub async fn follow(&self, run: &Arc<LiveRun>) -> Option<u64> {
+    pub async fn follow(&self, run: &Arc<LiveRun>, skipped: Skipped) -> Option<u64> {
         // A run that is being prepared, perhaps for an hour of compiling, follows by itself afterwards.
         newest(run).filter(|_| run.shape.parent.is_none())?;
         let _binding = run.binding.lock().await;
         let RunKey { stream, name, .. } = &run.key;
         let StreamState { text, good, error: stream_error, .. } = self.streams.get(stream)?.state();
         let text = text.filter(|_| stream_error.is_none() || !run.shape.overrides.is_empty())?;
-        if run.judged_text.lock().as_ref() == Some(&text) {
+        let is_judged = run.judged_text.lock().as_ref() == Some(&text);
+        let earlier_reason = run.machine().skipped_edit().filter(|_| is_judged).map(str::to_owned);
+        if is_judged && (skipped == Skipped::Stands || earlier_reason.is_none()) {
             return None;
         }
         let bound = self.bind_edit(run, newest(run)?, &text, good.filter(|good| good.text == text)).await;
@@ -114,7 +125,15 @@ impl Binder {
         }
         *run.judged_text.lock() = Some(text.clone());
         match bound {
-            Ok(version) => run.take_edit(version).await,
+            Ok(version) => {
+                self.warn_of(run, &version);
+                run.take_edit(version).await
+            }
+            Err(NotTaken::Broken(reason) | NotTaken::Unfit(reason))
+                if earlier_reason.as_ref() == Some(&reason.message) =>
+            {
+                None
+            }
             Err(NotTaken::Broken(reason) | NotTaken::Unfit(reason)) => {
                 events::reload_skipped(stream, name, &reason.message);
                 run.warnings.add(format!("the edit of {} reaches new runs only: {reason}", text.file));
@@ -139,13 +158,16 @@ impl Binder {
                 biased;
                 // A compile may take an hour, and what is saved meanwhile counts.
                 () = stream.changed_from(&text) => {}
-                version = judged => return version,
+                version = judged => {
+                    stream.compare_with_new_run(version.as_deref().ok()).await;
+                    return version;
+                }
             }
         }
     }
 
     /// The edit with this run's overrides and graphs. `loaded` has the graphs that the run has never had.
-    async fn bind_edit(
+    pub(super) async fn bind_edit(
         &self,
         run: &LiveRun,
         running: Arc<Version>,
@@ -192,7 +214,6 @@ impl Binder {
                 objection.map_err(NotTaken::Unfit)?.map_or(Ok(()), |objection| Err(unfit(objection)))?;
             }
         }
-        self.warn_of(run, &version);
         Ok(version)
     }
 

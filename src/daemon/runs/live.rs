@@ -8,10 +8,12 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
+use super::chronicle::Chronicle;
 use super::saved::SavedRun;
 use super::warnings::RunWarnings;
 use crate::channel::Refusal;
 use crate::daemon::blocking::blocking;
+use crate::daemon::history::Archive;
 use crate::daemon::state::StateFolder;
 use crate::daemon::version::{StreamText, Version};
 use crate::daemon::workers::WorkerTime;
@@ -25,6 +27,7 @@ pub struct LiveRun {
     pub shape: Shape,
     pub worker_time: Arc<WorkerTime>,
     pub warnings: RunWarnings,
+    pub chronicle: Chronicle,
     /// Whether any of its loaders has come without `resident_features`.
     pub gathers_node_columns: AtomicBool,
     /// Never held over I/O or an `await`.
@@ -44,12 +47,13 @@ pub struct LiveRun {
 }
 
 impl LiveRun {
-    pub(super) fn new(machine: Machine, state_folder: Arc<StateFolder>) -> Arc<Self> {
+    pub(super) fn new(machine: Machine, state_folder: Arc<StateFolder>, chronicle: Chronicle) -> Arc<Self> {
         Arc::new(Self {
             key: machine.key.clone(),
             shape: machine.shape.clone(),
             worker_time: WorkerTime::new(),
             warnings: RunWarnings::default(),
+            chronicle,
             gathers_node_columns: AtomicBool::new(false),
             machine: Mutex::new(machine),
             written: watch::Sender::default(),
@@ -62,10 +66,10 @@ impl LiveRun {
         })
     }
 
-    pub(super) fn restored(saved: SavedRun, state_folder: Arc<StateFolder>) -> Arc<Self> {
+    pub(super) fn restored(saved: SavedRun, state_folder: Arc<StateFolder>, archive: Arc<Archive>) -> Arc<Self> {
         let machine =
             Run::restored(saved.key.clone(), saved.shape.clone(), &saved.timeline, saved.is_rebuilt, Instant::now());
-        let run = Self::new(machine, state_folder);
+        let run = Self::new(machine, state_folder, Chronicle::new(archive, saved.id.clone()));
         *run.saved.lock() = Some(Arc::new(saved));
         run
     }
@@ -122,13 +126,21 @@ impl LiveRun {
     pub fn accepts_with_overrides(&self, text: &StreamText) -> bool {
         !self.shape.overrides.is_empty()
             && self.judged_text.lock().as_ref() == Some(text)
-            && !self.machine().has_skipped_edit()
+            && self.machine().skipped_edit().is_none()
+    }
+
+    /// Tells the history of any version that it does not have yet.
+    pub(super) fn note_versions(&self) {
+        if !self.has_ended.load(Relaxed) {
+            self.chronicle.note_versions(&self.machine());
+        }
     }
 
     /// Removes its file. Says whether it had not ended before.
     pub(super) fn end(&self) -> bool {
         let had_ended = self.has_ended.swap(true, Relaxed);
         if !had_ended {
+            self.chronicle.note_end();
             let turn = self.state_folder.turn(&self.key);
             tokio::task::spawn_blocking(move || turn.remove());
         }
@@ -146,14 +158,21 @@ impl LiveRun {
         let (run, saved) = (self.clone(), self.saved.lock().clone());
         let is_worth_keeping = !self.has_ended.load(Relaxed) && (saved.is_some() || record.timeline.newest().is_some());
         let turn = is_worth_keeping.then(|| self.state_folder.turn(&self.key));
-        let (key, shape) = (self.key.clone(), self.shape.clone());
+        let writer = self.clone();
         let save = move || {
-            let saved = saved.map_or_else(|| SavedRun::of(key, shape, &record), |saved| saved.with_ranks_of(&record));
+            let Self { key, shape, chronicle, .. } = &*writer;
+            // The record lets the next daemon note a lost version again, but not a lost move.
+            chronicle.write_news();
+            let saved = match saved {
+                Some(saved) => saved.with_ranks_of(&record),
+                None => SavedRun::of(chronicle.id.clone(), key.clone(), shape.clone(), &record),
+            };
             turn.map_or(Ok(()), |turn| saved.write(turn)).map_err(|error| error.to_string())
         };
         tokio::spawn(async move {
             let outcome = blocking(save).await.unwrap_or_else(|panicked| Err(panicked.message));
             run.act(|machine| machine.written(outcome));
+            run.note_versions();
             run.written.send_replace(());
         });
     }

@@ -1,15 +1,18 @@
 //! Gives each live run's state machine what it cannot do itself: graphs, the state folder, the clock and the log.
 
 mod binder;
+mod chronicle;
 mod live;
 mod names;
 mod registry;
 mod reopen;
 mod saved;
 mod trial;
+mod verdict;
 mod warnings;
 
-pub use binder::{Binder, Origin};
+pub use binder::{Binder, Origin, Skipped};
 pub use live::LiveRun;
 pub use registry::{Membership, RunRegistry};
+pub use verdict::{foresee, verdict};
 pub use warnings::WarningReader;

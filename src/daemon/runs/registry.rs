@@ -1,6 +1,7 @@
 //! The live runs: which one a loader joins, and when one ends.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -9,12 +10,14 @@ use parking_lot::Mutex;
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
+use super::chronicle::Chronicle;
 use super::live::LiveRun;
 use super::saved::SavedRun;
 use crate::channel::{Hello, Refusal};
+use crate::daemon::history::Archive;
 use crate::daemon::state::StateFolder;
 use crate::daemon::streams::{StreamState, Streams};
-use crate::monitor::{Totals, events};
+use crate::monitor::{TotalsByMode, events};
 use crate::run::{Run, RunKey, Shape};
 
 /// How long a run waits after a restart for a rank whose process still exists. It comes back only when it next asks
@@ -26,7 +29,8 @@ const CONFLICT_PATIENCE: Duration = Duration::from_millis(500);
 pub struct RunRegistry {
     live: Mutex<BTreeMap<RunKey, Arc<LiveRun>>>,
     /// By stream: what the runs that are over had added up to.
-    ended: Mutex<BTreeMap<String, Totals>>,
+    ended: Mutex<BTreeMap<String, TotalsByMode>>,
+    pub archive: Arc<Archive>,
     state_folder: Arc<StateFolder>,
     streams: Arc<Streams>,
     started: Instant,
@@ -52,13 +56,15 @@ impl Drop for Membership {
 
 impl RunRegistry {
     /// Takes in the runs that were live when the daemon last stopped. Their graphs open when a rank comes back.
-    pub fn restore(state_folder: StateFolder, streams: Arc<Streams>) -> Arc<Self> {
+    pub fn restore(state_folder: StateFolder, state_dir: &Path, streams: Arc<Streams>) -> Arc<Self> {
         let state_folder = Arc::new(state_folder);
-        let runs =
-            state_folder.load(SavedRun::read).into_iter().map(|saved| LiveRun::restored(saved, state_folder.clone()));
+        let saved = state_folder.load(SavedRun::read);
+        let archive = Archive::open(state_dir, &saved.iter().filter_map(|saved| saved.id.as_deref()).collect());
+        let runs = saved.into_iter().map(|saved| LiveRun::restored(saved, state_folder.clone(), archive.clone()));
         Arc::new(Self {
             live: Mutex::new(runs.map(|run| (run.key.clone(), run)).collect()),
             ended: Mutex::default(),
+            archive,
             state_folder,
             streams,
             started: Instant::now(),
@@ -69,6 +75,14 @@ impl RunRegistry {
     /// From now on ranks stay on record when their connections end, so that they can resume under the next daemon.
     pub fn stop(&self) {
         self.is_stopping.store(true, Relaxed);
+        self.note_progress();
+    }
+
+    /// Tells the history how far each run has come.
+    pub fn note_progress(&self) {
+        for run in self.all() {
+            run.chronicle.note_progress(&run.machine());
+        }
     }
 
     pub fn all(&self) -> Vec<Arc<LiveRun>> {
@@ -91,7 +105,7 @@ impl RunRegistry {
     }
 
     /// By stream, the totals of the runs that are over.
-    pub fn ended_totals(&self) -> BTreeMap<String, Totals> {
+    pub fn ended_totals(&self) -> BTreeMap<String, TotalsByMode> {
         self.ended.lock().clone()
     }
 
@@ -113,6 +127,7 @@ impl RunRegistry {
 
     /// Gives up on ranks whose processes are gone, ends the runs that nobody has come back to, and retries writes.
     pub fn sweep(&self) {
+        self.note_progress();
         for run in self.all() {
             let absent: Vec<_> = run.machine().timeline().absent_seats().collect();
             for (seat, pid) in absent {
@@ -135,7 +150,8 @@ impl RunRegistry {
             Some(run) => return run,
             None => {}
         }
-        let run = LiveRun::new(Run::new(key.clone(), shape.clone()), self.state_folder.clone());
+        let chronicle = Chronicle::new(self.archive.clone(), None);
+        let run = LiveRun::new(Run::new(key.clone(), shape.clone()), self.state_folder.clone(), chronicle);
         if hello.resume {
             run.warnings.add(format!(
                 "the daemon has no record of run `{}`; its batches go on unchanged, but it cannot go back past its last \
@@ -148,6 +164,7 @@ impl RunRegistry {
     }
 
     fn leave(&self, run: &Arc<LiveRun>, seat: u32, closed: bool) {
+        run.chronicle.note_leave(&run.machine(), seat);
         if run.act(|machine| machine.leave(seat, closed, Instant::now())) {
             self.end(run);
         }
@@ -158,7 +175,8 @@ impl RunRegistry {
             self.live.lock().remove(&run.key);
             // Clients may name any stream; only those that exist may take up room.
             if self.streams.get(&run.key.stream).is_some() {
-                self.ended.lock().entry(run.key.stream.clone()).or_default().add(&run.machine().meter.totals);
+                let machine = run.machine();
+                self.ended.lock().entry(run.key.stream.clone()).or_default().add(machine.mode(), &machine.meter.totals);
             }
         }
     }

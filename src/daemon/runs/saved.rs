@@ -13,6 +13,8 @@ use crate::run::{Record, RunKey, RunVersion, Shape, Timeline};
 /// In its file, each version is an id.
 #[derive(Clone, Deserialize, Serialize)]
 pub struct SavedRun<V = Arc<SavedVersion>> {
+    /// Of its history.
+    pub id: Option<String>,
     pub key: RunKey,
     pub shape: Shape,
     pub timeline: Timeline<V>,
@@ -27,6 +29,7 @@ impl<V> SavedRun<V> {
         Ok(SavedRun {
             timeline: self.timeline.with_versions(versions.collect::<io::Result<Vec<_>>>()?),
             offered: self.offered.as_ref().map(convert).transpose()?,
+            id: self.id.clone(),
             key: self.key.clone(),
             shape: self.shape.clone(),
             is_rebuilt: self.is_rebuilt,
@@ -35,10 +38,17 @@ impl<V> SavedRun<V> {
 }
 
 impl SavedRun {
-    pub fn of(key: RunKey, shape: Shape, record: &Record<Arc<Version>>) -> Self {
+    pub fn of(id: String, key: RunKey, shape: Shape, record: &Record<Arc<Version>>) -> Self {
         let versions = record.timeline.versions().map(|(step, version)| (step, version.outline.saved.clone()));
         let offered = record.offered.as_ref().map(|offered| offered.outline().saved.clone());
-        Self { key, shape, timeline: record.timeline.with_versions(versions), offered, is_rebuilt: record.is_rebuilt }
+        Self {
+            id: Some(id),
+            key,
+            shape,
+            timeline: record.timeline.with_versions(versions),
+            offered,
+            is_rebuilt: record.is_rebuilt,
+        }
     }
 
     /// For a run whose versions have not been restored yet.

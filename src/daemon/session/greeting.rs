@@ -10,9 +10,10 @@ use tokio::time::timeout;
 use super::link::{Fault, Link, Peer};
 use super::trainer::TrainerServices;
 use crate::channel::{ErrorKind, Refusal, Reply, Request, encode_line};
+use crate::daemon::edits::DryRunner;
 use crate::daemon::graphs::Graphs;
 use crate::daemon::operator::Operator;
-use crate::daemon::report::Reporter;
+use crate::daemon::report::{Reporter, is_privileged};
 use crate::monitor::events;
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
@@ -23,6 +24,7 @@ pub struct Greeter {
     pub trainers: TrainerServices,
     pub reporter: Arc<Reporter>,
     pub operator: Arc<Operator>,
+    pub dry_runner: DryRunner,
     /// For telling a client that waits what is being compiled.
     pub graphs: Arc<Graphs>,
 }
@@ -60,10 +62,27 @@ impl Greeter {
                 Ok(Some(Reply::Status { report: json!(self.reporter.status(Some(peer.uid))) }))
             }
             (Request::Reload { .. }, _) => {
-                let report = link.with_heartbeat(&self.graphs, "the reload", self.operator.reload()).await?;
+                let report = link.with_heartbeat(&self.graphs, "the reload", self.operator.reload(peer.uid)).await?;
                 Ok(Some(Reply::Reloaded { report: json!(report) }))
             }
-            _ => Err(ErrorKind::Protocol.because("the first message must be `hello`, `status` or `reload`").into()),
+            (Request::History { run, step, .. }, _) => {
+                let reading = self.reporter.history(peer.uid, run, step);
+                let report = link.with_heartbeat(&self.graphs, "the history", reading).await??;
+                Ok(Some(Reply::Status { report: json!(report) }))
+            }
+            // The text names paths, which the daemon would read with its own rights.
+            (Request::DryRun { .. }, _) if !is_privileged(peer.uid) => Err(ErrorKind::Protocol
+                .because("only root and the daemon's user may ask for a dry run; use sudo")
+                .into()),
+            (Request::DryRun { stream, text, .. }, _) => {
+                let trying = self.dry_runner.try_text(&stream, text);
+                let report = link.with_heartbeat(&self.graphs, "the dry run", trying).await??;
+                Ok(Some(Reply::Reloaded { report: json!(report) }))
+            }
+            _ => {
+                let expected = "`hello`, `status`, `history`, `reload` or `dry_run`";
+                Err(ErrorKind::Protocol.because(format!("the first message must be {expected}")).into())
+            }
         }
     }
 }

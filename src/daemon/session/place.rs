@@ -11,6 +11,7 @@ use crate::daemon::runs::{Binder, LiveRun};
 use crate::daemon::version::Outline;
 use crate::daemon::workers::Workers;
 use crate::mix::{Checkpoint, MAX_STEPS};
+use crate::monitor::history::MoveCause;
 use crate::run::VersionOutline;
 use crate::run::place::{self, ReplayLeg, SeekRoute};
 
@@ -30,7 +31,7 @@ pub struct PlaceFinder {
 impl PlaceFinder {
     pub async fn load(&self, checkpoint: &Value, strict: bool) -> Result<Checkpoint, Refusal> {
         let state = self.read(checkpoint, strict).await?;
-        self.place_at(state.step()).await?;
+        self.place_at(state.step(), state.seed(), MoveCause::Resume).await?;
         Ok(state)
     }
 
@@ -57,7 +58,7 @@ impl PlaceFinder {
         if let Some(landmark) = landmark {
             place::check_landmark(step, &landmark, self.replay(from.clone(), landmark.step()).await?.ok())?;
         }
-        self.place_at(step).await?;
+        self.place_at(step, from.seed(), MoveCause::Seek).await?;
         self.replay(from, step).await?.map_err(too_far)
     }
 
@@ -67,8 +68,10 @@ impl PlaceFinder {
         place::load(&self.run.machine(), &self.welcomed, state, strict)
     }
 
-    async fn place_at(&self, step: u64) -> Result<(), Refusal> {
+    async fn place_at(&self, step: u64, seed: u64, cause: MoveCause) -> Result<(), Refusal> {
         let run = &self.run;
+        // First, since the move may let an edit land on steps that the run has taken before.
+        run.chronicle.note_start(&run.machine(), self.seat, cause, step, seed);
         run.until_done(Some(run.act(|machine| machine.place(self.seat, step)))).await?;
         self.binder.open_from(run, step).await
     }

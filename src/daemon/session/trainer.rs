@@ -111,6 +111,7 @@ impl TrainerServices {
         let mut feeder = Feeder::new(run.clone(), *seat, self.pool.clone(), context);
         feeder.reserve(version.clone(), hello.resume).await?;
         run.machine().welcome(*seat, waited, Instant::now());
+        run.chronicle.note_welcome(&run.machine(), *seat, hello);
         Ok((feeder, version))
     }
 
@@ -197,8 +198,9 @@ impl Trainer<'_> {
     }
 
     async fn start(&mut self, target: Target) -> Result<Result<Reply, Refusal>, Fault> {
-        self.feeder.handle(FeedInput::Stop)?;
         let finder = &self.place_finder;
+        finder.run.chronicle.note_progress(&finder.run.machine());
+        self.feeder.handle(FeedInput::Stop)?;
         let own_seed = finder.welcomed.config.seed;
         let finding = async {
             match &target {

@@ -1,11 +1,12 @@
 //! Each stream's state, for those who load its file and those who wait for that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::timeout;
 
 use super::files::FileContent;
 use crate::channel::{ErrorKind, Refusal};
@@ -15,6 +16,8 @@ use crate::storage::Location;
 
 /// How long a new run waits for a writer to finish its file.
 const SAVE_PATIENCE: Duration = Duration::from_secs(3);
+/// How long a new run that has found other data waits for its stream to say so too.
+const CHECK_PATIENCE: Duration = Duration::from_secs(1);
 const MAX_QUEUED_SCAN_REQUESTS: usize = 256;
 
 /// Asks for a look at the files now. The answer names the streams whose files are still being written.
@@ -31,6 +34,8 @@ pub struct Stream {
     pub name: String,
     pub wanted: watch::Sender<Wanted>,
     pub state: watch::Sender<StreamState>,
+    /// Counts the requests to look at its tables; `StreamState::checks_done` says which was answered last.
+    pub checks_asked: watch::Sender<u64>,
 }
 
 #[derive(Clone)]
@@ -51,9 +56,28 @@ pub struct StreamState {
     pub text: Option<StreamText>,
     /// Why the file as it is now is not `good`.
     pub error: Option<Refusal>,
+    /// Why no run can start on the tables as they are now, though the file is `good` and running ones take its edits.
+    pub data_error: Option<Refusal>,
+    /// The graphs' versions when their tables were last read, even if the stream could not use them.
+    pub newest_data: Arc<HashMap<Location, u64>>,
+    /// Whether changed tables are being compiled.
+    pub is_refreshing: bool,
+    pub checks_done: u64,
     pub deleted: bool,
     pub reloads_applied: u64,
     pub reloads_refused: u64,
+}
+
+impl StreamState {
+    /// Why a new run with no overrides is refused.
+    pub fn refusal(&self) -> Option<&Refusal> {
+        self.error.as_ref().or(self.data_error.as_ref().filter(|_| !self.deleted))
+    }
+
+    pub fn newest_version_at(&self, location: &Location) -> Option<u64> {
+        let in_good = || Some(self.good.as_ref()?.graph_at(location)?.content_hash);
+        self.newest_data.get(location).copied().or_else(in_good)
+    }
 }
 
 impl Stream {
@@ -77,6 +101,32 @@ impl Stream {
         let revision = self.wanted.borrow().revision;
         self.state.subscribe().wait_for(|state| state.revision >= revision).await.ok();
         self.state()
+    }
+
+    /// Has it look at its tables now, and its runs judge again an edit that they have skipped.
+    pub fn ask_for_check(&self) {
+        self.checks_asked.send_modify(|count| *count += 1);
+    }
+
+    /// Waits until the file is settled, and the checks that have been asked for are done.
+    pub async fn checked(&self) -> StreamState {
+        let asked = *self.checks_asked.borrow();
+        self.state.subscribe().wait_for(|state| state.checks_done >= asked).await.ok();
+        self.settled().await
+    }
+
+    /// A new run has just read the tables, and got this version or none. If that is news, the stream looks too.
+    pub async fn compare_with_new_run(&self, version: Option<&Version>) {
+        let state = self.state();
+        let has_other_data = |version: &Version| {
+            let mut graphs = version.recipe.config().sources.iter().zip(version.recipe.graphs());
+            graphs.any(|(source, graph)| state.newest_version_at(&source.location) != Some(graph.content_hash))
+        };
+        let is_news = version.map_or(state.data_error.is_none(), |it| state.data_error.is_some() || has_other_data(it));
+        if is_news && state.error.is_none() {
+            self.ask_for_check();
+            timeout(CHECK_PATIENCE, self.checked()).await.ok();
+        }
     }
 
     /// Waits until the file is seen to say something other than `text`.
@@ -130,7 +180,7 @@ impl Streams {
         Ok((stream, text))
     }
 
-    fn unknown(&self, name: &str) -> Refusal {
+    pub fn unknown(&self, name: &str) -> Refusal {
         let present = self.contents().into_iter().filter(|(_, content)| *content != FileContent::Deleted);
         let names: Vec<_> = present.map(|(name, _)| format!("`{name}`")).take(20).collect();
         let detail = match self.listing_error() {
@@ -157,7 +207,12 @@ impl Streams {
             return None;
         }
         let wanted = watch::Sender::new(Wanted { revision: 1, content });
-        let stream = Arc::new(Stream { name: name.to_owned(), wanted, state: watch::Sender::default() });
+        let stream = Arc::new(Stream {
+            name: name.to_owned(),
+            wanted,
+            state: watch::Sender::default(),
+            checks_asked: watch::Sender::default(),
+        });
         by_name.insert(name.to_owned(), stream.clone());
         Some(stream)
     }

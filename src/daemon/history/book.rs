@@ -1,0 +1,107 @@
+//! One run's history: which line goes where in which segment, and what has yet to be written.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::json;
+
+use super::lines::{Cover, Line, Taken, VersionLine};
+use crate::monitor::history::Move;
+
+/// Past it, the run's oldest segment goes.
+pub const MAX_RUN_BYTES: u64 = 8 << 20;
+const SEGMENT_BYTES: u64 = MAX_RUN_BYTES / 8;
+/// What a file or folder takes of the disk at least.
+const BLOCK_BYTES: u64 = 4096;
+
+pub struct Book {
+    pub cover: Cover,
+    /// The cover as the disk has it.
+    pub written_cover: Option<Cover>,
+    /// Each segment's size by its number, with the lines that are not written yet.
+    pub segments: BTreeMap<u64, u64>,
+    /// They stay until a write succeeds, or their segment goes.
+    pub unwritten: VecDeque<Unwritten>,
+    /// The version that the run got last. None for a run that is not live.
+    pub latest: Option<Taken>,
+    /// A daemon never adds to an earlier one's segment, whose last line may be cut short.
+    has_own_segment: bool,
+    pub follows_gap: bool,
+    /// Held while its files are written.
+    pub writer: Arc<Mutex<()>>,
+}
+
+#[derive(Clone)]
+pub struct Unwritten {
+    pub segment: u64,
+    pub offset: u64,
+    pub text: Arc<str>,
+}
+
+impl Book {
+    pub fn new(cover: Cover, segments: BTreeMap<u64, u64>) -> Self {
+        Self {
+            cover,
+            written_cover: None,
+            segments,
+            unwritten: VecDeque::new(),
+            latest: None,
+            has_own_segment: false,
+            follows_gap: false,
+            writer: Arc::default(),
+        }
+    }
+
+    pub fn disk_bytes(&self) -> u64 {
+        2 * BLOCK_BYTES + self.segments.values().map(|bytes| bytes.next_multiple_of(BLOCK_BYTES)).sum::<u64>()
+    }
+
+    pub fn step_count(&self) -> u64 {
+        let Cover { summary, first_step, earlier_steps, .. } = &self.cover;
+        earlier_steps.saturating_add(summary.next_step.saturating_sub(*first_step))
+    }
+
+    pub fn add_version(&mut self, taken: Taken) {
+        self.make_room();
+        self.add(&Line::Version(VersionLine::of(&taken, self.latest.as_ref().map(|latest| &latest.facts))));
+        self.latest = Some(taken);
+    }
+
+    pub fn add_move(&mut self, moved: Move) {
+        self.make_room();
+        self.cover.summary.next_step = moved.from_step;
+        self.cover.earlier_steps = self.step_count();
+        (self.cover.first_step, self.cover.summary.next_step, self.cover.seed) = (moved.step, moved.step, moved.seed);
+        self.add(&Line::Move(moved));
+    }
+
+    fn make_room(&mut self) {
+        let last = self.segments.last_key_value();
+        if self.has_own_segment && last.is_some_and(|(_, bytes)| *bytes < SEGMENT_BYTES) {
+            return;
+        }
+        self.segments.insert(last.map_or(0, |(number, _)| number.saturating_add(1)), 0);
+        self.has_own_segment = true;
+        let head = Line::Head {
+            first_step: self.cover.first_step,
+            seed: self.cover.seed,
+            follows_gap: std::mem::take(&mut self.follows_gap),
+            version: self.latest.as_ref().map(|latest| VersionLine::of(latest, None)),
+        };
+        self.add(&head);
+    }
+
+    fn add(&mut self, line: &Line) {
+        let Some(mut last) = self.segments.last_entry() else { return };
+        let text = format!("{}\n", json!(line));
+        let offset = last.insert(last.get() + text.len() as u64);
+        self.unwritten.push_back(Unwritten { segment: *last.key(), offset, text: text.into() });
+        while self.disk_bytes() > MAX_RUN_BYTES
+            && self.segments.len() > 1
+            && let Some((oldest, _)) = self.segments.pop_first()
+        {
+            self.unwritten.retain(|line| line.segment != oldest);
+        }
+    }
+}
