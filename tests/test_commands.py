@@ -4,6 +4,8 @@ import json
 import re
 import time
 
+import pytest
+
 import mixes
 import support
 
@@ -74,6 +76,43 @@ def test_mix_report_gives_wanted_beside_delivered(serve, mix, tmp_path):
     assert report["batches_per_second"] > 0
 
 
+def test_mix_report_gives_steps_a_second_whatever_the_number_of_ranks(serve, mix, tmp_path):
+    mix({"a": 1}, total_steps=20)
+    daemon = serve(mix.folder, "--config", support.write_stream(tmp_path / "daemon.yaml", report_interval="200ms"))
+    loaders = mixes.ranks(daemon, "mix", 4, "job")
+    step_bytes = sum(len(batch.frame) for loader in loaders for batch in loader) / 20
+    reports = support.wait_until(lambda: daemon.find_events("mix_report"), "a report")
+    # The two rates are of one interval, so its length cancels out.
+    assert reports[0]["bytes_per_second"] / reports[0]["steps_per_second"] == pytest.approx(step_bytes, rel=0.3)
+    assert reports[0]["batches_per_second"] == reports[0]["steps_per_second"]
+    mixes.close_all(loaders)
+
+
+def test_status_names_a_rank_that_the_others_wait_for(serve, mix):
+    mix({"a": 1})
+    daemon = serve(mix.folder)
+
+    def wait_for_blame(rank, words):
+        def is_blamed():
+            (run,) = mixes.runs_of(daemon)
+            return run["awaited_ranks"] == [rank] and f"the others wait for rank {rank} ({words}" in run["verdict"]
+
+        support.wait_until(is_blamed, lambda: daemon.command("status").stdout)
+
+    loaders = [daemon.loader("mix", rank=rank, world_size=3, run="job", local_world_size=3) for rank in (0, 1)]
+    assert [next(loader).step for loader in loaders] == [0, 0]
+    wait_for_blame(2, "not joined yet")
+    loaders.append(daemon.loader("mix", rank=2, world_size=3, run="job"))
+    wait_for_blame(2, "with no batch asked for yet")
+    next(loaders[2])
+    support.wait_until(lambda: not mixes.runs_of(daemon)[0]["awaited_ranks"], "no rank to be blamed")
+    next(loaders[0]), next(loaders[2])
+    wait_for_blame(1, "at step 0 while the furthest is at 1")
+    loaders[1].close()
+    wait_for_blame(1, "gone from the run")
+    mixes.close_all(loaders)
+
+
 def test_sigterm_is_a_clean_exit(serve, mix):
     mix({"a": 1})
     daemon = serve(mix.folder)
@@ -82,7 +121,7 @@ def test_sigterm_is_a_clean_exit(serve, mix):
         assert daemon.stop() == 0
     assert not daemon.socket.exists()
     events = [event["event"] for event in daemon.events if event["event"] != "graph_compiled"]
-    assert events == ["daemon_started", "stream_loaded", "trainer_joined", "daemon_stopping"]
+    assert events == ["daemon_started", "stream_loaded", "run_version", "trainer_joined", "daemon_stopping"]
 
 
 def test_commands_say_what_is_missing(tmp_path):

@@ -77,6 +77,29 @@ def test_metrics_count_what_trainers_got_and_keep_it_when_runs_end(metered):
     assert all(ended[key] == value for key, value in running.items() if key[0].endswith("_total"))
 
 
+def test_eval_runs_have_series_of_their_own_and_no_part_in_the_weights(metered):
+    with metered.loader("mix", mode="eval", split="val") as val:
+        counts = [batch.counts for batch in val]
+        assert scrape(metered)["source_weight", "mix", "a"] == 0.75
+        with metered.loader("mix") as train:
+            assert len(list(train)) == 10
+            running = scrape(metered)
+    support.wait_until(lambda: not mixes.runs_of(metered), "the runs to end")
+    for now in (running, scrape(metered)):
+        assert (now["batches_total", "mix"], now["eval_batches_total", "mix"]) == (10, len(counts))
+        assert (now["source_weight", "mix", "a"], now["source_seeds_total", "mix", "a"]) == (0.75, 90)
+        assert now["eval_source_seeds_total", "mix", "a"] == sum(count["a"] for count in counts) > 0
+    assert metered.status()["streams"][0]["totals"]["batches"] == 10 + len(counts)
+
+
+def test_a_stream_that_serves_only_eval_runs_is_not_stalled(tmp_path):
+    values = {"trainers_waiting": "1+0x60", "batches_total": "0+0x60", "eval_batches_total": "0+600x60"}
+    series = [{"series": f'graphfeed_{name}{{stream="mix"}}', "values": values[name]} for name in values]
+    check = {"eval_time": "45m", "alertname": "GraphfeedStalled", "exp_alerts": []}
+    test = {"interval": "1m", "input_series": series, "alert_rule_test": [check]}
+    promtool("test", "rules", support.write_stream(tmp_path / "test.yml", rule_files=[RULES], tests=[test]))
+
+
 def test_metrics_follow_edits_and_labels_do_not_pile_up(metered, mix):
     series = len(scrape(metered))
     with metered.loader("mix", run="a name of the user's") as loader:

@@ -172,7 +172,7 @@ def test_a_file_that_one_of_its_runs_cannot_use_is_refused(training, mix):
 def test_an_edit_of_another_key_reaches_new_runs_only(training, mix):
     daemon, loader = training
     mix(AFTER, seed=8)
-    assert "`seed` changed from 0 to 8" in daemon.command("reload").stdout
+    assert "`seed` changed from 0 to 8" in daemon.command("reload", check=False).stdout
     with pytest.warns(UserWarning, match="new runs only.*`seed` changed from 0 to 8"):
         assert all(has_weights(next(loader), BEFORE) for _ in range(30))
     with daemon.loader("mix") as new:
@@ -296,7 +296,7 @@ def test_editors_files_are_no_streams(training, mix):
     for name in [".mix.yaml.swp", "mix.yaml~", "#mix.yaml#", "mix.yaml.bak", "mix.yaml.tmp", "4913", ".hidden.yaml"]:
         (mix.folder / name).write_text("{{{")
     (mix.folder / ".#mix.yaml").symlink_to("user@host.1234")
-    assert daemon.command("reload").stdout == "mix: in force\n"
+    assert [stream["name"] for stream in json.loads(daemon.command("reload", "--json").stdout)["streams"]] == ["mix"]
 
 
 def test_deleting_a_file_stops_new_runs_only(training, mix):
