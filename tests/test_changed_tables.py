@@ -99,7 +99,7 @@ def test_a_stream_recovers_when_its_data_comes_and_bad_data_is_tried_once(start,
     support.wait_until(lambda: len(daemon.find_events("reload_refused")) == 2, "the bad tables to be tried")
 
     # Another stream's recovery takes several looks, and so shows that this one has had them too.
-    support.write_stream(mix.folder / "other.yaml", sources=[tmp_path / "later"])
+    support.write_stream(mix.folder / "other.yaml", names_weights={str(tmp_path / "later"): 1})
     daemon.wait_for_event("reload_refused", stream="other")
     support.write_random_graph(tmp_path / "later")
     daemon.wait_for_event("stream_loaded", stream="other")
@@ -125,12 +125,12 @@ def test_status_and_the_events_have_the_versions_and_say_when_a_run_has_older_da
         return {name: source["version"] for name, source in loader.info["sources"].items()}
 
     own = str(tmp_path / "own")
-    support.write_random_graph(own)
+    columns = support.write_random_graph(own)
     daemon = start("100ms")
     with daemon.loader("mix", run="old") as old:
         assert daemon.wait_for_event("stream_loaded")["versions"] == stream_of(daemon)["versions"] == versions(old)
         assert "not the newest" not in daemon.command("status").stdout
-        support.write_random_graph(own, seed=1)
+        support.write_table(tmp_path / "own" / "edges.parquet", src=columns["dst"], dst=columns["src"])
         changed = daemon.wait_for_event("data_changed")["versions"]
         with daemon.loader("mix", run="young") as young:
             assert changed == versions(young) != versions(old)

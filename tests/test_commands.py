@@ -101,7 +101,7 @@ def test_status_names_a_rank_that_the_others_wait_for(serve, mix):
 
     loaders = [daemon.loader("mix", rank=rank, world_size=3, run="job", local_world_size=3) for rank in (0, 1)]
     assert [next(loader).step for loader in loaders] == [0, 0]
-    wait_for_blame(2, "not joined yet")
+    wait_for_blame(2, "not on this daemon yet")
     loaders.append(daemon.loader("mix", rank=2, world_size=3, run="job"))
     wait_for_blame(2, "with no batch asked for yet")
     next(loaders[2])

@@ -2,10 +2,12 @@
 
 import json
 import shutil
+import signal
 import socket
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -52,7 +54,9 @@ def test_each_step_has_its_exact_weights_through_edits_and_sigkills_and_after_th
     ramp = {"schedule_type": "changing", "init_weights": [7, 1], "end_weights": [1, 2], "steps": 61}
     with served.loader("mix", run="job", global_batch_size=6) as loader:
         got = take(loader, 5)
-        support.write_stream(mix.file, data_root=small_graphs, sources=["a", "c"], names=["a", "c"], schedule=[ramp], fanouts=[3, 2])
+        support.write_stream(
+            mix.file, data_root=small_graphs, sources=["a", "c"], names=["a", "c"], schedule=[ramp], fanouts=[3, 2]
+        )
         served.command("reload")
         served.restart()
         got += take(loader, 30)
@@ -61,7 +65,7 @@ def test_each_step_has_its_exact_weights_through_edits_and_sigkills_and_after_th
         served.command("reload")
         got += take(loader, 30)
     wait_for_no_runs(served)
-    served.wait_for_event("run_ended", next_step=65)
+    assert served.wait_for_event("run_ended")["next_step"] == 65
     served.stop()
     served.start()
     assert len({tuple(weights.values()) for weights in got}) > 10
@@ -149,6 +153,16 @@ def test_a_graph_that_moves_keeps_its_old_path_for_the_steps_that_are_past(serve
         assert (course(served), paths) == ([(0, 3), (4, 5)], [str(small_graphs / "a"), str(tmp_path / "moved" / "a")])
 
 
+def test_steps_count_that_a_trainer_took_from_its_prefetch_just_before_it_closed(served):
+    with served.loader("mix", run="job") as loader:
+        take(loader, 5)
+        support.wait_until(lambda: mixes.runs_of(served)[0]["totals"]["batches"] >= 8, "batches to be prefetched")
+        served.process.send_signal(signal.SIGSTOP)
+        take(loader, 3)
+    served.process.send_signal(signal.SIGCONT)
+    assert served.wait_for_event("run_ended")["next_step"] == 8
+
+
 def test_runs_of_one_name_are_kept_apart(served, mix):
     for weights in (BEFORE, AFTER):
         mix(weights)
@@ -184,6 +198,30 @@ def test_a_history_that_cannot_be_written_loses_no_batch_and_no_entry(served, mi
         assert course(served)[:3] == expected
 
 
+def test_a_full_disk_loses_no_batch(serve, mix, tmp_path, monkeypatch):
+    private_mounts = ["unshare", "--map-root-user", "--mount"]
+    support.require(support.run_command(*private_mounts, "true", check=False).returncode == 0, "user namespaces")
+    script = f'mkdir "$6" && mount -t tmpfs -o size=256k none "$6" && exec {support.BINARY} "$@"'
+    (tmp_path / "wrapper").write_text(f"#!/bin/sh\nexec {' '.join(private_mounts)} sh -c '{script}' sh \"$@\"\n")
+    (tmp_path / "wrapper").chmod(0o755)
+    mix(BEFORE)
+    with monkeypatch.context() as patch:
+        patch.setattr(support, "BINARY", tmp_path / "wrapper")
+        daemon = serve(mix.folder)
+    state_dir = Path(f"/proc/{daemon.process.pid}/root{daemon.state_dir}")
+    with pytest.raises(OSError, match="No space"):
+        (state_dir / "filler").write_bytes(bytes(1 << 20))
+    with daemon.loader("mix", run="job") as loader:
+        loader.seek(3)
+        assert [next(loader).step for _ in range(30)] == list(range(3, 33))
+    assert "No space" in daemon.wait_for_event("state_failed", file=str(daemon.state_dir / "history"))["message"]
+    daemon.wait_for_event("run_ended")
+    assert course(daemon) == [("seek", 0, 3), (3, 32)]
+    (state_dir / "filler").unlink()
+    support.wait_until(lambda: list(state_dir.glob("history/*/run.json")), "another try")
+    assert course(daemon) == [("seek", 0, 3), (3, 32)]
+
+
 def test_versions_that_a_crash_kept_from_the_history_are_noted_after_it(served, mix):
     with served.loader("mix", run="job") as loader:
         next(loader)
@@ -201,6 +239,7 @@ def test_versions_that_a_crash_kept_from_the_history_are_noted_after_it(served, 
         assert course(served) == [(0, steps[0] - 1), (steps[0], steps[1] - 1), (steps[1], steps[1] + 30)]
 
 
+@pytest.mark.filterwarnings("ignore:.*no record of run")
 def test_a_run_whose_state_was_lost_claims_no_earlier_step(served):
     with served.loader("mix", run="job") as loader:
         take(loader, 7)

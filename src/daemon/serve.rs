@@ -105,6 +105,7 @@ async fn run(
         binder: binder.clone(),
         storage: storage.clone(),
         settings: settings.clone(),
+        serves_one_job: launch.exit_with_parent,
     };
     let dry_runner = DryRunner {
         streams: streams.clone(),

@@ -38,7 +38,7 @@ pub fn awaited_ranks<V: RunVersion>(run: &Run<V>, now: Instant) -> (Vec<u32>, Ve
     let unseen = (0..seat_count).filter(|seat| !timeline.has_seen(*seat)).take(MAX_NAMED_RANKS + 1);
     let reasons = [
         (behind, lag),
-        (unseen.collect(), "not joined yet".to_owned()),
+        (unseen.collect(), "not on this daemon yet".to_owned()),
         (timeline.absent_seats().map(|(seat, _)| seat).collect(), "not back since the daemon's restart".to_owned()),
         (timeline.left_seats().collect(), "gone from the run".to_owned()),
     ];

@@ -43,6 +43,8 @@ pub struct Reloader {
     pub binder: Binder,
     pub storage: Storage,
     pub settings: LiveSettings,
+    /// One job's own daemon should not take its cores and memory to compile tables that it will not use.
+    pub serves_one_job: bool,
 }
 
 impl Reloader {
@@ -129,12 +131,13 @@ impl Reloader {
             let (is_refused, poll_interval) = (state.error.is_some(), self.settings.borrow().poll_interval);
             let good = state.good.clone().filter(|_| !is_refused && !state.deleted);
             let (checks_done, is_troubled) = (state.checks_done, state.refusal().is_some());
+            let is_watching = !will_retry && (is_troubled || !self.serves_one_job);
             drop(state);
             tokio::select! {
                 biased;
                 Ok(()) = async { checks_asked.wait_for(|asked| *asked > checks_done).await.map(drop) } => {}
                 () = async {}, if tables.is_stale && good.is_some() => {}
-                () = tables.until_changed(poll_interval, is_troubled), if !will_retry => if is_refused {
+                () = tables.until_changed(poll_interval, is_troubled), if is_watching => if is_refused {
                     return;
                 },
             }

@@ -41,7 +41,7 @@ impl Shelf {
     fn of(book: &Book) -> Self {
         match book.cover.summary.mode {
             Mode::Eval => Self::Eval,
-            Mode::Train if book.step_count() < LONG_RUN_STEPS => Self::ShortTraining,
+            Mode::Train if book.cover.step_count() < LONG_RUN_STEPS => Self::ShortTraining,
             Mode::Train => Self::Training,
         }
     }
@@ -83,6 +83,9 @@ impl Archive {
                 let mut book = Book::new(cover.clone(), files.segments());
                 book.written_cover = Some(cover);
                 if book.cover.summary.ended.is_none() {
+                    if let Some(&last_segment) = book.segments.keys().next_back() {
+                        book.cover.catch_up(&files.read_segment(last_segment));
+                    }
                     book.cover.summary.may_be_further = true;
                     book.cover.summary.ended = (!live_ids.contains(&*id)).then(now);
                 }
@@ -99,9 +102,19 @@ impl Archive {
     pub fn begin(&self, summary: RunSummary, seed: u64) -> Option<Mark> {
         let mut books = self.books.lock();
         let book = books.entry(summary.id.clone()).or_insert_with(|| {
-            let cover = Cover { version: FORMAT_VERSION, summary, first_step: 0, earlier_steps: 0, seed, mark: None };
+            let cover = Cover {
+                version: FORMAT_VERSION,
+                summary,
+                first_step: 0,
+                moved: None,
+                earlier_steps: 0,
+                seed,
+                mark: None,
+            };
             Book::new(cover, BTreeMap::new())
         });
+        // A crash may have come between the run's end and the removal of its record.
+        book.cover.summary.ended = None;
         book.cover.mark.clone()
     }
 

@@ -57,11 +57,6 @@ impl Book {
         2 * BLOCK_BYTES + self.segments.values().map(|bytes| bytes.next_multiple_of(BLOCK_BYTES)).sum::<u64>()
     }
 
-    pub fn step_count(&self) -> u64 {
-        let Cover { summary, first_step, earlier_steps, .. } = &self.cover;
-        earlier_steps.saturating_add(summary.next_step.saturating_sub(*first_step))
-    }
-
     pub fn add_version(&mut self, taken: Taken) {
         self.make_room();
         self.add(&Line::Version(VersionLine::of(&taken, self.latest.as_ref().map(|latest| &latest.facts))));
@@ -70,9 +65,7 @@ impl Book {
 
     pub fn add_move(&mut self, moved: Move) {
         self.make_room();
-        self.cover.summary.next_step = moved.from_step;
-        self.cover.earlier_steps = self.step_count();
-        (self.cover.first_step, self.cover.summary.next_step, self.cover.seed) = (moved.step, moved.step, moved.seed);
+        self.cover.note_move(&moved);
         self.add(&Line::Move(moved));
     }
 

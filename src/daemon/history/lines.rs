@@ -18,6 +18,8 @@ pub struct Cover {
     pub summary: RunSummary,
     /// The step to which the run last moved.
     pub first_step: u64,
+    /// The time of that move, by which a later one in the segments is known.
+    pub moved: Option<String>,
     /// How many steps it took before that move.
     pub earlier_steps: u64,
     /// The random seed.
@@ -75,6 +77,28 @@ pub struct Taken {
     pub time: String,
     pub step: u64,
     pub facts: VersionFacts,
+}
+
+impl Cover {
+    pub fn step_count(&self) -> u64 {
+        self.earlier_steps.saturating_add(self.summary.next_step.saturating_sub(self.first_step))
+    }
+
+    pub fn note_move(&mut self, moved: &Move) {
+        self.summary.next_step = moved.from_step;
+        self.earlier_steps = self.step_count();
+        (self.first_step, self.summary.next_step) = (moved.step, moved.step);
+        (self.seed, self.moved) = (moved.seed, Some(moved.time.clone()));
+    }
+
+    /// A crash or a full disk may have let the last segment's lines be written, but not the cover after them.
+    pub fn catch_up(&mut self, last_segment: &[u8]) {
+        let as_move = |line| if let Ok(Line::Move(moved)) = serde_json::from_slice(line) { Some(moved) } else { None };
+        let last_move = last_segment.rsplit(|byte| *byte == b'\n').skip(1).find_map(as_move);
+        if let Some(moved) = last_move.filter(|moved| self.moved.as_ref() != Some(&moved.time)) {
+            self.note_move(&moved);
+        }
+    }
 }
 
 impl VersionLine {

@@ -9,9 +9,7 @@ use super::book::MAX_RUN_BYTES;
 use super::{Archive, Mark, Question, now};
 use crate::daemon::state::children;
 use crate::mix::Mode;
-use crate::monitor::history::{
-    HistoryEntry, MoveCause, RunHistory, RunSummary, SourceFacts, StageFacts, VersionFacts,
-};
+use crate::monitor::history::{HistoryEntry, MoveCause, RunHistory, RunSummary, SourceFacts, StageFacts, VersionFacts};
 
 fn open(state: &Path) -> Arc<Archive> {
     Archive::open(state, &HashSet::from(["job"]))
@@ -113,6 +111,23 @@ fn what_a_failed_write_has_left_is_replaced_and_nothing_is_lost() {
     fs::write(folder.join("job/0.jsonl"), r#"{"kind":"he"#).unwrap();
     assert!(archive.write_all());
     assert_eq!(told(&open(state.path()), None), GONE_BACK);
+}
+
+#[test]
+fn a_move_counts_though_the_cover_could_not_be_written_after_it() {
+    let state = tempfile::tempdir().unwrap();
+    let (archive, cover) = (open(state.path()), state.path().join("history/job/run.json"));
+    begin(&archive, "job", Mode::Train, 0);
+    edit(&archive, "job", 0, 1.0, 2);
+    archive.note_progress("job", 30);
+    archive.write_all();
+    let stale = fs::read(&cover).unwrap();
+    archive.note_move("job", MoveCause::Seek, 0, 5, None);
+    archive.write_all();
+    fs::write(&cover, stale).unwrap();
+    let archive = open(state.path());
+    archive.note_progress("job", 7);
+    assert_eq!(told(&archive, None), ["0-29: 1", "30 to 5", "5-6: 1"]);
 }
 
 #[test]

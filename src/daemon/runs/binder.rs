@@ -29,7 +29,7 @@ pub struct Binder {
 
 /// Where a new run gets its first version from.
 #[derive(Default)]
-pub struct Origin {
+pub struct RunOrigin {
     /// A version of its parent's. With none, it takes the file and the data as they are now.
     pub inherited: Option<Arc<Outline>>,
     /// Above 0 only for a run that is rebuilt for loaders that have taken an edit.
@@ -54,7 +54,7 @@ pub enum Skipped {
 
 impl Binder {
     /// Gives the run its versions, unless another rank has, and has its seats written down.
-    pub async fn prepare(&self, run: &Arc<LiveRun>, origin: Origin) -> Result<(), Refusal> {
+    pub async fn prepare(&self, run: &Arc<LiveRun>, origin: RunOrigin) -> Result<(), Refusal> {
         let binding = run.binding.lock().await;
         if newest(run).is_none() {
             let saved = run.saved.lock().clone();

@@ -11,7 +11,7 @@ mod trial;
 mod verdict;
 mod warnings;
 
-pub use binder::{Binder, Origin, Skipped};
+pub use binder::{Binder, RunOrigin, Skipped};
 pub use live::LiveRun;
 pub use registry::{Membership, RunRegistry};
 pub use verdict::{foresee, verdict};

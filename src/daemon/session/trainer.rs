@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::time::{MissedTickBehavior, interval};
+use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use super::feeder::Feeder;
 use super::ids::{find_graph, find_node_type};
@@ -17,7 +17,7 @@ use super::link::{Fault, HEARTBEAT, Link, Peer};
 use super::place::{PlaceFinder, REPLAY};
 use crate::channel::{ErrorKind, Hello, PROTOCOL_VERSION, Refusal, Reply, Request};
 use crate::daemon::graphs::Graphs;
-use crate::daemon::runs::{Binder, LiveRun, Membership, Origin, RunRegistry, WarningReader};
+use crate::daemon::runs::{Binder, LiveRun, Membership, RunOrigin, RunRegistry, WarningReader};
 use crate::daemon::version::Version;
 use crate::daemon::workers::Workers;
 use crate::mix::MAX_STEPS;
@@ -71,7 +71,7 @@ impl TrainerServices {
             PlaceFinder { workers: self.workers.clone(), binder: self.binder.clone(), run, seat, welcomed };
         let mut outcome =
             Trainer { link, graphs: &self.binder.graphs, place_finder, feeder, warnings }.converse().await;
-        if matches!(outcome, Err(Fault::Gone)) && link.has_unread_goodbye().await {
+        if matches!(outcome, Err(Fault::Gone)) && read_last_requests(link, &membership).await {
             outcome = Ok(());
         }
         membership.closed = outcome.is_ok();
@@ -115,12 +115,15 @@ impl TrainerServices {
         Ok((feeder, version))
     }
 
-    async fn origin_of(&self, run: &LiveRun, hello: &Hello) -> Result<Origin, Refusal> {
+    async fn origin_of(&self, run: &LiveRun, hello: &Hello) -> Result<RunOrigin, Refusal> {
         if hello.resume {
-            return Ok(Origin { inherited: None, first_step: hello.switch.as_ref().map_or(0, |switch| switch.step) });
+            return Ok(RunOrigin {
+                inherited: None,
+                first_step: hello.switch.as_ref().map_or(0, |switch| switch.step),
+            });
         }
         let Some(parent) = hello.parent.as_ref().filter(|_| run.machine().newest().is_none()) else {
-            return Ok(Origin::default());
+            return Ok(RunOrigin::default());
         };
         let parents_run = self.runs.get(&RunKey { name: parent.run.clone(), ..run.key.clone() }).ok_or_else(|| {
             ErrorKind::Run.because(format!(
@@ -129,10 +132,22 @@ impl TrainerServices {
             ))
         })?;
         // After a restart, the parent's loaders may not be back yet.
-        self.binder.prepare(&parents_run, Origin::default()).await?;
+        self.binder.prepare(&parents_run, RunOrigin::default()).await?;
         let inherited = parents_run.machine().version_at(parent.step)?.outline.clone();
-        Ok(Origin { inherited: Some(inherited), first_step: 0 })
+        Ok(RunOrigin { inherited: Some(inherited), first_step: 0 })
     }
+}
+
+/// A send can fail before all is read that a client said. Notes how far it came, and tells whether it said goodbye.
+async fn read_last_requests(link: &mut Link, member: &Membership) -> bool {
+    while let Ok(Ok(request)) = timeout(HEARTBEAT, link.receive()).await {
+        match request {
+            Request::Next { step, .. } => member.run.machine().meter.update(member.seat, |rank| rank.step = Some(step)),
+            Request::Close => return true,
+            _ => {}
+        }
+    }
+    false
 }
 
 impl Trainer<'_> {
