@@ -7,7 +7,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::load::StreamLoader;
-use super::tables::TableWatch;
+use super::tables::{PAUSE_PER_STREAM, TableWatch};
 use crate::channel::Refusal;
 use crate::daemon::graphs::LoadError;
 use crate::daemon::runs::{Binder, RunRegistry, Skipped};
@@ -126,9 +126,10 @@ impl Reloader {
     /// Keeps what the stream says of its data true, and answers checks. Ends when a refused file is worth another try.
     async fn follow_tables(&self, stream: &Stream, tables: &mut TableWatch, will_retry: bool) {
         let mut checks_asked = stream.checks_asked.subscribe();
+        let least_pause = || self.settings.borrow().poll_interval.max(PAUSE_PER_STREAM * self.streams.count() as u32);
         loop {
             let state = stream.state();
-            let (is_refused, poll_interval) = (state.error.is_some(), self.settings.borrow().poll_interval);
+            let is_refused = state.error.is_some();
             let good = state.good.clone().filter(|_| !is_refused && !state.deleted);
             let (checks_done, is_troubled) = (state.checks_done, state.refusal().is_some());
             let is_watching = !will_retry && (is_troubled || !self.serves_one_job);
@@ -137,7 +138,7 @@ impl Reloader {
                 biased;
                 Ok(()) = async { checks_asked.wait_for(|asked| *asked > checks_done).await.map(drop) } => {}
                 () = async {}, if tables.is_stale && good.is_some() => {}
-                () = tables.until_changed(poll_interval, is_troubled), if is_watching => if is_refused {
+                () = tables.until_changed(least_pause, is_troubled), if is_watching => if is_refused {
                     return;
                 },
             }

@@ -19,6 +19,7 @@ const FIRST_LOOK_PATIENCE: Duration = Duration::from_secs(1);
 const SLOW_PAUSE: Duration = Duration::from_secs(60);
 /// The pause grows with what there is to list, so that an idle daemon stays nearly idle.
 const PAUSE_PER_FILE: Duration = Duration::from_millis(4);
+pub const PAUSE_PER_STREAM: Duration = Duration::from_millis(250);
 const PAUSE_PER_LOCAL_GRAPH: Duration = Duration::from_millis(20);
 const PAUSE_PER_HDFS_GRAPH: Duration = Duration::from_secs(1);
 /// Tables that keep changing are compiled for one part of the time in this many more.
@@ -84,12 +85,12 @@ impl TableWatch {
     }
 
     /// Loses nothing when cancelled. `is_troubled` says that new runs are being refused.
-    pub async fn until_changed(&mut self, poll_interval: Duration, is_troubled: bool) {
+    pub async fn until_changed(&mut self, least_pause: impl Fn() -> Duration, is_troubled: bool) {
         if self.stamps.is_empty() {
             return std::future::pending().await;
         }
         loop {
-            sleep(self.pause(poll_interval, is_troubled)).await;
+            sleep(self.pause(least_pause(), is_troubled)).await;
             (self.look_count, self.rest) = (self.look_count.saturating_add(1), Duration::ZERO);
             let mut seen = self.look(self.stamps.clone()).await;
             if seen != self.stamps {
@@ -111,7 +112,7 @@ impl TableWatch {
         (self.is_stale, self.is_retry_due, self.rest) = (false, may_pass, elapsed * REST_PER_COMPILE);
     }
 
-    fn pause(&self, poll_interval: Duration, is_troubled: bool) -> Duration {
+    fn pause(&self, least_pause: Duration, is_troubled: bool) -> Duration {
         let is_on_hdfs = |location: &Location| location.local_path().is_none();
         let for_graph = |(location, stamp): (&Location, &Option<Stamp>)| {
             let own = if is_on_hdfs(location) { PAUSE_PER_HDFS_GRAPH } else { PAUSE_PER_LOCAL_GRAPH };
@@ -120,11 +121,11 @@ impl TableWatch {
         let backoff = if !self.is_retry_due && !self.stamps.keys().any(is_on_hdfs) {
             Duration::ZERO
         } else if is_troubled {
-            poll_interval.saturating_mul(2u32.saturating_pow(self.look_count)).min(SLOW_PAUSE)
+            least_pause.saturating_mul(2u32.saturating_pow(self.look_count)).min(SLOW_PAUSE)
         } else {
             SLOW_PAUSE
         };
-        poll_interval.max(backoff).max(self.rest).max(self.stamps.iter().map(for_graph).sum())
+        least_pause.max(backoff).max(self.rest).max(self.stamps.iter().map(for_graph).sum())
     }
 
     /// A graph keeps the stamp that it has while its storage does not answer.

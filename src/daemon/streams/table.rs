@@ -151,6 +151,10 @@ impl Streams {
         self.by_name.lock().values().cloned().collect()
     }
 
+    pub fn count(&self) -> usize {
+        self.by_name.lock().len()
+    }
+
     /// Why the streams' folder could not be read at the last look.
     pub fn listing_error(&self) -> Option<String> {
         self.listing_error.lock().clone()
