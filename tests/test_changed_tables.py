@@ -120,6 +120,19 @@ def test_an_edit_that_names_missing_data_reaches_a_run_when_the_data_comes(serve
         assert daemon.wait_for_event("reload_applied")["step"] == mixes.take_until_weights(loader, weights).step
 
 
+def test_on_hdfs_a_stream_recovers_when_its_data_comes_and_a_reload_misses_it_when_it_goes(
+    hdfs, serve, mix, small_graphs
+):
+    graph = f"{hdfs.new_folder()}/later"
+    mix({graph: 1})
+    daemon = serve(mix.folder)
+    daemon.wait_for_event("reload_refused")
+    hdfs.put(small_graphs / "a", graph)
+    daemon.wait_for_event("stream_loaded")
+    hdfs.command("delete", graph)
+    assert daemon.command("reload", check=False).returncode == 1 and stream_of(daemon)["state"] == "broken"
+
+
 def test_status_and_the_events_have_the_versions_and_say_when_a_run_has_older_data(start, tmp_path):
     def versions(loader):
         return {name: source["version"] for name, source in loader.info["sources"].items()}
