@@ -3,12 +3,12 @@
 import os
 import shutil
 import threading
-from contextlib import suppress
 
 import numpy as np
 import pytest
 
 import graphfeed
+import mixes
 import support
 
 NODES = 4200
@@ -69,12 +69,6 @@ class Served:
             batch = next(loader)
             assert np.array_equal(batch.nodes["feat"], self.feat[np.asarray(batch.node_ids)])
 
-    def take_unless_refused(self, loader):
-        try:
-            self.take(loader)
-        except graphfeed.StreamError as error:
-            assert f"the cached copy of {self.graph} is damaged" in str(error)
-
 
 @pytest.mark.parametrize("features", [NARROW, WIDE])
 @pytest.mark.parametrize(
@@ -86,7 +80,7 @@ def test_damage_reaches_neither_the_run_nor_one_after_the_rebuild(how, features,
         served.take(old, 1)
         served.damage(how)
         support.run("compile", served.graph, "--cache-dir", served.daemon.cache_dir)
-        served.take_unless_refused(old)
+        served.take(old)
         with served.daemon.loader("a", run="new") as new:
             served.take(new)
     assert served.daemon.process.poll() is None and not served.daemon.find_events("panic")
@@ -134,8 +128,7 @@ def test_damage_in_the_middle_of_a_job_gives_no_wrong_batch(how, serve, tmp_path
             loader.seek(100)
             next(loader)
             damaging.start()
-            with suppress(graphfeed.StreamError):
-                served.take(loader, 8)
+            served.take(loader, 8)
             damaging.join(support.DEADLINE_S)
     assert served.daemon.process.poll() is None
 
@@ -148,9 +141,8 @@ def test_a_damaged_resident_column_reaches_no_new_run_and_no_batch_made_afterwar
         with served.daemon.loader("a", run="new", device="cpu", resident_features=True) as new:
             served.take(new)
         # Those that were prefetched are gathered from the damaged file.
-        with suppress(graphfeed.StreamError):
-            old.seek(100)
-            served.take(old)
+        old.seek(100)
+        served.take(old)
 
 
 def test_ids_that_a_client_has_outlast_damage_and_it_gets_no_damaged_ones(serve, tmp_path):
@@ -162,10 +154,8 @@ def test_ids_that_a_client_has_outlast_damage_and_it_gets_no_damaged_ones(serve,
                 file.chmod(0o644)
                 overwrite(file)
         assert ids.to_pylist() == list(range(NODES))
-        try:
-            assert loader.original_ids("a").to_pylist() == list(range(NODES))
-        except graphfeed.StreamError as error:
-            assert "while its graph was open" in str(error)
+        with served.daemon.loader("a") as other:
+            assert other.original_ids("a").to_pylist() == list(range(NODES))
 
 
 def test_small_resident_columns_outlast_damage_in_batches_that_were_made_before_it(serve, tmp_path):
@@ -173,4 +163,28 @@ def test_small_resident_columns_outlast_damage_in_batches_that_were_made_before_
     with served.daemon.loader("a", device="cpu", resident_features=True) as loader:
         served.take(loader, 4)
         served.damage(overwrite)
-        served.take_unless_refused(loader)
+        served.take(loader)
+
+
+def test_a_rank_leaves_its_resident_column_when_another_has_the_graph_rebuilt(serve, tmp_path):
+    served = Served(serve, tmp_path, WIDE)
+    first, second = mixes.ranks(served.daemon, "a", 2, "job", device="cpu", resident_features=True)
+    for rank in (first, second):
+        served.take(rank, 1)
+    served.damage(overwrite)
+    first.seek(1)
+    served.take(first)
+    for _ in range(20):  # Those that were prefetched are gathered from the damaged file.
+        next(second)
+    served.take(second)
+    mixes.close_all([first, second])
+
+
+def test_a_run_whose_tables_have_changed_too_is_told(serve, tmp_path):
+    served = Served(serve, tmp_path, NARROW)
+    with served.daemon.loader("a") as loader:
+        served.take(loader, 1)
+        served.damage(overwrite)
+        support.write_random_graph(served.graph, seed=1)
+        with pytest.raises(graphfeed.StreamError, match="no longer in the cache"):
+            served.take(loader)

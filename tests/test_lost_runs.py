@@ -183,3 +183,16 @@ def test_ranks_of_which_one_had_that_step_go_back_to_it_together(cramped):
     batches = [next(loader) for loader in loaders]
     assert [(batch.step, batch.sources) for batch in batches] == [(state["step"], ["ring"])] * 2
     close_all(loaders)
+
+
+def test_a_restart_evicts_no_graph_that_a_run_will_come_back_to(serve, tmp_path):
+    support.write_random_graph(tmp_path / "a")
+    support.write_stream(tmp_path / "mix.yaml", **mixes.keys(tmp_path, {"a": 1}, feature_dtype="float16"))
+    daemon = serve(tmp_path, "--cache-limit", "1KiB")
+    with daemon.loader("mix") as loader:
+        expected = take_many(loader)
+        loader.seek(0)
+        daemon.kill()
+        support.write_random_graph(tmp_path / "a", seed=1)
+        daemon.start().command("reload")
+        assert take_many(loader) == expected

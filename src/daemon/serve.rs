@@ -6,7 +6,6 @@ use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
@@ -40,9 +39,7 @@ pub fn serve(launch: Launch) -> Result<(), StartError> {
     let activated = systemd::activated_listener()?;
     let settings = launch.settings()?;
     let logging = logging::start(settings.fixed.log_format, settings.log_level);
-    // Each graph keeps its files open. The soft limit is low only for the sake of select(), which nothing here calls.
-    let descriptors = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors }).ok();
+    crate::graph::raise_descriptor_limit();
 
     let runtime =
         tokio::runtime::Builder::new_current_thread().thread_keep_alive(SPARE_THREAD_LIFETIME).enable_all().build()?;
@@ -93,7 +90,7 @@ async fn run(
     let workers = Arc::new(Workers::start(fixed.threads)?);
     let limit_bytes = settings.shared_memory_limit_bytes;
     let pool = Arc::new(Mutex::new(MemoryPool::new(limit_bytes)));
-    let runs = RunRegistry::restore(state_folder, &fixed.state_dir, streams.clone());
+    let runs = RunRegistry::restore(state_folder, &fixed.state_dir, streams.clone(), &graphs);
     let (new_settings, settings) = tokio::sync::watch::channel(settings);
     let connection_count = Arc::new(AtomicUsize::new(0));
 

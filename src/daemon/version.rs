@@ -98,6 +98,12 @@ impl Version {
         Ok(Arc::new(Self { outline: Outline::of(text.clone(), &recipe), text, recipe }))
     }
 
+    /// Whether its graphs' files in the cache are as they were written.
+    pub async fn is_sound(self: &Arc<Self>) -> bool {
+        let version = self.clone();
+        blocking(move || version.recipe.graphs().iter().all(|graph| graph.check_sound().is_ok())).await == Ok(true)
+    }
+
     pub fn graph_at(&self, location: &Location) -> Option<&Arc<Graph>> {
         let mut sources = self.recipe.config().sources.iter().zip(self.recipe.graphs());
         sources.find(|(source, _)| source.location == *location).map(|(_, graph)| graph)

@@ -169,19 +169,24 @@ impl<V: RunVersion> Run<V> {
         is_over
     }
 
-    /// Those from `step` on whose graphs are closed. A rank that is placed there starts only once they are reopened.
-    pub fn closed_from(&self, step: u64) -> Vec<V::Outline> {
+    /// Whether no rank is still on its way back to its batches after a restart.
+    pub fn have_all_returned(&self) -> bool {
+        self.timeline().absent_seats().next().is_none() && self.meter.ranks.values().all(|rank| rank.step.is_some())
+    }
+
+    /// The versions from `step` on. A rank that is placed there starts only once they are all open.
+    pub fn outlines_from(&self, step: u64) -> Vec<V::Outline> {
         let first_step = self.timeline().switch_at(step).map_or(0, |(first_step, _)| first_step);
-        let versions = self.timeline().versions().filter(|(at, version)| *at >= first_step && version.open.is_none());
+        let versions = self.timeline().versions().filter(|(at, _)| *at >= first_step);
         versions.map(|(_, version)| version.outline.clone()).collect()
     }
 
-    /// Uses `version` wherever the timeline has that outline.
+    /// Uses `version` wherever the timeline has that outline. Each switch keeps its own text and paths.
     pub fn reopen(&mut self, outline: &V::Outline, version: &V) {
         let spans = self.edits.record.timeline.spans_mut();
         spans
             .filter(|(_, known)| known.digest() == outline.digest())
-            .for_each(|(_, known)| *known = version.clone().into());
+            .for_each(|(_, known)| known.open = Some(version.clone()));
     }
 
     fn close_passed_versions(&mut self) {

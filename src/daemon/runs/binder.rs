@@ -80,25 +80,23 @@ impl Binder {
         run.until_done(Some(run.act(Run::save))).await
     }
 
-    /// The version with its graphs, which the run may have closed.
+    /// The version with sound graphs. The run may have closed them, or their files in the cache may have been damaged.
     pub async fn open(&self, run: &LiveRun, outline: &Arc<Outline>) -> Result<Arc<Version>, Refusal> {
-        let held = run
-            .machine()
-            .timeline()
-            .versions()
-            .find_map(|(_, version)| version.open.clone().filter(|open| open.digest() == outline.digest()));
-        match held {
-            Some(version) => Ok(version),
-            None => reopen(&self.graphs, &outline.saved, &run.shape.overrides, newest(run).as_deref()).await,
-        }
+        let is_meant = |open: &Arc<Version>| open.digest() == outline.digest();
+        let held = run.machine().timeline().versions().rev().find_map(|(_, known)| known.open.clone().filter(is_meant));
+        let version = match held {
+            Some(version) if version.is_sound().await => version,
+            _ => reopen(&self.graphs, &outline.saved, &run.shape.overrides, newest(run).as_deref()).await?,
+        };
+        run.machine().reopen(outline, &version);
+        Ok(version)
     }
 
-    /// Opens again all that a rank needs from the step at which it has been placed.
+    /// Opens all that a rank needs from the step at which it has been placed.
     pub async fn open_from(&self, run: &LiveRun, step: u64) -> Result<(), Refusal> {
-        let closed = run.machine().closed_from(step);
-        for outline in closed {
-            let version = self.open(run, &outline).await?;
-            run.machine().reopen(&outline, &version);
+        let outlines = run.machine().outlines_from(step);
+        for outline in outlines {
+            self.open(run, &outline).await?;
         }
         Ok(())
     }

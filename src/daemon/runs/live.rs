@@ -12,6 +12,7 @@ use super::chronicle::Chronicle;
 use super::saved::SavedRun;
 use super::warnings::RunWarnings;
 use crate::channel::Refusal;
+use crate::compile::CacheHold;
 use crate::daemon::blocking::blocking;
 use crate::daemon::history::Archive;
 use crate::daemon::state::StateFolder;
@@ -40,6 +41,8 @@ pub struct LiveRun {
     pub(super) binding: tokio::sync::Mutex<()>,
     /// Its record from before a restart, until its graphs are open again.
     pub(super) saved: Mutex<Option<Arc<SavedRun>>>,
+    /// Spares the graphs of that record from eviction, until each rank has opened those that it needs.
+    pub(super) cache_hold: Mutex<Option<CacheHold>>,
     /// The last text of the stream that the machine was told of.
     pub(super) judged_text: Mutex<Option<StreamText>>,
     /// To whoever brought the latest edit.
@@ -61,16 +64,22 @@ impl LiveRun {
             has_ended: AtomicBool::new(false),
             binding: tokio::sync::Mutex::default(),
             saved: Mutex::default(),
+            cache_hold: Mutex::default(),
             judged_text: Mutex::default(),
             landing: Mutex::default(),
         })
     }
 
-    pub(super) fn restored(saved: SavedRun, state_folder: Arc<StateFolder>, archive: Arc<Archive>) -> Arc<Self> {
+    pub(super) fn restored(
+        saved: SavedRun,
+        hold: CacheHold,
+        state_folder: Arc<StateFolder>,
+        archive: Arc<Archive>,
+    ) -> Arc<Self> {
         let machine =
             Run::restored(saved.key.clone(), saved.shape.clone(), &saved.timeline, saved.is_rebuilt, Instant::now());
         let run = Self::new(machine, state_folder, Chronicle::new(archive, saved.id.clone()));
-        *run.saved.lock() = Some(Arc::new(saved));
+        (*run.saved.lock(), *run.cache_hold.lock()) = (Some(Arc::new(saved)), Some(hold));
         run
     }
 

@@ -14,6 +14,7 @@ use super::chronicle::Chronicle;
 use super::live::LiveRun;
 use super::saved::SavedRun;
 use crate::channel::{Hello, Refusal};
+use crate::daemon::graphs::Graphs;
 use crate::daemon::history::Archive;
 use crate::daemon::state::StateFolder;
 use crate::daemon::streams::{StreamState, Streams};
@@ -56,11 +57,14 @@ impl Drop for Membership {
 
 impl RunRegistry {
     /// Takes in the runs that were live when the daemon last stopped. Their graphs open when a rank comes back.
-    pub fn restore(state_folder: StateFolder, state_dir: &Path, streams: Arc<Streams>) -> Arc<Self> {
+    pub fn restore(state_folder: StateFolder, state_dir: &Path, streams: Arc<Streams>, graphs: &Graphs) -> Arc<Self> {
         let state_folder = Arc::new(state_folder);
         let saved = state_folder.load(SavedRun::read);
         let archive = Archive::open(state_dir, &saved.iter().filter_map(|saved| saved.id.as_deref()).collect());
-        let runs = saved.into_iter().map(|saved| LiveRun::restored(saved, state_folder.clone(), archive.clone()));
+        let runs = saved.into_iter().map(|saved| {
+            let hold = graphs.keep_in_cache(saved.cache_keys());
+            LiveRun::restored(saved, hold, state_folder.clone(), archive.clone())
+        });
         Arc::new(Self {
             live: Mutex::new(runs.map(|run| (run.key.clone(), run)).collect()),
             ended: Mutex::default(),
@@ -137,6 +141,7 @@ impl RunRegistry {
                     self.leave(&run, seat, false);
                 }
             }
+            run.cache_hold.lock().take_if(|_| run.machine().have_all_returned());
             if run.act(|machine| machine.tick(Instant::now())) {
                 self.end(&run);
             }

@@ -1,6 +1,6 @@
 //! A live run in the state folder.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
@@ -55,6 +55,12 @@ impl SavedRun {
     pub fn with_ranks_of(&self, record: &Record<Arc<Version>>) -> Self {
         let versions = self.timeline.versions().map(|(step, version)| (step, version.clone()));
         Self { timeline: record.timeline.with_versions(versions), is_rebuilt: record.is_rebuilt, ..self.clone() }
+    }
+
+    pub fn cache_keys(&self) -> Vec<String> {
+        let versions = self.timeline.versions().map(|(_, version)| version).chain(&self.offered);
+        let keys: BTreeSet<_> = versions.flat_map(|version| &version.graphs).map(|graph| &graph.cache_key).collect();
+        keys.into_iter().cloned().collect()
     }
 
     pub fn read(found: FoundRecord) -> io::Result<Self> {

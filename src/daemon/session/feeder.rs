@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::os::fd::AsFd;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -19,7 +19,7 @@ use crate::mix::Checkpoint;
 use crate::monitor::events;
 use crate::run::{
     Feed, FeedInput, FeedOutput, JobOutcome, MadeFrame, MemoryPool, SHORTAGE_PATIENCE, SlotId, SlotOwner, StartedStep,
-    Surroundings,
+    Surroundings, VersionOutline,
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -34,7 +34,10 @@ pub struct Feeder {
     /// Those that no worker has.
     slots: HashMap<SlotId, Slot>,
     /// The oldest first.
-    jobs: VecDeque<(SlotId, JobReceiver)>,
+    jobs: VecDeque<(SlotId, JobReceiver, Arc<Version>)>,
+    has_met_damage: bool,
+    /// The first step, the digest and the version of the last `info`.
+    described: Option<(u64, u64, Weak<Version>)>,
     sent_columns: SentColumns,
     spare_ticks: Interval,
 }
@@ -59,6 +62,8 @@ impl Feeder {
             context,
             slots: HashMap::new(),
             jobs: VecDeque::new(),
+            has_met_damage: false,
+            described: None,
             sent_columns: SentColumns::default(),
             spare_ticks,
         }
@@ -105,14 +110,16 @@ impl Feeder {
 
     /// Waits for an input that does not come from the client. Loses nothing when cancelled.
     pub async fn next_input(&mut self) -> FeedInput {
-        let Self { feed, run, slots, jobs, spare_ticks, .. } = self;
+        let Self { feed, run, slots, jobs, has_met_damage, spare_ticks, .. } = self;
         let pending_step = feed.pending_step();
         tokio::select! {
             biased;
             // Batches go out in order, so no later job is worth waking for.
             Some(done) = async { Some((&mut jobs.front_mut()?.1).await) } => {
                 let (outcome, memory) = done.unwrap_or_else(|_| (JobOutcome::Failed(job::panicked()), None));
-                let Some((slot, _)) = jobs.pop_front() else { return FeedInput::Tick };
+                let Some((slot, _, version)) = jobs.pop_front() else { return FeedInput::Tick };
+                *has_met_damage |= matches!(outcome, JobOutcome::Failed(_))
+                    && version.recipe.graphs().iter().any(|graph| graph.is_damaged());
                 let is_created = memory.is_some();
                 slots.extend(memory.map(|memory| (slot, memory)));
                 FeedInput::JobDone { slot, is_created, outcome }
@@ -128,17 +135,17 @@ impl Feeder {
         while let Some(output) = self.feed.next_output() {
             match output {
                 FeedOutput::StartJob { step, slot, slot_bytes } => {
-                    let memory = self.slots.remove(&slot);
-                    self.jobs.push_back((slot, self.submit(step, JobSlot { memory, bytes: slot_bytes })));
-                }
-                FeedOutput::Describe { step, version } => {
-                    let mut info = info::info(&self.run.key.stream, &version);
-                    if self.context.resident_features {
-                        self.sent_columns.send(link, &version, &mut info).await?;
+                    let (memory, version) = (self.slots.remove(&slot), step.version.clone());
+                    self.jobs.push_back((
+                        slot,
+                        self.submit(step, JobSlot { memory, bytes: slot_bytes }),
+                        version.clone(),
+                    ));
+                    if let Some(step) = self.step_to_describe_again(&version) {
+                        self.describe(link, step, &version).await?;
                     }
-                    let switch = self.run.machine().switch_id(step);
-                    link.send(&Reply::Info { step, info, switch }).await?;
                 }
+                FeedOutput::Describe { step, version } => self.describe(link, step, &version).await?,
                 FeedOutput::Announce { slot, slot_bytes } => {
                     if let Some(descriptor) = self.slots.get_mut(&slot).and_then(Slot::take_descriptor) {
                         link.send_with(&Reply::Slot { slot, bytes: slot_bytes }, descriptor.as_fd()).await?;
@@ -150,6 +157,10 @@ impl Feeder {
                 FeedOutput::End { step } => link.send(&Reply::End { step }).await?,
                 FeedOutput::Failed { step, refusal } => {
                     events::batch_failed(&self.run.key.stream, &self.run.key.name, self.context.rank, step, &refusal);
+                    if self.has_met_damage {
+                        // The client is waiting, so it comes straight back, and its graphs are then opened anew.
+                        return Err(io::Error::other(refusal));
+                    }
                     link.send(&Reply::BatchError { step, kind: refusal.kind, message: refusal.message }).await?;
                 }
                 FeedOutput::Retire { slot, is_announced } => {
@@ -161,6 +172,22 @@ impl Feeder {
             }
         }
         Ok(())
+    }
+
+    async fn describe(&mut self, link: &mut Link, step: u64, version: &Arc<Version>) -> io::Result<()> {
+        let mut info = info::info(&self.run.key.stream, version);
+        if self.context.resident_features {
+            self.sent_columns.send(link, version, &mut info).await?;
+        }
+        self.described = Some((step, version.digest(), Arc::downgrade(version)));
+        let switch = self.run.machine().switch_id(step);
+        link.send(&Reply::Info { step, info, switch }).await
+    }
+
+    /// If the described version has been opened anew, a client must leave its resident columns, which may be damaged.
+    fn step_to_describe_again(&self, version: &Arc<Version>) -> Option<u64> {
+        let (step, digest, described) = self.described.as_ref().filter(|_| self.context.resident_features)?;
+        (*digest == version.digest() && described.as_ptr() != Arc::as_ptr(version)).then_some(*step)
     }
 
     fn submit(&self, step: Arc<StartedStep<Arc<Version>>>, slot: JobSlot) -> JobReceiver {

@@ -75,8 +75,7 @@ fn files_read<'a>(version: &'a Version, spec: &BatchSpec) -> Vec<(&'a Graph, &'a
 
 fn damaged(graph: &Graph, damage: &GraphError) -> Refusal {
     ErrorKind::Stream.because(format!(
-        "the cached copy of {} is damaged, so no batch is made of it: {damage}; find what writes to the cache, and \
-         open the loader again",
+        "the cached copy of {} is damaged, so no batch is made of it: {damage}; find what writes to the cache",
         graph.location
     ))
 }

@@ -106,16 +106,6 @@ impl Link {
             }
         }
     }
-
-    /// Whether a client that has gone said goodbye first. A send can fail before that is read.
-    pub async fn has_unread_goodbye(&mut self) -> bool {
-        while let Ok(Ok(request)) = timeout(HEARTBEAT, self.receive()).await {
-            if matches!(request, Request::Close) {
-                return true;
-            }
-        }
-        false
-    }
 }
 
 #[cfg(test)]

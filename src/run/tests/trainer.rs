@@ -133,7 +133,7 @@ impl Trainer {
             }
             (Phase::Placing(ticket, loaded), _) if host.lets_pass(*ticket) => {
                 let found = if self.seeks { replay(host, step, &self.states[0]) } else { loaded.clone() };
-                host.run.closed_from(step).iter().for_each(|version| host.run.reopen(version, version));
+                host.run.outlines_from(step).iter().for_each(|version| host.run.reopen(version, version));
                 self.switch = host.run.switch_id(step.saturating_sub(1));
                 connection.start(host, found);
                 self.states.retain(|state| state.step() <= step);
