@@ -128,7 +128,8 @@ def test_a_loader_gives_up_at_its_timeout_and_is_warned_of_a_lost_state_folder(s
     assert steps == list(range(len(steps)))
 
 
-def test_a_state_folder_of_version_1_still_opens(serve, tmp_path):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_state_folder_of_each_version_opens(serve, tmp_path, version):
     """The golden run had the weights {a: 1} until step 6, and {a: 1, b: 1} from there on."""
     for name, edges in {"a": "0,1\n1,2\n2,0\n", "b": "0,1\n1,0\n"}.items():
         (tmp_path / name).mkdir()
@@ -139,8 +140,8 @@ def test_a_state_folder_of_version_1_still_opens(serve, tmp_path):
         daemon.kill()
         stream.write_text("{{{")
         shutil.rmtree(daemon.state_dir)
-        shutil.copytree(support.ROOT / "tests/golden/state-v1", daemon.state_dir)
-        for record in daemon.state_dir.glob("*/*.json"):
+        shutil.copytree(support.ROOT / f"tests/golden/state-v{version}", daemon.state_dir)
+        for record in daemon.state_dir.rglob("*.json"):
             moved = record.read_text().replace("/srv/streams", str(tmp_path))
             record.write_text(moved.replace('"uid":0', f'"uid":{os.getuid()}'))
         daemon.start()
