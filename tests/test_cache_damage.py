@@ -188,3 +188,16 @@ def test_a_run_whose_tables_have_changed_too_is_told(serve, tmp_path):
         support.write_random_graph(served.graph, seed=1)
         with pytest.raises(graphfeed.StreamError, match="no longer in the cache"):
             served.take(loader)
+
+
+def test_many_ids_outlast_damage_too(serve, tmp_path):
+    ids = [f"{number:0>4000}" for number in range(NODES)]
+    support.write_table(tmp_path / "a/edges.parquet", src=ids, dst=ids)
+    daemon = serve(support.write_stream(tmp_path / "mix.yaml", names_weights={"a": 1}, global_batch_size=4))
+    with daemon.loader("mix") as loader:
+        batch = next(loader)
+        assert batch.original_ids().to_pylist() == (expected := [ids[number] for number in batch.node_ids])
+        largest = max(daemon.cache_dir.glob("*/*/*"), key=lambda file: file.stat().st_size)
+        largest.chmod(0o644)
+        overwrite(largest)
+        assert batch.original_ids().to_pylist() == expected

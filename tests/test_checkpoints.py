@@ -152,3 +152,14 @@ def test_it_goes_back_past_a_checkpoint_that_the_run_would_have_reached(daemon):
         loader.load_state_dict(loader.state_dict())
         loader.seek(4)
         assert digest(next(loader)) == frames[4]
+
+
+def test_a_pass_that_had_ended_is_followed_by_a_whole_one_of_the_new_sources(serve, mix):
+    mix(BEFORE)
+    daemon = serve(mix.folder)
+    with daemon.loader("mix", mode="eval", split="val") as loader:
+        state = list(loader)[-1].state
+    mix({"a": 1, "b": 1, "c": 1})
+    with daemon.loader("mix", mode="eval", split="val") as loader:
+        loader.load_state_dict(state)
+        assert len(seeds_of(*loader)) == 10 + 15 + 20

@@ -255,3 +255,40 @@ def test_ranks_must_agree_on_following_edits(lab):
     place = {"world_size": 2, "run": "job"}
     with lab.loader(rank=0, **place), pytest.raises(graphfeed.RunError, match="follow_edits"):
         lab.loader(rank=1, follow_edits=False, **place)
+
+
+def test_a_name_keeps_its_numbering_when_the_run_goes_back_to_before_it(lab):
+    lab.graph("c")
+    lab.graph("c2", prefix="m")
+    with lab.loader() as loader:
+        state = next(loader).state
+        lab.edit({"a": "a", "c": "c"})
+        take_until_weights(loader, {"a": 1, "c": 1})
+        loader.load_state_dict(state)
+        assert lab.edit({"a": "a"}) is None
+        assert "other ids" in lab.edit({"a": "a", "c": "c2"})
+
+
+def test_ranks_derive_one_version_though_an_edit_comes_between_them(lab):
+    with lab.loader(rank=0, world_size=2, run="job") as first, first.derive(split="val", mode="eval") as early:
+        lab.edit({"a": "a"})
+        with lab.loader(rank=1, world_size=2, run="job") as second, second.derive(split="val", mode="eval") as late:
+            assert [batch.plan for batch in early] == [batch.plan for batch in late]
+
+
+@pytest.mark.filterwarnings("ignore:graphfeed. the daemon has no record")
+def test_derived_loaders_outlast_a_lost_state_folder_a_removed_source_and_their_parents_successor(lab):
+    with lab.loader(run="job") as training:
+        next(training)
+        lab.daemon.kill()
+        shutil.rmtree(lab.daemon.state_dir)
+        lab.daemon.start()
+        validation = training.derive(split="val", mode="eval")
+        wider, earlier = validation.derive(fanouts=[-1]), next(validation)
+        lab.edit({"b": "b"})
+        take_until_weights(training, {"b": 1})
+        assert [next(iter(loader)).sources for loader in (wider, validation)] == [["b"]] * 2
+        assert earlier.sources == ["a", "b"] and earlier.original_ids()[0].as_py() == "n30"
+    with lab.loader(run="job") as successor, successor.derive(split="val", mode="eval") as other:
+        assert len(other) == len(validation)
+    mixes.close_all([validation, wider])

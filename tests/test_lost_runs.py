@@ -169,7 +169,8 @@ def test_an_undo_reaches_a_step_that_was_too_large(cramped, restarts):
         ]
 
 
-def test_ranks_of_which_one_had_that_step_go_back_to_it_together(cramped):
+@pytest.mark.parametrize("order", [1, -1])
+def test_ranks_of_which_one_had_that_step_go_back_to_it_together(cramped, order):
     daemon, edit = cramped
     loaders = ranks(daemon, "mix", 2, "job")
     edit({"hub": 1})
@@ -178,8 +179,9 @@ def test_ranks_of_which_one_had_that_step_go_back_to_it_together(cramped):
             state = loaders[0].state_dict()
             [next(loader) for loader in loaders]
     edit({"ring": 1})
-    for loader in loaders:
+    for loader in loaders[::order]:
         loader.load_state_dict(state)
+        daemon.status()  # Time enough to prefetch.
     batches = [next(loader) for loader in loaders]
     assert [(batch.step, batch.sources) for batch in batches] == [(state["step"], ["ring"])] * 2
     close_all(loaders)

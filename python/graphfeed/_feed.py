@@ -107,6 +107,11 @@ class Feed:
         answer = self._arrived.get(step)
         return answer if isinstance(answer, Delivery) else None
 
+    def be_in_run(self) -> None:
+        """Connects again if the daemon has restarted."""
+        self.peek(-1)
+        self._with_connection(lambda _: None)
+
     def start(self, **place: Any) -> None:
         """Moves to a `step` or a `state`. If the daemon refuses, the feed stays where it was."""
         line = encode_request({"type": "start", **place})

@@ -15,11 +15,14 @@ _open_feeds: weakref.WeakSet[Feed] = weakref.WeakSet()
 class OriginalIds:
     """A source's name has one numbering for as long as a loader lives, so each table is asked for once."""
 
-    def __init__(self, feed: Feed) -> None:
+    def __init__(self, feed: Feed, parents: "OriginalIds | None") -> None:
         self._feed = feed
+        self._parents = parents
         self._tables: dict[tuple[str, str | None], pa.ChunkedArray] = {}
 
     def table(self, source: str, node_type: str | None) -> pa.ChunkedArray:
+        if self._parents and source not in self._feed.info["sources"]:
+            return self._parents.table(source, node_type)  # For a batch of an earlier pass.
         with self._feed.lock:
             if (source, node_type) not in self._tables:
                 mapping = self._feed.request({"type": "ids", "source": source, "node_type": node_type}, "ids")[

@@ -103,7 +103,7 @@ class Loader:
         find_sockets = private.revive if private else lambda: paths
         self._member.join(lambda place: Feed(find_sockets, hello | place, min(timeout, _LONGEST_TIMEOUT_S)))
         self._feed = self._member.feed
-        self._ids = _ids.OriginalIds(self._feed)
+        self._ids: _ids.OriginalIds = _ids.OriginalIds(self._feed, self._parent._ids if self._parent else None)
         self._device_feed: DeviceFeed | None = None
         if copier:
             self._device_feed = _device.DeviceFeed(self._feed, copier, bool(resident_features))
@@ -146,7 +146,8 @@ class Loader:
             if "run" not in options and (run := self._member.name_for_derived(options.get("world_size"))):
                 inherited["run"] = run
             derived = object.__new__(Loader)
-            derived._parent = self
+            # An `eval` loader that is derived itself learns of edits only at its own passes.
+            derived._parent = self._parent if self._parent and self._feed.info["mode"] == "eval" else self
             Loader.__init__(derived, **inherited | options)
         return derived
 

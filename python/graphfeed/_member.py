@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,8 @@ from graphfeed._sync import Offer, agreed_version
 _NAME_PATIENCE_S = 30.0
 _RETRY_PAUSE_S = 0.05
 
+_derived_counts: Counter[tuple[str, str, str, int]] = Counter()
+
 
 class Member:
     """`socket` tells this process's daemons apart. A private one has no other rank, so its runs need no common name."""
@@ -24,7 +27,6 @@ class Member:
     ) -> None:
         self.parent = parent
         self._parents_switch_id: Message | None = None
-        self._derived_count = 0
         self.place = _ranks.find_place(given)
         self._given = given
         self._run = run
@@ -51,6 +53,9 @@ class Member:
         counts = {"world_size": place.world_size, "replicas": place.replicas}
         greeting = {"run": self._stem, "rank": place.rank, **counts, "local_world_size": place.local_world_size}
         if self.parent and (switch_id := self.parent.feed.switch_id):
+            with self.parent.feed.lock:
+                if self.parent.feed.is_open:
+                    self.parent.feed.be_in_run()
             # Ranks begin their passes at different times, so each of the parent's versions gets a run of its own.
             greeting["run"] = f"{self._stem}@{switch_id['step']}-{switch_id['version']}"
             greeting["parent"] = {"run": self.parent.feed.run, "step": max(self.parent.feed.step - 1, 0)}
@@ -60,8 +65,9 @@ class Member:
         """Ranks that name their run may have nothing else by which to tell their job from another."""
         if self._run is None or world_size == 1:
             return None
-        self._derived_count += 1
-        return f"{self._run}/{self._derived_count}"
+        kind = (self._socket, self._stream, self._run, self.place.rank)
+        _derived_counts[kind] += 1
+        return f"{self._run}/{_derived_counts[kind]}"
 
     @property
     def is_behind_parent(self) -> bool:

@@ -77,7 +77,9 @@ impl Loader {
         standing.derived_count += 1;
         let run = format!("{}/{}", standing.run, standing.derived_count);
         let hello = Hello { run, resume: false, step: 0, switch: None, ..self.options.hello.clone() };
-        LoaderOptions { hello, parent: Some(self.standing.clone()), ..self.options.clone() }
+        // An `eval` loader that is derived itself learns of edits only at its own passes.
+        let parent = self.options.parent.clone().filter(|_| self.info["mode"] == "eval");
+        LoaderOptions { hello, parent: Some(parent.unwrap_or_else(|| self.standing.clone())), ..self.options.clone() }
     }
 
     fn join(mut options: LoaderOptions) -> Result<Self, Error> {

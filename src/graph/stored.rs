@@ -41,17 +41,18 @@ impl StoredArray {
         Some(Self { map, file, is_packed: true, kept_copy: Mutex::default() })
     }
 
-    /// A read-only file that holds this array and nothing else, checked just now. It may block.
+    /// A read-only copy of this array and nothing else, checked just now. It may block.
     pub fn share(&self) -> Result<File, ShareError> {
-        let file = if self.is_packed { sealed_copy(self.map.bytes()) } else { self.file.file.try_clone() };
+        let file = sealed_copy(self.map.bytes());
         self.file.check()?;
         Ok(file?)
     }
 
-    /// [`Self::share`] for what clients keep mapped: they all get one copy.
+    /// For what all clients keep mapped: they get one copy of a small array, and a large one's own file.
     pub fn share_for_long(&self) -> Result<File, ShareError> {
         if !self.is_packed {
-            return self.share();
+            self.file.check()?;
+            return Ok(self.file.file.try_clone()?);
         }
         let mut kept_copy = self.kept_copy.lock();
         let (copy, _) = match &mut *kept_copy {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value, json};
 
-use super::checkpoint::{Basis, Checkpoint, KnownSource};
+use super::checkpoint::{Basis, Checkpoint, KnownSource, SourcePlace};
 use super::error::CheckpointError;
 use super::mixer::Mixer;
 use super::source::{MixSource, Mode};
@@ -44,13 +44,31 @@ impl Mixer {
         if state.basis.mode.is_some_and(|mode| mode != self.mode) {
             *state = Checkpoint::new(state.seed);
         }
+        let had_ended_pass = self.mode == Mode::Eval && self.has_ended_pass(state);
         state.rebase(self.mode, &self.settings, &self.sources);
+        if had_ended_pass {
+            // Sources that have come or changed since must wait for the next pass, or they would make one alone.
+            state
+                .places
+                .iter_mut()
+                .zip(&self.sources)
+                .for_each(|(place, source)| place.position = source.data.seed_count);
+        }
         if self.mode == Mode::Eval {
             // With another batch size or other sources, the rest of the pass must still end with its last step.
             let seed_counts = || self.sources.iter().map(|source| source.data.seed_count);
             let left = seed_counts().zip(&state.places).map(|(count, place)| count.saturating_sub(place.position));
             state.step = self.steps_for(seed_counts()) - self.steps_for(left);
         }
+    }
+
+    fn has_ended_pass(&self, state: &Checkpoint) -> bool {
+        // Version 1 does not say how many seeds a source had.
+        let count_now = |name| Some(self.sources.iter().find(|source| source.name == name)?.data.seed_count);
+        let is_done = |(known, place): (&KnownSource, SourcePlace)| {
+            known.seed_count.or_else(|| count_now(known.name.clone())).is_none_or(|count| place.position >= count)
+        };
+        state.step > 0 && state.by_source().all(is_done)
     }
 }
 

@@ -190,7 +190,9 @@ impl<V: RunVersion> Feed<V> {
         while let Some(cursor) = &self.cursor {
             let step = self.redo.front().map_or(cursor.step(), |started| started.mix.step);
             let is_awaited = self.demand.is_some() && step == self.sent_below;
-            let may_prefetch = !self.is_failing && (self.slots.are_sized() || self.in_flight.is_empty());
+            let may_prefetch = !self.is_failing
+                && (self.slots.are_sized() || self.in_flight.is_empty())
+                && !around.run.is_impasse(step);
             let is_wanted = is_awaited || may_prefetch && step < self.asked_below + window_steps;
             if !is_wanted || !self.start(step, if is_awaited { Need::Now } else { spare }, around) {
                 break;

@@ -237,6 +237,13 @@ impl<V: RunVersion> Run<V> {
         })
     }
 
+    /// The version for a derived loader. A parent at step 0 has taken no batch that would fix it for the other ranks.
+    pub fn derive_at(&mut self, step: u64) -> Result<V::Outline, Refusal> {
+        let outline = self.version_at(step)?.outline.clone();
+        self.edits.record.timeline.fix_first_step();
+        Ok(outline)
+    }
+
     /// The switch by which the run came to the version that it has at `step`.
     pub fn switch_id(&self, step: u64) -> Option<SwitchId> {
         let (step, version) = self.timeline().switch_at(step).or_else(|| self.timeline().versions().next())?;
@@ -274,6 +281,12 @@ impl<V: RunVersion> Run<V> {
             self.save();
         }
         has_way_out && self.is_pending(step)
+    }
+
+    /// Ranks that go back to such a step one by one must not prefetch it, or an undo would never find it free.
+    pub(super) fn is_impasse(&self, step: u64) -> bool {
+        let is_in_force = |digest| self.timeline().version_at(step).is_some_and(|version| version.digest() == digest);
+        self.edits.impasse.is_some_and(|impasse| impasse.step == step && is_in_force(impasse.digest))
     }
 
     pub(super) fn note_sent(&mut self, seat: u32, step: u64) {

@@ -186,6 +186,11 @@ impl<V> Timeline<V> {
         self.seats.entry(seat).or_default().next_step = Some(step.saturating_add(1));
     }
 
+    /// Keeps edits from step 0, until all ranks have said where they start.
+    pub fn fix_first_step(&mut self) {
+        self.started_below = self.started_below.max(1);
+    }
+
     /// Takes back the steps from `step` on, which the rank has started and its trainer will not get.
     pub fn take_back(&mut self, seat: u32, step: u64) {
         self.seats.entry(seat).or_default().next_step = Some(step);

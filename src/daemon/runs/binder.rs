@@ -7,7 +7,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 use super::live::LiveRun;
-use super::names::KnownNames;
+use super::names::earlier_graphs;
 use super::reopen::{parse, reopen, restore};
 use super::trial::Trial;
 use crate::channel::{ErrorKind, Refusal};
@@ -18,7 +18,7 @@ use crate::daemon::version::{Outline, StreamText, Version};
 use crate::graph::GraphOptions;
 use crate::mix::Mode;
 use crate::monitor::events;
-use crate::run::{MemoryPool, Run, RunKey, VersionOutline};
+use crate::run::{MemoryPool, Run, RunKey, RunVersion, VersionOutline};
 
 #[derive(Clone)]
 pub struct Binder {
@@ -67,6 +67,7 @@ impl Binder {
                 (None, None) => (vec![(origin.first_step, self.first_version(run).await?.into())], None),
             };
             versions.iter().flat_map(|(_, version)| &version.open).for_each(|version| self.warn_of(run, version));
+            versions.iter().for_each(|(_, version)| run.names.lock().note_version(&version.outline));
             *run.judged_text.lock() = versions.last().map(|(_, version)| version.outline.saved.text.clone());
             *run.saved.lock() = None;
             run.act(|machine| machine.prepare(versions, offered));
@@ -181,9 +182,9 @@ impl Binder {
         let known: Vec<&Version> = [&*running].into_iter().chain(loaded.as_deref()).collect();
         let mut graphs =
             self.graphs.for_sources(&config, &known).await.map_err(|error| NotTaken::Broken(error.refusal))?;
-        let (names, options) = (KnownNames::of(&run.machine()), GraphOptions::for_stream(&config.batch));
+        let (outlines, options) = (run.machine().outlines_from(0), GraphOptions::for_stream(&config.batch));
         for ((source, graph), earlier) in
-            config.sources.iter().zip(&mut graphs).zip(names.earlier_graphs(&config.sources))
+            config.sources.iter().zip(&mut graphs).zip(earlier_graphs(&outlines, &config.sources))
         {
             // A source that comes back gets the data that it had, as if it had never left.
             if let Some(earlier) =
@@ -203,10 +204,10 @@ impl Binder {
                 let reason = "an `eval` run keeps its sources, so that its passes can be compared";
                 return if old.sources == new.sources { Ok(running) } else { Err(unfit(reason.to_owned())) };
             }
-            names.conflict(&version).map_or(Ok(()), |conflict| Err(unfit(conflict)))?;
+            run.names.lock().conflict(&version.outline()).map_or(Ok(()), |conflict| Err(unfit(conflict)))?;
             version.recipe.check_follows(&running.recipe).map_err(|error| unfit(error.to_string()))?;
             // Going back to a version that the run has had always passes.
-            if !names.has_version(version.digest()) {
+            if outlines.iter().all(|outline| outline.digest() != version.digest()) {
                 let (trial, edit) = (self.trial_for(run), version.clone());
                 let objection = blocking(move || trial.objection(&edit.recipe, &running.recipe)).await;
                 objection.map_err(NotTaken::Unfit)?.map_or(Ok(()), |objection| Err(unfit(objection)))?;

@@ -9,6 +9,7 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
 use super::chronicle::Chronicle;
+use super::names::KnownNames;
 use super::saved::SavedRun;
 use super::warnings::RunWarnings;
 use crate::channel::Refusal;
@@ -29,6 +30,7 @@ pub struct LiveRun {
     pub worker_time: Arc<WorkerTime>,
     pub warnings: RunWarnings,
     pub chronicle: Chronicle,
+    pub names: Mutex<KnownNames>,
     /// Whether any of its loaders has come without `resident_features`.
     pub gathers_node_columns: AtomicBool,
     /// Never held over I/O or an `await`.
@@ -57,6 +59,7 @@ impl LiveRun {
             worker_time: WorkerTime::new(),
             warnings: RunWarnings::default(),
             chronicle,
+            names: Mutex::default(),
             gathers_node_columns: AtomicBool::new(false),
             machine: Mutex::new(machine),
             written: watch::Sender::default(),
@@ -99,6 +102,8 @@ impl LiveRun {
             match output {
                 RunOutput::Write(record) => self.write(record),
                 RunOutput::Switched { step, at_once } => {
+                    let newest = self.machine().timeline().newest().map(|newest| newest.outline.clone());
+                    newest.iter().for_each(|newest| self.names.lock().note_version(newest));
                     let bringer = self.landing.lock().take_if(|_| at_once);
                     if bringer.is_none_or(|bringer| bringer.send(step).is_err()) {
                         events::run_switched(stream, name, step);

@@ -1,62 +1,81 @@
 //! Within a run, a source's name means one numbering and one shape of columns.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use crate::config::SourceConfig;
-use crate::daemon::version::{Outline, SavedGraph, Version};
-use crate::run::{Run, RunVersion, VersionOutline};
+use crate::daemon::version::{Outline, SavedGraph};
+use crate::mix::Checkpoint;
+use crate::run::VersionOutline;
 
-/// What a run has had under its sources' names, removed ones included.
+/// Far more than a run's checkpoint remembers.
+const MAX_NAMES: usize = 16_384;
+
+/// What a run has had under its sources' names. Its timeline forgets versions that it has gone back past; this does not.
+#[derive(Default)]
 pub struct KnownNames {
-    /// The latest first.
-    outlines: Vec<Arc<Outline>>,
-    /// Its checkpoint also knows of sources from before a resume, and from versions that it has forgotten.
-    numberings: HashMap<String, u64>,
+    meanings: HashMap<String, Meaning>,
+    /// Counts the calls that note names, so that the longest unused can go.
+    round: u64,
+    last_digest: Option<u64>,
+}
+
+struct Meaning {
+    numbering: u64,
+    /// None if only a checkpoint has told of it.
+    shape: Option<BTreeMap<String, String>>,
+    round: u64,
 }
 
 impl KnownNames {
-    pub fn of(run: &Run<Arc<Version>>) -> Self {
-        let outlines: Vec<_> = run.timeline().versions().rev().map(|(_, version)| version.outline.clone()).collect();
-        let in_checkpoint = run.meter.latest.iter().flat_map(|latest| latest.state_after.numberings());
-        let sources = outlines.iter().rev().flat_map(|outline| &outline.mixer().sources);
-        let in_versions = sources.map(|source| (source.name.as_str(), source.data.numbering));
-        let by_name: HashMap<_, _> = in_checkpoint.chain(in_versions).collect();
-        let numberings = by_name.into_iter().map(|(name, numbering)| (name.to_owned(), numbering)).collect();
-        Self { outlines, numberings }
+    pub fn note_version(&mut self, outline: &Arc<Outline>) {
+        if self.last_digest.replace(outline.digest()) != Some(outline.digest()) {
+            let round = self.begin_round();
+            for (source, graph) in outline.mixer().sources.iter().zip(&outline.saved.graphs) {
+                let meaning = Meaning { numbering: source.data.numbering, shape: Some(graph.shape.clone()), round };
+                self.meanings.insert(source.name.clone(), meaning);
+            }
+        }
     }
 
-    /// Whether the run has had a version with this digest.
-    pub fn has_version(&self, digest: u64) -> bool {
-        self.outlines.iter().any(|outline| outline.digest() == digest)
+    /// It knows of sources that were removed before a resume.
+    pub fn note_checkpoint(&mut self, state: &Checkpoint) {
+        let round = self.begin_round();
+        for (name, numbering) in state.numberings() {
+            self.meanings.entry(name.to_owned()).or_insert(Meaning { numbering, shape: None, round }).round = round;
+        }
     }
 
-    /// For each source, the graph that the run last had under its name and path.
-    pub fn earlier_graphs(&self, sources: &[SourceConfig]) -> Vec<Option<&SavedGraph>> {
-        let by_place: HashMap<_, _> =
-            self.oldest_first().map(|(source, graph)| ((&source.name, &source.location), graph)).collect();
-        sources.iter().map(|source| by_place.get(&(&source.name, &source.location)).copied()).collect()
-    }
-
-    /// In words, the first source of `version` that would change what its name means.
-    pub fn conflict(&self, version: &Arc<Version>) -> Option<String> {
-        let shapes: HashMap<_, _> = self.oldest_first().map(|(source, graph)| (&source.name, &graph.shape)).collect();
-        let outline = version.outline();
+    /// In words, the first source of a version that would change what its name means.
+    pub fn conflict(&self, outline: &Arc<Outline>) -> Option<String> {
         outline.mixer().sources.iter().zip(&outline.saved.graphs).find_map(|(source, graph)| {
-            let name = &source.name;
-            let change = if self.numberings.get(name).is_some_and(|known| *known != source.data.numbering) {
+            let known = self.meanings.get(&source.name)?;
+            let change = if known.numbering != source.data.numbering {
                 "has other ids than it has had in this run, so its node numbers would mean other nodes".to_owned()
             } else {
-                let (old, new) = (*shapes.get(name)?, &graph.shape);
+                let (old, new) = (known.shape.as_ref()?, &graph.shape);
                 let subject = old.keys().chain(new.keys()).find(|subject| old.get(*subject) != new.get(*subject))?;
                 let [old, new] = [old, new].map(|shape| shape.get(subject).map_or("missing", String::as_str));
                 format!("would change {subject} from {old} to {new}")
             };
-            Some(format!("source `{name}` {change}; give the new data a new name"))
+            Some(format!("source `{}` {change}; give the new data a new name", source.name))
         })
     }
 
-    fn oldest_first(&self) -> impl Iterator<Item = (&SourceConfig, &SavedGraph)> {
-        self.outlines.iter().rev().flat_map(|outline| outline.config.sources.iter().zip(&outline.saved.graphs))
+    fn begin_round(&mut self) -> u64 {
+        if self.meanings.len() > MAX_NAMES {
+            let mut rounds: Vec<_> = self.meanings.values().map(|meaning| meaning.round).collect();
+            let median = *rounds.select_nth_unstable(MAX_NAMES / 2).1;
+            self.meanings.retain(|_, meaning| meaning.round >= median);
+        }
+        self.round += 1;
+        self.round
     }
+}
+
+/// For each source, the graph that it had last under its name and path. `outlines` has the oldest first.
+pub fn earlier_graphs<'a>(outlines: &'a [Arc<Outline>], sources: &[SourceConfig]) -> Vec<Option<&'a SavedGraph>> {
+    let earlier = outlines.iter().flat_map(|outline| outline.config.sources.iter().zip(&outline.saved.graphs));
+    let by_place: HashMap<_, _> = earlier.map(|(source, graph)| ((&source.name, &source.location), graph)).collect();
+    sources.iter().map(|source| by_place.get(&(&source.name, &source.location)).copied()).collect()
 }

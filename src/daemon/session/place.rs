@@ -31,6 +31,7 @@ pub struct PlaceFinder {
 impl PlaceFinder {
     pub async fn load(&self, checkpoint: &Value, strict: bool) -> Result<Checkpoint, Refusal> {
         let state = self.read(checkpoint, strict).await?;
+        self.run.names.lock().note_checkpoint(&state);
         self.place_at(state.step(), state.seed(), MoveCause::Resume).await?;
         Ok(state)
     }

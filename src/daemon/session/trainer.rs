@@ -133,7 +133,8 @@ impl TrainerServices {
         })?;
         // After a restart, the parent's loaders may not be back yet.
         self.binder.prepare(&parents_run, RunOrigin::default()).await?;
-        let inherited = parents_run.machine().version_at(parent.step)?.outline.clone();
+        parents_run.until_settled(parent.step).await?;
+        let inherited = parents_run.machine().derive_at(parent.step)?;
         Ok(RunOrigin { inherited: Some(inherited), first_step: 0 })
     }
 }
