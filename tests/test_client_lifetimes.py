@@ -392,3 +392,33 @@ with open_stream(0) as kept:
 
 def test_closed_from_file_loaders_leave_no_descriptors(tmp_path):
     support.run_python(MANY_FILES, cwd=tmp_path, env={"PYTHONWARNINGS": "ignore"})
+
+
+KEPT_THROUGH_A_FORK = """
+import os, sys
+import numpy as np, psutil
+import graphfeed
+
+def own_bytes():
+    memory = psutil.Process().memory_info()
+    return memory.rss - memory.shared
+
+with graphfeed.Loader("wide", socket=sys.argv[1]) as loader:
+    batch = next(loader)
+    raw, frame, frame_bytes = np.ndarray(len(batch.frame), "u1", batch.frame), bytes(batch.frame), len(batch.frame)
+    labels = [batch.nodes["label"], *(next(loader).nodes["label"] for _ in range(30))]
+    expected = [label.copy() for label in labels]
+    del batch
+assert raw.tobytes() == frame
+before = own_bytes()
+if (child := os.fork()) == 0:
+    os._exit(not all(map(np.array_equal, labels, expected)) or raw.tobytes() != frame)
+assert os.waitpid(child, 0)[1] == 0
+assert own_bytes() - before < 10 * frame_bytes
+"""
+
+
+def test_a_fork_copies_only_what_is_kept_of_a_closed_loaders_batches(serve, tmp_path):
+    support.write_random_graph(tmp_path / "a", nodes=2000, features=512)
+    daemon = serve(support.write_stream(tmp_path / "wide.yaml", names_weights={"a": 1}, global_batch_size=512))
+    support.run_python(KEPT_THROUGH_A_FORK, daemon.socket)

@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -109,3 +110,11 @@ def test_a_description_that_is_added_during_the_write_is_kept(tmp_path, monkeypa
     with pytest.raises(graphfeed.Error, match="graph.yaml"):
         graphfeed.write_graph(PLAIN, tmp_path / "g")
     assert sorted(file.name for file in tmp_path.rglob("*")) == ["edges.parquet", "g", "graph.yaml", "nodes.parquet"]
+
+
+def test_a_folder_with_a_long_name_is_written_again_with_its_permissions(tmp_path):
+    folder, graph = tmp_path / ("n" * 255), {"edge_index": np.array([[0], [1]])}
+    graphfeed.write_graph(graph, folder)
+    folder.chmod(0o700)
+    graphfeed.write_graph(graph, folder)
+    assert folder.stat().st_mode & 0o777 == 0o700

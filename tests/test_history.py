@@ -305,3 +305,14 @@ def test_a_later_job_on_the_same_port_gets_another_name(served, tmp_path, launch
                 list(pool.map(lambda rank: support.run_command(sys.executable, *job, env=env | {"RANK": rank}), [0, 1]))
     first, second = history(served)
     assert first["name"] != second["name"] and all(f":{port}/" in run["name"] for run in (first, second))
+
+
+def test_a_step_that_was_answered_with_the_end_is_not_in_it(serve, mix):
+    mix({"a": 1, "b": 1}, total_steps=5)
+    daemon = serve(mix.folder)
+    with daemon.loader("mix", run="job") as loader:
+        assert len(list(loader)) == 5
+        mix({"a": 3, "b": 1}, total_steps=9)
+        daemon.command("reload")
+    daemon.wait_for_event("run_ended")
+    assert [daemon.command("history", "job", "--step", step, check=False).returncode for step in (4, 5)] == [0, 1]

@@ -292,3 +292,17 @@ def test_derived_loaders_outlast_a_lost_state_folder_a_removed_source_and_their_
     with lab.loader(run="job") as successor, successor.derive(split="val", mode="eval") as other:
         assert len(other) == len(validation)
     mixes.close_all([validation, wider])
+
+
+@pytest.mark.parametrize("kind", ["derived", "eval", "not following"])
+def test_a_run_that_does_not_take_the_edit_of_a_path_still_finds_its_graph_there(lab, kind):
+    options = {"split": "val", "mode": "eval"} if kind == "eval" else {"follow_edits": kind == "derived"}
+    with lab.loader(**options) as opened, opened.derive(seed=3) if kind == "derived" else opened as loader:
+        expected = [mixes.digest(next(loader)) for _ in range(3)]
+        (lab.folder / "a").rename(lab.folder / "moved")
+        lab.edit({"a": "moved", "b": "b"}, names_weights={"a": 1, "b": 2})
+        lab.daemon.kill()
+        shutil.rmtree(lab.daemon.cache_dir)
+        lab.daemon.start()
+        loader.seek(0)
+        assert [mixes.digest(next(loader)) for _ in range(3)] == expected

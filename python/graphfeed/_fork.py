@@ -30,9 +30,19 @@ class _Copy:
         self._free.atexit = False
 
     def update(self, slot_address: int) -> None:
-        # The trainer may have changed the batch since the last fork. A needless write would unshare the pages.
-        if libc.memcmp(self._address, slot_address, self._size_bytes):
-            ctypes.memmove(self._address, slot_address, self._size_bytes)
+        start = 0
+        for unused in [*_unused.get(slot_address, []), range(self._size_bytes, self._size_bytes)]:
+            size_bytes = min(unused.start, self._size_bytes) - start
+            # The trainer may have changed the batch since the last fork. A needless write would unshare the pages.
+            if size_bytes > 0 and libc.memcmp(self._address + start, slot_address + start, size_bytes):
+                ctypes.memmove(self._address + start, slot_address + start, size_bytes)
+            start = unused.stop
+
+    def free(self, pages: range) -> None:
+        if self._free.alive and pages.start < self._size_bytes:
+            libc.madvise(
+                self._address + pages.start, min(len(pages), self._size_bytes - pages.start), mmap.MADV_DONTNEED
+            )
 
     def move_to(self, slot_address: int) -> bool:
         self._free.detach()
@@ -43,6 +53,7 @@ class _Copy:
 # All by the slot's address.
 _batches: dict[int, weakref.ref[Array]] = {}
 _copies: dict[int, _Copy] = {}
+_unused: dict[int, list[range]] = {}
 _up_to_date: dict[int, _Copy] = {}  # for the fork that is under way
 
 _fork_lock = threading.RLock()
@@ -58,7 +69,16 @@ def watch(slot_address: int, data: Array) -> None:
             pass
 
 
+def leave_out(slot_address: int, unused: list[range]) -> None:
+    """Notes the pages, as ascending offsets, that no array will point into again. The caller holds the batch."""
+    _unused[slot_address] = unused
+    if copy := _copies.get(slot_address):
+        for pages in unused:
+            copy.free(pages)
+
+
 def forget(slot_address: int) -> None:
+    _unused.pop(slot_address, None)
     _batches.pop(slot_address, None)
     _copies.pop(slot_address, None)
 
@@ -100,7 +120,7 @@ def _after_fork_in_child() -> None:
             # A crash is better than another step's values.
             libc.mprotect(address, len(data), PROT_NONE)
     # The batches are ordinary memory now, which a further fork copies by itself.
-    for by_address in (_batches, _copies, _up_to_date):
+    for by_address in (_batches, _copies, _unused, _up_to_date):
         by_address.clear()
 
 

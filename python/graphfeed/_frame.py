@@ -76,7 +76,7 @@ class Frame:
         if parts is not None:
             # numpy would make `data` the base of a column's views. A buffer that is not an array ends that chain.
             self._buffer_of_parts = PickleBuffer(cast(Any, self.data))
-            self.data = data[:end]  # A new array, which goes with this frame.
+            self.data = np.ndarray(end, np.uint8, self._buffer_of_parts)  # A new array, which goes with this frame.
             parts.append(ref(self.data, parts.remove))
         try:
             batch_at = _message_end(view, payload_at)

@@ -8,6 +8,7 @@ import mmap
 import os
 import weakref
 
+from graphfeed import _fork
 from graphfeed._frame import Array, Parts
 from graphfeed._libc import libc
 from graphfeed._mapping import Mapping
@@ -21,7 +22,6 @@ class KeptSlot:
         self._address, self._size_bytes, self._parts = slot.address, slot.size_bytes, parts
         self._owner_pid = os.getpid()
         self._watched: dict[int, weakref.finalize[[], Array]] = {}
-        _kept_slots.add(self)
         self.trim()
 
     def trim(self) -> None:
@@ -34,32 +34,18 @@ class KeptSlot:
                 watch = self._watched[id(part)] = weakref.finalize(part, self.trim)
                 watch.atexit = False
         extents = sorted((part.__array_interface__["data"][0], part.nbytes) for part in parts if part.nbytes)
-        unused_from = self._address
-        for address, size_bytes in extents:
-            _free_pages(unused_from, address)
-            unused_from = max(unused_from, address + size_bytes)
-        _free_pages(unused_from, self._address + self._size_bytes)
+        unused, unused_from = [], 0
+        for address, size_bytes in [*extents, (self._address + self._size_bytes, 0)]:
+            start = address - self._address
+            if pages := range(unused_from + -unused_from % mmap.PAGESIZE, start - start % mmap.PAGESIZE):
+                unused.append(pages)
+            unused_from = max(unused_from, start + size_bytes)
+        _fork.leave_out(self._address, unused)
+        for pages in unused:
+            # If the kernel refuses, they only stay in use.
+            libc.madvise(self._address + pages.start, len(pages), mmap.MADV_REMOVE)
 
     def _live_parts(self) -> list[Array]:
         # In another thread, a frame may make a new part and go while the first pass is under way.
         found = [reference() for _ in range(2) for reference in self._parts.copy()]
         return list({id(part): part for part in found if part is not None}.values())
-
-
-def _free_pages(start: int, end: int) -> None:
-    """Those that lie wholly between the addresses. If the kernel refuses, they only stay in use."""
-    start, end = start + -start % mmap.PAGESIZE, end - end % mmap.PAGESIZE
-    if start < end:
-        libc.madvise(start, end - start, mmap.MADV_REMOVE)
-
-
-_kept_slots: weakref.WeakSet[KeptSlot] = weakref.WeakSet()
-
-
-def _trim_all() -> None:
-    # Copying a frame for a child has read all of it, which brings its freed pages back.
-    for kept in list(_kept_slots):
-        kept.trim()
-
-
-os.register_at_fork(after_in_parent=_trim_all)

@@ -127,6 +127,7 @@ impl<V: RunVersion> Feed<V> {
         self.fill(around);
         around.run.meter.update(self.seat, |rank| {
             rank.step = self.cursor.as_ref().and(self.asked_below.checked_sub(1));
+            rank.sent_below = self.sent_below;
             rank.waiting = self.waiting_for().zip(self.demand.map(|demand| demand.since));
             (rank.slots, rank.slot_bytes) = (self.slots.count(), self.slots.held_bytes());
         });

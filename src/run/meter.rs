@@ -26,6 +26,8 @@ pub struct RankMeter {
     pub is_welcomed: bool,
     /// The step that the trainer asked for last.
     pub step: Option<u64>,
+    /// A step that is asked for from here on has had no batch yet.
+    pub sent_below: u64,
     pub slots: usize,
     pub slot_bytes: u64,
     /// What the rank is waiting for, and since when.
@@ -77,6 +79,7 @@ impl<V: RunVersion> Meter<V> {
                 pid,
                 is_welcomed: false,
                 step: None,
+                sent_below: 0,
                 slots: 0,
                 slot_bytes: 0,
                 waiting,

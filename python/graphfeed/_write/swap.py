@@ -7,6 +7,7 @@ lock is free.
 import ctypes
 import errno
 import fcntl
+import hashlib
 import os
 import re
 import shutil
@@ -32,6 +33,9 @@ def replacing(folder: Path) -> Iterator[Path]:
     with lock:
         try:
             yield workspace / "new"
+            # A folder that its user has closed to others stays so.
+            with suppress(FileNotFoundError):
+                shutil.copymode(folder, workspace / "new")
             _swap_in(workspace, folder)
         finally:
             _clear(workspace, folder)
@@ -49,7 +53,9 @@ def clear_abandoned(folder: Path) -> None:
 
 
 def _workspace_prefix(folder: Path) -> str:
-    return f".{folder.name}.write_graph-"
+    # A name may have 255 bytes.
+    name = os.fsencode(folder.name)
+    return f".{folder.name if len(name) <= 200 else hashlib.sha256(name).hexdigest()}.write_graph-"
 
 
 def _unused_path(folder: Path) -> Path:

@@ -113,6 +113,11 @@ fn info_tells_how_to_size_a_model() {
     let recipe =
         recipe(&[&with_feat(3)], "mode: eval; global_batch_size: 1; fanouts: {edge: [4]}; node_columns: [Feat]");
     let source = json!({
+        "path": "/streams/a",
+        "version": "9a4f50d355e26568",
+        "numbering": "4c8a91b2ca277c1b",
+        "splits": "831154110e30ac6a",
+        "label_range": null,
         "seeds": 2,
         "seed_type": "node",
         "node_types": {"node": {"count": 2, "columns": {"Feat": {"dtype": "float32", "shape": [2, 3]}}}},

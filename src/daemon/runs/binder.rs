@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::live::LiveRun;
 use super::names::earlier_graphs;
-use super::reopen::{parse, reopen, restore};
+use super::reopen::{Reopener, parse};
 use super::trial::Trial;
 use crate::channel::{ErrorKind, Refusal};
 use crate::daemon::blocking::blocking;
@@ -59,9 +59,9 @@ impl Binder {
         if newest(run).is_none() {
             let saved = run.saved.lock().clone();
             let (versions, offered) = match (saved, origin.inherited) {
-                (Some(saved), _) => restore(&self.graphs, &saved).await?,
+                (Some(saved), _) => self.reopener(run).restore(&saved).await?,
                 (None, Some(inherited)) => {
-                    let version = reopen(&self.graphs, &inherited.saved, &run.shape.overrides, None).await?;
+                    let version = self.reopener(run).reopen(&inherited.saved).await?;
                     (vec![(0, version.into())], None)
                 }
                 (None, None) => (vec![(origin.first_step, self.first_version(run).await?.into())], None),
@@ -87,7 +87,7 @@ impl Binder {
         let held = run.machine().timeline().versions().rev().find_map(|(_, known)| known.open.clone().filter(is_meant));
         let version = match held {
             Some(version) if version.is_sound().await => version,
-            _ => reopen(&self.graphs, &outline.saved, &run.shape.overrides, newest(run).as_deref()).await?,
+            _ => self.reopener(run).reopen(&outline.saved).await?,
         };
         run.machine().reopen(outline, &version);
         Ok(version)
@@ -214,6 +214,15 @@ impl Binder {
             }
         }
         Ok(version)
+    }
+
+    fn reopener<'a>(&'a self, run: &'a LiveRun) -> Reopener<'a> {
+        Reopener {
+            graphs: &self.graphs,
+            streams: &self.streams,
+            stream: &run.key.stream,
+            overrides: &run.shape.overrides,
+        }
     }
 
     fn trial_for(&self, run: &LiveRun) -> Trial {

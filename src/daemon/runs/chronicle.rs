@@ -100,9 +100,7 @@ impl Chronicle {
         let mut course = self.course.lock();
         for (&seat, rank) in &run.meter.ranks {
             let Some(step) = rank.step else { continue };
-            let end_step = run.version_at(step).ok().and_then(|version| version.mixer().end_step());
-            let is_end = end_step.is_some_and(|end_step| step >= end_step);
-            course.advance(seat, if is_end { step } else { step.saturating_add(1) });
+            course.advance(seat, step.saturating_add(1).min(rank.sent_below));
         }
         course.next_step().inspect(|next_step| self.archive.note_progress(&self.id, *next_step))
     }

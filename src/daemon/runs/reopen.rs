@@ -10,9 +10,11 @@ use crate::channel::{ErrorKind, Refusal};
 use crate::config::StreamConfig;
 use crate::daemon::blocking::blocking;
 use crate::daemon::graphs::Graphs;
+use crate::daemon::streams::Streams;
 use crate::daemon::version::{Outline, SavedGraph, SavedVersion, StreamText, Version};
-use crate::graph::GraphOptions;
+use crate::graph::{Graph, GraphOptions};
 use crate::run::Remembered;
+use crate::storage::Location;
 
 /// Each version with its first step, and the one on offer.
 type Restored = (Vec<(u64, Remembered<Arc<Version>>)>, Option<Arc<Version>>);
@@ -22,53 +24,66 @@ pub async fn parse(text: &StreamText, overrides: &Map<String, Value>) -> Result<
     blocking(move || text.parse(&overrides)).await?.map_err(|error| ErrorKind::Stream.because(error))
 }
 
-/// `newest` is the run's latest version, which may know where a graph has moved to.
-pub async fn reopen(
-    graphs: &Arc<Graphs>,
-    saved: &SavedVersion,
-    overrides: &Map<String, Value>,
-    newest: Option<&Version>,
-) -> Result<Arc<Version>, Refusal> {
-    let config = parse_saved(saved, overrides).await?;
-    let options = GraphOptions::for_stream(&config.batch);
-    let (mut by_content, mut reopened) = (HashMap::new(), Vec::new());
-    for graph in newest.iter().flat_map(|newest| newest.recipe.config().sources.iter().zip(newest.recipe.graphs())) {
-        let (source, graph) = graph;
-        by_content.insert(format!("{:016x}", graph.content_hash), (&source.location, &graph.cache_key));
-    }
-    let mut opened = HashMap::new();
-    for (source, SavedGraph { cache_key, content_hash, .. }) in config.sources.iter().zip(&saved.graphs) {
-        let (location, cache_key) = by_content.get(content_hash).copied().unwrap_or((&source.location, cache_key));
-        if !opened.contains_key(cache_key) {
-            opened.insert(cache_key, graphs.reopen(location, &options, cache_key, content_hash).await?);
-        }
-        reopened.push(opened[cache_key].clone());
-    }
-    Version::bind(saved.text.clone(), config, reopened).await
+/// Opens the graphs of one run's versions.
+pub struct Reopener<'a> {
+    pub graphs: &'a Arc<Graphs>,
+    pub streams: &'a Streams,
+    pub stream: &'a str,
+    pub overrides: &'a Map<String, Value>,
 }
 
-/// A run's versions after a restart, with only the newest open. An old one that cannot be had is lost with those before
-/// it, which matters only to a rank that still needs them.
-pub async fn restore(graphs: &Arc<Graphs>, run: &SavedRun) -> Result<Restored, Refusal> {
-    let (overrides, mut saved_versions) = (&run.shape.overrides, run.timeline.versions().rev());
-    let (step, saved) = saved_versions.next().ok_or_else(damaged)?;
-    let newest = reopen(graphs, saved, overrides, None).await?;
-    let mut versions = vec![(step, newest.clone().into())];
-    for (step, saved) in saved_versions {
-        let Ok(config) = parse_saved(saved, overrides).await else { break };
-        let version = match Outline::restored(saved.clone(), config) {
-            Some(outline) => Ok(Remembered { outline, open: None }),
-            None => reopen(graphs, saved, overrides, Some(&newest)).await.map(Remembered::from),
-        };
-        let Ok(version) = version else { break };
-        versions.push((step, version));
+impl Reopener<'_> {
+    pub async fn reopen(&self, saved: &SavedVersion) -> Result<Arc<Version>, Refusal> {
+        let config = parse_saved(saved, self.overrides).await?;
+        let options = GraphOptions::for_stream(&config.batch);
+        let (mut by_content, mut reopened) = (HashMap::new(), Vec::new());
+        for (source, graph) in config.sources.iter().zip(&saved.graphs) {
+            if !by_content.contains_key(&graph.content_hash) {
+                by_content.insert(&graph.content_hash, self.graph(&source.location, graph, &options).await?);
+            }
+            reopened.push(by_content[&graph.content_hash].clone());
+        }
+        Version::bind(saved.text.clone(), config, reopened).await
     }
-    versions.reverse();
-    let offered = match &run.offered {
-        Some(offered) => reopen(graphs, offered, overrides, Some(&newest)).await.ok(),
-        None => None,
-    };
-    Ok((versions, offered))
+
+    /// A run's versions after a restart, with only the newest open. An old one that cannot be had is lost with those
+    /// before it, which matters only to a rank that still needs them.
+    pub async fn restore(&self, run: &SavedRun) -> Result<Restored, Refusal> {
+        let mut saved_versions = run.timeline.versions().rev();
+        let (step, saved) = saved_versions.next().ok_or_else(damaged)?;
+        let mut versions = vec![(step, self.reopen(saved).await?.into())];
+        for (step, saved) in saved_versions {
+            let Ok(config) = parse_saved(saved, self.overrides).await else { break };
+            let version = match Outline::restored(saved.clone(), config) {
+                Some(outline) => Ok(Remembered { outline, open: None }),
+                None => self.reopen(saved).await.map(Remembered::from),
+            };
+            let Ok(version) = version else { break };
+            versions.push((step, version));
+        }
+        versions.reverse();
+        let offered = match &run.offered {
+            Some(offered) => self.reopen(offered).await.ok(),
+            None => None,
+        };
+        Ok((versions, offered))
+    }
+
+    /// If it is neither in the cache nor at its path, the stream's file may say where it has moved to.
+    async fn graph(&self, at: &Location, saved: &SavedGraph, options: &GraphOptions) -> Result<Arc<Graph>, Refusal> {
+        let SavedGraph { cache_key, content_hash, .. } = saved;
+        let gone = match self.graphs.reopen(at, options, cache_key, content_hash).await {
+            Err(gone) => gone,
+            found => return found,
+        };
+        self.streams.rescan().await;
+        let Some(stream) = self.streams.get(self.stream) else { return Err(gone) };
+        let Some(current) = stream.settled().await.good else { return Err(gone) };
+        let mut sources = current.recipe.config().sources.iter().zip(current.recipe.graphs());
+        let (moved, _) =
+            sources.find(|(_, graph)| format!("{:016x}", graph.content_hash) == *content_hash).ok_or(gone)?;
+        self.graphs.reopen(&moved.location, options, cache_key, content_hash).await
+    }
 }
 
 async fn parse_saved(saved: &SavedVersion, overrides: &Map<String, Value>) -> Result<StreamConfig, Refusal> {
