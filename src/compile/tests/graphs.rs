@@ -212,7 +212,7 @@ fn a_cold_column_is_read_by_rows_or_whole_by_how_much_of_it_a_batch_touches() {
     let store = files.store(StoreSettings { cache_dir: cache_dir.path().into(), ..files.settings() });
     let graph = store.open(&files.location(), &GraphOptions::default(), &Progress::default()).unwrap().graph;
     let column = &graph.node_types[0].columns[0];
-    let file = column.stored().share().unwrap();
+    let file = column.stored().share_for_long().unwrap();
     let map = mapped::Mapped::new(&file).unwrap();
     let rows_in_memory = || (0..ROWS).filter(|&row| map.is_in_memory(row as usize * 4096)).collect::<Vec<_>>();
     file.sync_all().unwrap();
