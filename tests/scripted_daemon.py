@@ -19,6 +19,7 @@ MFD_CLOEXEC, MFD_ALLOW_SEALING = 1, 2
 F_ADD_SEALS, F_SEAL_SHRINK = 1033, 2
 KINDS = {error: kind for kind, error in _errors._BY_KIND.items()}
 KINDS |= {graphfeed.DaemonUnavailable: "unavailable", graphfeed.FrameError: "frame", graphfeed.Error: "internal"}
+KINDS |= {_errors.BadArgument: "argument"}
 
 
 class Peer:
@@ -40,7 +41,7 @@ class Peer:
     def send_bytes(self, data):
         self._connection.sendall(data)
 
-    def send_batch(self, step, frame, slot):
+    def send_batch(self, step, frame, slot, **keys):
         """In a new slot."""
         # conda-forge builds Python for a C library that has neither this call nor the seals' names.
         descriptor = ctypes.CDLL(None).memfd_create(b"slot", MFD_CLOEXEC | MFD_ALLOW_SEALING)
@@ -49,7 +50,7 @@ class Peer:
         line = json.dumps({"type": "slot", "slot": slot, "bytes": len(frame)}).encode() + b"\n"
         socket.send_fds(self._connection, [line], [descriptor])
         os.close(descriptor)
-        self.send("batch", step=step, slot=slot, bytes=len(frame))
+        self.send("batch", step=step, slot=slot, bytes=len(frame), **keys)
 
     def hang_up(self):
         self._lines.close()
@@ -149,6 +150,9 @@ class PythonClient(Client):
 
     def _info(self, _):
         return self._loader.info
+
+    def _steer(self, call):
+        self._loader.set_weights(**call)
 
     def _seek(self, step):
         self._loader.seek(step)

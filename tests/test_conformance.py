@@ -59,10 +59,10 @@ class Script:
         self.peer.expect("start", state=self.recorded.states[step], **keys)
         self.peer.send("started", state=self.recorded.states[step])
 
-    def send_batch(self, step):
+    def send_batch(self, step, **keys):
         """Gives its slot."""
         self._slot_count += 1
-        self.peer.send_batch(step, self.recorded.frames[step], self._slot_count)
+        self.peer.send_batch(step, self.recorded.frames[step], self._slot_count, **keys)
         return self._slot_count
 
     def take(self, step, starts=False):

@@ -106,9 +106,9 @@ def test_an_error_names_the_file_the_key_and_the_values(mix, command):
 
 
 def test_validate_opens_graphs_only_with_data(mix, small_graphs, tmp_path):
-    file = mix({"a": 1, "absent": 1}, stopping_strategy="never_exhausted")
+    file = mix({"a": 1, "absent": 1}, upstream_sharded=True)
     done = support.run("validate", file, "--cache-dir", tmp_path / "cache")
-    assert done.stderr == f"warning: {file}: `stopping_strategy` has no effect in graphfeed\n"
+    assert done.stderr == f"warning: {file}: `upstream_sharded` has no effect in graphfeed\n"
     assert not (tmp_path / "cache").exists()
     assert f"error: {file}: source `absent`: " in refusal("validate", "--data", file)
 

@@ -112,14 +112,14 @@ class Connection:
         except BlockingIOError:
             raise self._silence() from None
 
-    def send_next(self, step: int) -> None:
+    def send_next(self, step: int, first_lines: str = "") -> None:
         """Asks for a step, and gives back the slots whose batches are gone."""
         released = []
         while self._ended_leases:
             slot = self._ended_leases.popleft().slot
             del self._leases[slot]
             released.append(slot)
-        self.send(f'{{"type":"next","step":{step},"released":{released}}}\n'.encode())
+        self.send(f'{first_lines}{{"type":"next","step":{step},"released":{released}}}\n'.encode())
 
     def has_slots_to_release(self) -> bool:
         return bool(self._ended_leases)

@@ -204,6 +204,8 @@ class DeviceFeed:
     def take(self) -> DeviceFrame | None:
         # This copy began a step or more ago. Ending it first lets the request for the next batch release its slot.
         self._taken = self._finish(self._taken)
+        if self._ahead and not self._feed.is_coming(self._ahead.delivery):
+            self._ahead = self._finish(self._ahead)  # A call of set_weights has made it stale.
         delivery = self._feed.fetch()
         if self._ahead and self._ahead.delivery is not delivery:
             self._ahead = self._finish(self._ahead)

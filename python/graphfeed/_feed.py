@@ -17,6 +17,8 @@ from graphfeed._connection import PROTOCOL, Connection, Message, encode_request
 from graphfeed._errors import DaemonUnavailable, Error, error_from
 from graphfeed._frame import Frame
 from graphfeed._mapping import Mapping
+from graphfeed._route import Route, step_of, take_pending
+from graphfeed._steering import Call, Unheard
 from graphfeed._warnings import Warnings
 
 _FIRST_CONNECT_S = 5.0  # Enough for a daemon started a moment ago; a wrong path should not take minutes to show.
@@ -47,6 +49,7 @@ class Feed:
         self.earlier_states: deque[bytes] = deque(maxlen=2)  # before each of the last frames taken
         self.info: Message = {}
         self.switch_id: Message | None = None  # by which the run came to the version before `step`
+        self.route = Route()
         self.lock = threading.RLock()
         self.warnings = Warnings()
         self._find_sockets = find_sockets
@@ -62,6 +65,7 @@ class Feed:
         self._coming_switch_id: Message | None = None
         self._coming_tables: dict[int, Mapping] = {}
         self._arrived: dict[int, Delivery | Message] = {}
+        self._unheard: Unheard | None = None  # None until the first call since the batches began to flow
         self._why_unusable: str | None = None
         _feeds.add(self)
         self._with_connection(lambda _: None)
@@ -107,16 +111,47 @@ class Feed:
         answer = self._arrived.get(step)
         return answer if isinstance(answer, Delivery) else None
 
+    def is_coming(self, delivery: Delivery) -> bool:
+        return self._arrived.get(self.step) is delivery
+
     def be_in_run(self) -> None:
         """Connects again if the daemon has restarted."""
         self.peek(-1)
         self._with_connection(lambda _: None)
 
-    def start(self, **place: Any) -> None:
-        """Moves to a `step` or a `state`. If the daemon refuses, the feed stays where it was."""
-        line = encode_request({"type": "start", **place})
-        self._with_connection(lambda connection: self._start(connection, line))
+    def steer(self, call: Call) -> None:
+        """The daemon hears of it with the next request for a batch."""
+        if self._why_unusable:
+            raise Error(self._why_unusable)
+        # After an interrupt in between, the next batch begins with a start from what the route has.
+        was_flowing, self._is_flowing = self._is_flowing, False
+        self.route.add(call, self.step, self.state)
+        self._unheard = self._unheard or Unheard()
+        self._unheard.add(call)
+        for step in [step for step in self._arrived if step >= call[0]]:
+            del self._arrived[step]
+        self._is_flowing = was_flowing
+
+    def load(self, state: dict[str, Any], strict: bool) -> None:
+        """If the daemon refuses, the feed stays where it was. So it does in `seek`."""
+        pending = take_pending(state)
+        self._move(_start_lines(pending, state=state, strict=strict, lap=self.route.lap_to(step_of(state))))
+        self.route.note_load(self.step, self.state, pending)
+
+    def seek(self, step: int) -> None:
+        # A checkpoint holds a seed of 2**53 or more as a string.
+        route, seed = self.route, int(json.loads(self.state)["seed"])
+        place = {"step": step, "seed": seed, "origin": route.origin_for(step), "lap": route.lap_to(step)}
+        self._move(_start_lines(route.calls_from(0), **place))
+        route.note_seek(step)
+
+    def _move(self, lines: bytes) -> None:
+        self._with_connection(lambda connection: self._start(connection, lines))
         self.plan, self._has_moved = None, True
+
+    def _start_here(self, strict: bool) -> bytes:
+        pending = self.route.calls_from(self.step)
+        return _start_lines(pending, state=json.loads(self.state), strict=strict, lap=self.route.lap)
 
     def switch(self, version: str) -> None:
         """Takes an offered version from `step` on."""
@@ -124,7 +159,7 @@ class Feed:
         self._arrived.clear()
         self.request({"type": "switch", "version": version, "step": self.step}, "switched")
         # The edit may have given a source other data or seeds.
-        self.start(state=json.loads(self.state), strict=False)
+        self._move(self._start_here(strict=False))
 
     def request(self, message: Message, answer_type: str) -> Message:
         line = encode_request(message)
@@ -165,13 +200,15 @@ class Feed:
     def _ask_for_next(self, connection: Connection) -> Delivery | Message:
         if not self._is_flowing:
             # At step 0 nothing has been read, so an edit since the welcome does no harm.
-            place = {"type": "start", "state": json.loads(self.state), "strict": self.step > 0}
-            self._start(connection, encode_request(place))
+            self._start(connection, self._start_here(strict=self.step > 0))
         # Only now: had `advance` dropped it and been interrupted, the daemon would not send it again.
         self._arrived.pop(self.step - 1, None)
-        connection.send_next(self.step)
+        unheard = self._unheard
+        connection.send_next(self.step, unheard.take_lines() if unheard else "")
         while self.step not in self._arrived:
             self._note(connection, connection.receive())
+            if unheard and self.step not in self._arrived and connection.has_slots_to_release():
+                connection.send_next(self.step)  # The daemon may need a stale batch's slot to make the step anew.
         answer = self._arrived[self.step]
         return answer if isinstance(answer, Delivery) else self._arrived.pop(self.step)
 
@@ -181,7 +218,7 @@ class Feed:
         return self._connection is not None and self._connection.has_slots_to_release()
 
     def _start(self, connection: Connection, line: bytes) -> None:
-        self._is_flowing = False
+        self._is_flowing, self._unheard = False, None
         self._arrived.clear()
         self._move_to(self._request(connection, line, "started"))
         self._is_flowing = True
@@ -209,7 +246,7 @@ class Feed:
         kind = message["type"]
         if kind == "batch":
             data, parts, slot = connection.lease(message["slot"], message["bytes"])
-            if self._is_flowing:
+            if self._is_flowing and not (self._unheard and self._is_stale(message)):
                 self._arrived[message["step"]] = Delivery(
                     Frame(data, parts), slot, self._coming_info, self._coming_tables, self._coming_switch_id
                 )
@@ -217,12 +254,15 @@ class Feed:
             self._coming_info, self._coming_tables = message["info"], dict(connection.tables)
             self._coming_switch_id = message.get("switch")
         elif kind in ("end", "batch_error"):
-            if self._is_flowing and message["step"] >= self.step:
+            if self._is_flowing and message["step"] >= self.step and not self._is_stale(message):
                 self._arrived.setdefault(message["step"], message)
         elif kind == "warning":
             self.warnings.add(message["message"])
         elif kind == "error":
             raise error_from(message)
+
+    def _is_stale(self, answer: Message) -> bool:
+        return self._unheard is not None and self._unheard.is_stale(answer["step"], answer.get("calls", 0))
 
     def _with_connection(self, action: Callable[[Connection], _Result]) -> _Result:
         """Runs `action`, again on a new connection each time the daemon goes away, until the timeout."""
@@ -318,6 +358,11 @@ class Feed:
         self._coming_tables = {}
         if connection:
             connection.close()
+
+
+def _start_lines(calls: list[Call], **place: Any) -> bytes:
+    recalls = "".join(f'{{"type":"recall",{keys}}}\n' for _, keys in calls)
+    return recalls.encode() + encode_request({"type": "start", **place})
 
 
 class _Refused(Exception):

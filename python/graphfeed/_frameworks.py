@@ -18,6 +18,9 @@ class Framework(Protocol):
     def check_batch(self, loader: Any) -> None:
         """Called before each batch of any loader. Raises if the framework would make wrong use of it."""
 
+    def note_call(self, loader: Any, weights: Any, delay: int) -> None:
+        """Called after each `set_weights` of any loader, which the framework may have yet to place."""
+
 
 running: weakref.WeakSet[Framework] = weakref.WeakSet()
 
@@ -29,3 +32,8 @@ def begin_epoch(loader: Any) -> Progress | None:
 def check_batch(loader: Any) -> None:
     for framework in list(running):
         framework.check_batch(loader)
+
+
+def note_call(loader: Any, weights: Any, delay: int) -> None:
+    for framework in list(running):
+        framework.note_call(loader, weights, delay)

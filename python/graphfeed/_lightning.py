@@ -12,6 +12,7 @@ import importlib
 import math
 import sys
 import weakref
+from collections import deque
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from graphfeed._lightning_checks import WrappedLoaders, check_world_size
 
 _CHECKPOINT_KEY = "graphfeed_loaders"
 _MAX_PLACES = 64
+_MAX_EARLY_CALLS = 256
 
 
 class _Place(NamedTuple):
@@ -42,6 +44,9 @@ class _KeepLoadersPlace:
         self._followed: dict[int, _Followed] = {}
         self._left_at: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
         self._is_resuming = False
+        self._has_started = False
+        # Calls of `set_weights` that are meant for the place which their loader has yet to get.
+        self._early_calls: weakref.WeakKeyDictionary[Any, deque[tuple[Any, int]]] = weakref.WeakKeyDictionary()
         self._wrapped = WrappedLoaders()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -52,7 +57,7 @@ class _KeepLoadersPlace:
         if self is not [callback for callback in trainer.callbacks if isinstance(callback, _KeepLoadersPlace)][-1]:
             trainer.callbacks = [callback for callback in trainer.callbacks if callback is not self]
         else:
-            self._trainer = weakref.ref(trainer)
+            self._trainer, self._has_started = weakref.ref(trainer), False
             _frameworks.running.add(self)
 
     def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
@@ -70,6 +75,15 @@ class _KeepLoadersPlace:
         fetcher = trainer.fit_loop._data_fetcher
         if getattr(fetcher, "batches", None) and _loaders_of(trainer).keys() - self._followed.keys():
             iter(fetcher)
+        self._has_started = True
+
+    def note_call(self, loader: Any, weights: Any, delay: int) -> None:
+        trainer = self._trainer() if self._trainer else None
+        # What a job does before training starts is meant for step 0, unless it makes its loaders anew for each epoch.
+        is_for_now = trainer is not None and (self._has_started or trainer.reload_dataloaders_every_n_epochs)
+        if is_for_now and all(followed.loader is not loader for followed in self._followed.values()):
+            kept = weights and {name: float(weight) for name, weight in weights.items()}
+            self._early_calls.setdefault(loader, deque(maxlen=_MAX_EARLY_CALLS)).append((kept, delay))
 
     def begin_epoch(self, loader: Any) -> _frameworks.Progress | None:
         trainer = self._trainer() if self._trainer else None
@@ -89,6 +103,9 @@ class _KeepLoadersPlace:
             is_loaded = self._is_resuming and loader._has_been_placed and state["step"] == loader.state_dict()["step"]
             if not is_loaded:
                 loader.load_state_dict(state)
+                for weights, delay in self._early_calls.pop(loader, ()):
+                    loader.set_weights(weights, delay)
+        self._early_calls.pop(loader, None)
         self._followed[position] = _Followed(loader, fetcher.length is None and hasattr(fetcher, "batches"))
         if state is None:
             return None
@@ -105,7 +122,8 @@ class _KeepLoadersPlace:
 
     def _state_for(self, trainer: Any, places: list[_Place], position: int, loader: Any) -> dict[str, Any] | None:
         """Where a loader that is not followed yet should go on from. None leaves it where it is."""
-        is_moved = self._left_at[loader] != loader.state_dict() if loader in self._left_at else loader._has_been_placed
+        is_known = loader in self._left_at
+        is_moved = self._left_at[loader] != _without_calls(loader) if is_known else loader._has_been_placed
         if is_moved and not self._is_resuming:
             return None
         places = [place for place in places if place.position == position]
@@ -113,6 +131,8 @@ class _KeepLoadersPlace:
         # Only a module that makes its loaders anew may mean another stream or seed to start afresh.
         if not same and self._is_resuming and not trainer.reload_dataloaders_every_n_epochs:
             same = places
+        if same and is_known and not self._is_resuming and loader.state_dict()["pending"]:
+            return dict(loader._with_own_calls(same[0].state))  # It may have been steered between two fits.
         return same[0].state if same else None
 
     def _trained_state(self, trainer: Any, position: int) -> dict[str, Any]:
@@ -125,7 +145,7 @@ class _KeepLoadersPlace:
         for position in positions:
             loader = self._followed[position].loader
             place = _Place(position, loader._sequence, self._trained_state(trainer, position))
-            self._places, self._left_at[loader] = _with_place(self._places, place), loader.state_dict()
+            self._places, self._left_at[loader] = _with_place(self._places, place), _without_calls(loader)
             del self._followed[position]
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
@@ -194,6 +214,10 @@ def _own_list(checkpoint: dict[str, Any]) -> list[Any]:
 
 def _is_loaders_state(state: Any) -> bool:
     return isinstance(state, dict) and state.get("type") == "graphfeed.checkpoint"
+
+
+def _without_calls(loader: Any) -> dict[str, Any]:
+    return dict(loader.state_dict(), pending=None)
 
 
 def _with_place(places: list[_Place], latest: _Place) -> list[_Place]:

@@ -1,7 +1,6 @@
 """The trainer's handle on a stream."""
 
 import copy
-import json
 import math
 import os
 import weakref
@@ -17,6 +16,7 @@ from graphfeed._errors import BadArgument, CheckpointKeyError, CheckpointTypeErr
 from graphfeed._feed import Feed
 from graphfeed._member import Member
 from graphfeed._schema import edge_type_names
+from graphfeed._steering import call_of
 
 if TYPE_CHECKING:
     from graphfeed._device import DeviceFeed
@@ -74,7 +74,6 @@ class Loader:
         self._steps_per_epoch = steps_per_epoch
         self._was_placed = True  # by its start, a load or a seek; cleared by the next batch
         self._has_been_placed = False  # ever, by a load or a seek
-        self._origin: dict[str, Any] | None = None  # the checkpoint that was loaded last, from which a seek counts
         self._follows_edits = bool(follow_edits)
 
         paths = socket_paths(socket)
@@ -231,28 +230,63 @@ class Loader:
         return steps_left, is_eval or steps_taken > 0
 
     def _epoch_steps(self) -> int | None:
-        limits = [steps for steps in (self._steps_per_epoch, self._feed.info["steps"]) if steps is not None]
+        limits = [steps for steps in (self._steps_per_epoch, self._stream_steps()) if steps is not None]
         return min(limits, default=None)
+
+    def _stream_steps(self) -> int | None:
+        info = self._feed.info
+        # A trainer may steer to sources that run out.
+        if info["mode"] == "train" and any(source.get("max_passes") for source in info["sources"].values()):
+            state = self.state_dict()
+            if state["pending"] or state["sources"]["weight"]:
+                return None
+        steps: int | None = info["steps"]
+        return steps
 
     def __len__(self) -> int:
         """The steps in a whole epoch."""
         if self._feed.step in (0, self._epoch_steps()):
             self._follow_parent()
         if (steps := self._epoch_steps()) is None:
-            raise TypeError("an endless stream has no len(); pass `steps_per_epoch`, or set `total_steps` in its file")
+            raise TypeError(
+                "a stream that is endless, or ends when its sources run out, has no len(); pass `steps_per_epoch`, or "
+                "end it by `total_steps` alone"
+            )
         return steps
 
     def __bool__(self) -> bool:
         return True
 
+    def set_weights(self, weights: Mapping[str, float] | None, delay: int = 0) -> None:
+        """Mixes by these weights from the next step plus `delay` on, until it is called again.
+
+        Sources that are left out have weight 0, and None returns to the schedule. Every rank must make the same call
+        after the same step. With a `delay` that covers the prefetched steps, no batch is made twice.
+        """
+        feed = self._feed
+        if type(delay) is not int or delay < 0:
+            delay = _ranks.whole_number("delay", delay, least=0)
+        with feed.lock:
+            if feed.info["mode"] == "eval":
+                raise BadArgument("an `eval` loader gives every seed once, and has no weights to set")
+            call = call_of(feed.step + delay, weights, feed.info["sources"])
+            feed.steer(call)
+            if _frameworks.running:
+                _frameworks.note_call(self, weights, delay)
+            if self._member.plans:
+                self._member.plans.note_call(call)
+
     def state_dict(self) -> dict[str, Any]:
         """The checkpoint after the last batch taken, in plain JSON values. Any rank's serves all ranks."""
-        return dict(json.loads(self._feed.state))
+        return self._feed.route.with_pending(self._feed.state)
 
     def _state_before(self, batch_count: int) -> dict[str, Any]:
         """The checkpoint without the last one or two batches, but never from before a load or a seek."""
         with self._feed.lock:
-            return dict(json.loads([*self._feed.earlier_states, self._feed.state][-1 - batch_count :][0]))
+            return self._feed.route.with_pending([*self._feed.earlier_states, self._feed.state][-1 - batch_count :][0])
+
+    def _with_own_calls(self, state: dict[str, Any]) -> dict[str, Any]:
+        return self._feed.route.with_pending(encode(state | {"pending": None}))
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
         """Goes on from a checkpoint. Unless `strict`, changes pass, and a source with other seeds starts afresh."""
@@ -264,8 +298,7 @@ class Loader:
             raise CheckpointKeyError(f"a checkpoint holds only plain JSON values: {error}") from None
         with self._feed.lock:
             self._follow_parent()
-            self._move_to(state=dict(state), strict=bool(strict))
-            self._origin = self.state_dict()
+            self._move(lambda: self._feed.load(dict(state), bool(strict)))
             if self._feed.info["mode"] == "eval" and self._feed.step in (self._epoch_steps(), self._feed.info["steps"]):
                 self._was_placed = False  # The pass is over, so the next loop is a new one.
             self._member.note_load()
@@ -275,15 +308,12 @@ class Loader:
         """Makes `step` the next step, as if all before it had been taken."""
         with self._feed.lock:
             step = _ranks.whole_number("step", step, least=0)
-            # A checkpoint holds a seed of 2**53 or more as a string.
-            self._move_to(step=step, seed=int(self.state_dict()["seed"]), origin=self._origin)
-            if self._origin and step < max(self._origin["step"], 1):
-                self._origin = None
+            self._move(lambda: self._feed.seek(step))
             self._member.note_seek()
 
-    def _move_to(self, **place: Any) -> None:
+    def _move(self, move_feed: Callable[[], None]) -> None:
         self._drop_copies()
-        self._feed.start(**place)
+        move_feed()
         self._feed.earlier_states.clear()
         self._was_placed = self._has_been_placed = True
 

@@ -9,6 +9,7 @@ import hashlib
 
 from graphfeed import _group
 from graphfeed._errors import RunError
+from graphfeed._steering import Call
 
 _COUNT_BITS = 21  # A token's lowest bits hold 1, so the counter's hold the number of ranks.
 _COUNTER_BITS = 62
@@ -28,6 +29,8 @@ class PlanCheck:
         self._has_gone_on = False
         self._batches_in_a_row = 0
         self._open: dict[str, int] = {}  # this rank's token in each counter that not all ranks have reached
+        self._call_count = 0  # of set_weights, since the last load
+        self._calls_due: dict[str, Call] = {}
         self._complaint: str | None = None
 
     def note_load(self, step: int, state: bytes) -> None:
@@ -38,6 +41,7 @@ class PlanCheck:
         self._load_count, self._origin = self._load_count + 1, state
         self._first_key, self._batches_in_a_row = f"load {self._load_count}", 0
         self._open, self._complaint = {}, None
+        self._call_count, self._calls_due = 0, {}
 
     def note_seek(self, step: int) -> None:
         self._take_back_going_on()
@@ -53,10 +57,16 @@ class PlanCheck:
     def note_batch(self) -> None:
         self._batches_in_a_row += 1
 
+    def note_call(self, call: Call) -> None:
+        """Ranks that steer by their own losses differ from the first call on, so ever fewer are compared."""
+        self._call_count += 1
+        if self._call_count.bit_count() == 1:
+            self._calls_due[f"load {self._load_count}, call {self._call_count}"] = call
+
     @property
     def is_due(self) -> bool:
         """At the first two batches, and then ever more rarely while some rank has not been heard from."""
-        if self._first_key or self._complaint or not self._has_gone_on:
+        if self._first_key or self._complaint or self._calls_due or not self._has_gone_on:
             return True
         return bool(self._open) and self._batches_in_a_row.bit_count() <= 1
 
@@ -71,7 +81,16 @@ class PlanCheck:
                 # If only some ranks found a checkpoint, their first keys differ. It shows once they all go on.
                 self._has_gone_on = True
                 additions[_GOING_ON] = self._open[_GOING_ON] = self._token(step, plan)
-            if not all([self._add(key, amount) for key, amount in additions.items()]):
+            for key, call in self._calls_due.items():
+                additions[key] = self._open[key] = self._token(*call)
+            self._calls_due = {}
+            differences = [key for key, amount in additions.items() if not self._add(key, amount)]
+            if any(", call " in key for key in differences):
+                self._complaint = (
+                    f"rank {self._rank} has called set_weights with other weights or at another step than another "
+                    "rank; average what the call depends on over the ranks first"
+                )
+            elif differences:
                 self._complaint = (
                     f"the ranks follow different plans; rank {self._rank} is at step {step} with plan {plan}. Give "
                     "every host the same stream file and data, and every rank the same overrides and checkpoint"

@@ -22,7 +22,7 @@ impl Recipe {
             "fanouts": fanouts,
             "global_batch_size": global_batch_size,
             "seed": seed,
-            "steps": self.mixer().end_step(),
+            "steps": self.mixer().known_end_step(),
             "sources": Map::from_iter(self.sources.iter().zip(sources).map(of_source)),
         })
     }
@@ -45,6 +45,7 @@ fn source_info(source: &Source, config: &SourceConfig, task: Task) -> Value {
         "numbering": format!("{:016x}", data.numbering),
         "splits": format!("{:016x}", source.graph.splits_hash()),
         "seeds": data.seed_count,
+        "max_passes": config.max_passes,
         "seed_type": source.seed_type_name(task),
         "label_range": source.label_range,
         "node_types": Map::from_iter(nodes),

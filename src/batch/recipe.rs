@@ -45,10 +45,11 @@ impl Recipe {
                 config.file, config.global_batch_size
             ));
         }
+        let mixer = config.mixer(sources.iter().map(Source::data));
         Ok(Self {
             fields: fields(&config, &sources).map_err(refuse)?,
-            mixer: config.mixer(sources.iter().map(Source::data)),
-            digest: digest(&config, &sources),
+            digest: digest(&config, &sources, &mixer),
+            mixer,
             config,
             graphs,
             sources,
@@ -145,18 +146,19 @@ fn fields(config: &StreamConfig, sources: &[Source]) -> Result<Vec<Arc<[FrameFie
     Ok(fields)
 }
 
-fn digest(config: &StreamConfig, sources: &[Source]) -> u64 {
+fn digest(config: &StreamConfig, sources: &[Source], mixer: &Mixer) -> u64 {
     // Taken apart in full, so that a new key cannot be forgotten here.
     let StreamConfig {
         file: _,
         sources: _,
         split: _,
         warnings: _,
-        schedule,
+        schedule: _,
         level,
         mode,
         global_batch_size,
         total_steps,
+        stopping,
         seed,
         batch,
     } = config;
@@ -170,5 +172,10 @@ fn digest(config: &StreamConfig, sources: &[Source]) -> u64 {
         ])
     };
     let data: Vec<_> = sources.iter().map(data).collect();
-    xxh3_64(json!([data, schedule, level, mode, global_batch_size, total_steps, seed, batch]).to_string().as_bytes())
+    let mut text = json!([data, mixer.schedule, level, mode, global_batch_size, total_steps, seed, batch]).to_string();
+    // The state folder keeps digests, so a key that is not used must leave them as they are.
+    if mixer.has_limits() {
+        text += &json!([stopping, Vec::from_iter(mixer.sources.iter().map(|source| source.max_passes))]).to_string();
+    }
+    xxh3_64(text.as_bytes())
 }

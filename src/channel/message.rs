@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::mix::Call;
+
 pub const PROTOCOL_VERSION: u32 = 1;
 
 /// Who a trainer is and what it wants.
@@ -57,6 +59,13 @@ pub struct Parent {
     pub step: u64,
 }
 
+/// How often a loader has loaded a checkpoint or sought, and the step that it went to last.
+pub type Lap = (u64, u64);
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
 fn yes() -> bool {
     true
 }
@@ -82,7 +91,12 @@ pub enum Request {
         /// With `step`: the checkpoint that was loaded last.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         origin: Option<Value>,
+        #[serde(default)]
+        lap: Lap,
     },
+    /// A call for the next `Start`, which may have more of them than fit in one message.
+    Recall(Call),
+    Steer(Call),
     Next {
         step: u64,
         #[serde(default)]
@@ -128,7 +142,7 @@ impl Request {
         }
         let request = serde_json::from_slice(line);
         // Another version's greeting may have other keys, and must still be told about the version.
-        if !matches!(request, Ok(Self::Next { .. }))
+        if !matches!(request, Ok(Self::Next { .. } | Self::Steer(_)))
             && let Ok(Versioned { protocol }) = serde_json::from_slice(line)
             && protocol != PROTOCOL_VERSION
         {
@@ -170,14 +184,21 @@ pub enum Reply {
         step: u64,
         slot: u64,
         bytes: usize,
+        /// How many `Steer` requests had come since the start, here and in the next two.
+        #[serde(default, skip_serializing_if = "is_zero")]
+        calls: u64,
     },
     End {
         step: u64,
+        #[serde(default, skip_serializing_if = "is_zero")]
+        calls: u64,
     },
     BatchError {
         step: u64,
         kind: ErrorKind,
         message: String,
+        #[serde(default, skip_serializing_if = "is_zero")]
+        calls: u64,
     },
     Info {
         step: u64,
@@ -276,7 +297,10 @@ mod tests {
     #[test]
     fn clients_pass_over_what_a_newer_daemon_adds() {
         assert!(matches!(serde_json::from_str(r#"{"type": "novel", "a": 1}"#), Ok(Reply::Unknown)));
-        assert!(matches!(serde_json::from_str(r#"{"type": "end", "step": 3, "a": 1}"#), Ok(Reply::End { step: 3 })));
+        assert!(matches!(
+            serde_json::from_str(r#"{"type": "end", "step": 3, "a": 1}"#),
+            Ok(Reply::End { step: 3, .. })
+        ));
         let error = serde_json::from_str(r#"{"type": "error", "kind": "novel", "message": "m"}"#);
         assert!(matches!(error, Ok(Reply::Error(Refusal { kind: ErrorKind::Internal, .. }))));
     }

@@ -4,14 +4,16 @@ use std::io::{Write, stdout};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::outcome::Outcome;
 use crate::channel::{PROTOCOL_VERSION, Request};
 use crate::client::ask_daemon;
-use crate::mix::Mode;
-use crate::monitor::history::{HistoryEntry, HistoryReport, Move, MoveCause, RunHistory, RunSummary, Steps};
+use crate::mix::{Mode, Stopping};
+use crate::monitor::history::{HistoryEntry, HistoryReport, MixChange, Move, MoveCause, RunHistory, RunSummary, Steps};
 use crate::text::{printable, quoted};
+
+const MAX_LISTED_CHANGES: usize = 20;
 
 /// Tells which weights, settings and data held at which steps of live and ended runs, and where they resumed
 #[derive(clap::Args)]
@@ -84,9 +86,12 @@ fn describe_run(run: &RunSummary) -> String {
     let mode = if run.mode == Mode::Eval { "eval" } else { "train" };
     let parent = run.parent.as_ref().map(|parent| format!(", derived from {parent}")).unwrap_or_default();
     let end = run.ended.as_deref().map_or("live".to_owned(), |time| format!("ended {}", to_second(time)));
+    let steered = if run.steered { ", steered" } else { "" };
+    let passes: Vec<_> = run.passes_left.iter().map(|(source, passes)| format!("{source} {passes:.2}")).collect();
+    let passes = if passes.is_empty() { String::new() } else { format!("; passes left: {}", passes.join(", ")) };
     format!(
-        "run {name} (id {id}, user {uid}): stream {stream}, {mode}, world size {world_size}{parent}, started {}, {end}, \
-         next step {next_step}{}",
+        "run {name} (id {id}, user {uid}): stream {stream}, {mode}{steered}, world size {world_size}{parent}, started {}, {end}, \
+         next step {next_step}{}{passes}",
         to_second(&run.started),
         if run.may_be_further { " or later" } else { "" }
     )
@@ -133,6 +138,11 @@ fn describe_steps(steps: &Steps, previous: Option<&Steps>, step: Option<u64>, li
             }
         }
     }
+    let left_out_count = steps.mix_changes.len().saturating_sub(MAX_LISTED_CHANGES);
+    if left_out_count > 0 {
+        lines.push(format!("    {left_out_count} earlier changes of the mix are left out; ask with --step or --json"));
+    }
+    lines.extend(steps.mix_changes[left_out_count..].iter().map(describe_change));
     let earlier = previous.filter(|_| step.is_none());
     if earlier.is_none_or(|earlier| earlier.facts.sources != facts.sources) {
         lines.extend(facts.sources.iter().map(|source| {
@@ -146,10 +156,28 @@ fn describe_steps(steps: &Steps, previous: Option<&Steps>, step: Option<u64>, li
     }
 }
 
+fn describe_change(MixChange { step, steered_weights, stopped, spacing }: &MixChange) -> String {
+    let mut line = format!("    from step {step}: ");
+    line += &steered_weights.as_ref().map_or("the schedule".to_owned(), |weights| {
+        let pairs: Vec<_> = weights.iter().map(|(source, weight)| format!("{source} {weight}")).collect();
+        format!("steered to {}", pairs.join(", "))
+    });
+    if !stopped.is_empty() {
+        line += &format!("; no pass is left of {}", stopped.join(", "));
+    }
+    if *spacing > 1 {
+        line += &format!("; any other change before step {} was not kept", step.saturating_add(*spacing));
+    }
+    line
+}
+
 fn settings(steps: &Steps) -> Map<String, Value> {
     let mut settings = (*steps.facts.settings).clone();
     settings.insert("seed".into(), steps.seed.into());
     settings.insert("total_steps".into(), steps.facts.total_steps.into());
+    if steps.facts.stopping_strategy != Stopping::Never {
+        settings.insert("stopping_strategy".into(), json!(steps.facts.stopping_strategy));
+    }
     settings
 }
 

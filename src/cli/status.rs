@@ -104,20 +104,25 @@ fn describe_run(run: &RunStatus, lines: &mut Vec<String>) {
         (here, ranks, _) => format!("{here} of {ranks} ranks here"),
     };
     let mode = if run.mode == Some(Mode::Eval) { ", eval" } else { "" };
-    lines.push(format!("  run {} (user {}): step {}, {ranks}{mode}", run.name, run.uid, step(run.step)));
+    let steered = if run.steered { ", steered by its trainer" } else { "" };
+    lines.push(format!("  run {} (user {}): step {}, {ranks}{mode}{steered}", run.name, run.uid, step(run.step)));
     lines.extend([&run.verdict].into_iter().chain(&run.edit).map(|sentence| format!("    {sentence}")));
     lines.extend(run.newer_versions.iter().map(|(source, newer)| {
         format!("    its data of {source} is not the newest: the tables now have version {newer}")
     }));
     let width = run.mix.iter().map(|source| source.name.chars().count()).fold("source".len(), usize::max);
+    let has_limits = run.mix.iter().any(|source| source.passes_left.is_some());
+    let if_limited = |cell: &str| if has_limits { format!("  {cell:>7}") } else { String::new() };
     if !run.mix.is_empty() {
-        lines.push(format!("    {:width$}  weight now  wanted  delivered   passes  version", "source"));
+        let left = if_limited("left");
+        lines.push(format!("    {:width$}  weight now  wanted  delivered   passes{left}  version", "source"));
     }
     lines.extend(run.mix.iter().map(|source| {
         let [weight, wanted, delivered] = [source.weight, source.wanted, source.delivered].map(|share| share * 100.0);
         let (name, passes, version) =
             (&source.name, source.passes, run.versions.get(&source.name).map_or("", String::as_str));
-        format!("    {name:width$}  {weight:9.1}%  {wanted:5.1}%  {delivered:8.1}%  {passes:7.2}  {version}")
+        let left = if_limited(&source.passes_left.map_or("-".to_owned(), |passes| format!("{passes:.2}")));
+        format!("    {name:width$}  {weight:9.1}%  {wanted:5.1}%  {delivered:8.1}%  {passes:7.2}{left}  {version}")
     }));
     lines.extend(run.ranks.iter().map(|rank| {
         let waiting = rank.waiting_for.as_ref().map(|what| format!(", waiting for {what}")).unwrap_or_default();

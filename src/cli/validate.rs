@@ -7,6 +7,7 @@ use super::graphs::StoreArgs;
 use super::outcome::{Outcome, warn};
 use crate::batch::Recipe;
 use crate::config::{ConfigError, DaemonConfig, GraphConfig, MAX_FILE_BYTES, StreamConfig, yaml};
+use crate::mix::{Mixer, Outlook};
 use crate::storage::Location;
 use crate::text::printable;
 
@@ -61,8 +62,24 @@ pub fn run(args: Args) -> Outcome {
             let (seeds, nodes, edges) = (source.data.seed_count, graph.node_count(), graph.edge_count());
             *line += &format!(" ({seeds} seeds, {nodes} nodes, {edges} edges)");
         }
+        if recipe.mixer().has_limits() {
+            describe_limits(recipe.mixer(), &mut lines);
+        }
     }
     writeln!(stdout, "{file}: a valid stream file")?;
     lines.iter().try_for_each(|line| writeln!(stdout, "  {}", printable(line)))?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// `lines` has one for each source.
+fn describe_limits(mixer: &Mixer, lines: &mut Vec<String>) {
+    let Outlook { stop_steps, end_step, unknown_from } = mixer.outlook(None);
+    for (line, stop_step) in lines.iter_mut().zip(stop_steps) {
+        line.extend(stop_step.map(|step| format!(", with no pass left after {step} steps")));
+    }
+    lines.push(match (end_step, unknown_from) {
+        (Some(step), _) => format!("unless it is steered or edited, the stream ends after {step} steps"),
+        (None, Some(step)) => format!("the stream has more than {step} steps"),
+        (None, None) => "the stream has no end".to_owned(),
+    });
 }

@@ -12,12 +12,14 @@ use serde_json::Value;
 
 use super::Error;
 use super::ids::{FromStart, IdTable};
+use super::steering::Unheard;
 use super::warnings::Warnings;
 use crate::channel::{
     DescriptorReader, ErrorKind, MAX_REQUEST_BYTES, Reply, Request, SlotView, SwitchId, client_socket_paths,
     encode_line,
 };
 use crate::frame::Batch;
+use crate::mix::Call;
 
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(25);
 
@@ -28,6 +30,9 @@ pub(super) struct Connection {
     released: Arc<Mutex<Vec<u64>>>,
     /// What the daemon sent ahead of the trainer; no more than its prefetch window.
     ahead: VecDeque<Reply>,
+    /// They go out with the next request for a batch.
+    unsent_calls: Vec<Call>,
+    unheard: Unheard,
     pub path: PathBuf,
     pub warnings: Warnings,
 }
@@ -81,12 +86,19 @@ impl Connection {
             slots: HashMap::new(),
             released: Arc::default(),
             ahead: VecDeque::new(),
+            unsent_calls: Vec::new(),
+            unheard: Unheard::default(),
             path,
             warnings: Warnings::default(),
         })
     }
 
     pub fn send(&mut self, request: &Request) -> Result<(), Error> {
+        self.send_after(&[], request)
+    }
+
+    /// Sends nothing if the request is too long, or the calls would be taken for a later one's.
+    fn send_after(&mut self, recalled: &[Call], request: &Request) -> Result<(), Error> {
         let line = encode_line(request)?;
         if line.len() as u64 > MAX_REQUEST_BYTES {
             let reason = format!(
@@ -96,13 +108,19 @@ impl Connection {
             );
             return Err(ErrorKind::Limit.because(reason).into());
         }
-        Ok(self.reader.get_mut().socket.write_all(&line)?)
+        let socket = &mut self.reader.get_mut().socket;
+        recalled.iter().try_for_each(|call| socket.write_all(&encode_line(&Request::Recall(call.clone()))?))?;
+        Ok(socket.write_all(&line)?)
     }
 
     /// Sends a request and gives its answer, keeping the batches that arrive meanwhile.
     pub fn ask(&mut self, request: &Request) -> Result<Reply, Error> {
+        self.ask_after(&[], request)
+    }
+
+    pub fn ask_after(&mut self, recalled: &[Call], request: &Request) -> Result<Reply, Error> {
         // A daemon that turns a connection away says why and closes: that reason is worth more than the broken pipe.
-        if let Err(error) = self.send(request)
+        if let Err(error) = self.send_after(recalled, request)
             && !error.is_disconnect()
         {
             return Err(error);
@@ -128,6 +146,24 @@ impl Connection {
             _ => None,
         });
         self.released.lock().extend(slots);
+        (self.unsent_calls, self.unheard) = Default::default();
+    }
+
+    pub fn steer(&mut self, call: Call) {
+        self.unsent_calls.retain(|earlier| earlier.step < call.step);
+        self.unsent_calls.push(call);
+    }
+
+    /// Asks for a step, and gives back the slots whose batches are gone.
+    fn send_next(&mut self, step: u64) -> Result<(), Error> {
+        let mut lines = Vec::new();
+        for call in self.unsent_calls.drain(..) {
+            self.unheard.add(call.step);
+            lines.extend(encode_line(&Request::Steer(call))?);
+        }
+        let released = std::mem::take(&mut *self.released.lock());
+        lines.extend(encode_line(&Request::Next { step, released })?);
+        Ok(self.reader.get_mut().socket.write_all(&lines)?)
     }
 
     pub fn ids(&mut self, source: &str, node_type: Option<String>) -> Result<IdTable, Error> {
@@ -140,16 +176,24 @@ impl Connection {
 
     /// The batch of `step`, or None at the stream's end. Sets `news` if it is of another version than the one before.
     pub fn next(&mut self, step: u64, news: &mut Option<(Value, Option<SwitchId>)>) -> Result<Option<Batch>, Error> {
-        let released = std::mem::take(&mut *self.released.lock());
-        self.send(&Request::Next { step, released })?;
+        self.send_next(step)?;
         loop {
             match self.ahead.pop_front().map_or_else(|| self.receive(), Ok)? {
                 Reply::Info { info, switch, .. } => *news = Some((info, switch)),
-                Reply::End { step: end } if end == step => return Ok(None),
+                Reply::Batch { step: sent, slot, calls, .. } if self.unheard.is_stale(sent, calls) => {
+                    // The daemon may need this very slot to make the step anew.
+                    self.released.lock().push(slot);
+                    self.send_next(step)?;
+                }
+                Reply::End { step, calls } | Reply::BatchError { step, calls, .. }
+                    if self.unheard.is_stale(step, calls) => {}
+                Reply::End { step: end, .. } if end == step => return Ok(None),
                 // An answer to a `next` that was sent twice.
-                Reply::End { step: stale } | Reply::BatchError { step: stale, .. } if stale < step => {}
+                Reply::End { step: stale, .. } | Reply::BatchError { step: stale, .. } if stale < step => {}
                 Reply::BatchError { kind, message, .. } => return Err(Error::Refused { kind, message }),
-                Reply::Batch { step: sent, slot, bytes } if sent == step => return self.lease(slot, bytes).map(Some),
+                Reply::Batch { step: sent, slot, bytes, .. } if sent == step => {
+                    return self.lease(slot, bytes).map(Some);
+                }
                 other => return Err(unexpected(&other)),
             }
         }

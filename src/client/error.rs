@@ -13,6 +13,9 @@ pub enum Error {
     /// The daemon said no.
     #[error("{message}")]
     Refused { kind: ErrorKind, message: String },
+    /// An argument makes no sense, and nothing was changed.
+    #[error("{0}")]
+    BadArgument(String),
     /// No daemon could be reached in time.
     #[error("no daemon answers at {tried}; start one with `graphfeed serve`, or give its socket in GRAPHFEED_SOCKET")]
     NoDaemon { tried: String },

@@ -10,11 +10,14 @@ use super::connection::{Connection, RETRY_PAUSE, unexpected};
 use super::error::Error;
 use super::ids::{IdTable, OriginalId};
 use super::options::{LoaderOptions, unique_number};
+use super::route::{Route, Waypoint, put_pending, take_pending};
 use super::standing::{self, SharedStanding};
+use super::steering::checked_call;
 use super::sync::{SyncOffer, agreed_version};
 use super::warnings::Warnings;
-use crate::channel::{ErrorKind, Hello, Reply, Request, SwitchId};
+use crate::channel::{ErrorKind, Hello, Lap, Reply, Request, SwitchId};
 use crate::frame::Batch;
+use crate::mix::Call;
 
 /// Long enough for a daemon that was started beside the trainer, short enough for one that was forgotten.
 const FIRST_CONNECT_PATIENCE: Duration = Duration::from_secs(5);
@@ -40,8 +43,7 @@ pub struct Loader {
     step: u64,
     /// The checkpoint at `step`, as JSON.
     state: Vec<u8>,
-    /// The checkpoint that was loaded last, from which a seek counts.
-    origin: Option<Value>,
+    route: Route,
     last_plan: Option<u64>,
     info: Value,
     standing: SharedStanding,
@@ -50,6 +52,12 @@ pub struct Loader {
     /// By source and node type.
     id_tables: HashMap<(String, Option<String>), IdTable>,
     warnings: Warnings,
+}
+
+/// A `start`, with the calls that it needs.
+struct Departure {
+    start: Request,
+    calls: Vec<Call>,
 }
 
 impl LoaderOptions {
@@ -104,7 +112,7 @@ impl Loader {
             flowing: false,
             step: 0,
             state: state.to_string().into_bytes(),
-            origin: None,
+            route: Route::default(),
             last_plan: None,
             info: Value::Null,
             standing: SharedStanding::default(),
@@ -148,7 +156,7 @@ impl Loader {
         let batch = self.persevering(|loader, connection| {
             if !loader.flowing {
                 // At step 0 nothing has been read, so an edit since the welcome does no harm.
-                loader.start(connection, &load_request(loader.state_dict()?, loader.step > 0))?;
+                loader.start(connection, &loader.start_here(loader.step > 0)?)?;
             }
             connection.next(loader.step, &mut news)
         })?;
@@ -161,27 +169,53 @@ impl Loader {
         Ok(batch)
     }
 
+    /// Mixes by these weights from the next step plus `delay` on, until it is called again. Sources that are left out
+    /// have weight 0, and None returns to the schedule. Every rank must make the same call after the same step.
+    ///
+    /// With a `delay` that covers the prefetched steps, no batch is made twice.
+    ///
+    /// ```no_run
+    /// # let mut loader = graphfeed::Loader::options("citations").connect()?;
+    /// loader.set_weights(Some(&[("acm", 1.0), ("dblp", 3.0)]), 0)?;
+    /// # Ok::<(), graphfeed::Error>(())
+    /// ```
+    pub fn set_weights(&mut self, weights: Option<&[(&str, f64)]>, delay: u64) -> Result<(), Error> {
+        let call = checked_call(&self.info, weights, self.step.saturating_add(delay))?;
+        self.route.add(call.clone(), self.here())?;
+        if let Some(connection) = &mut self.connection {
+            connection.steer(call);
+        }
+        Ok(())
+    }
+
     /// A checkpoint after the batches taken so far. It needs no daemon, and serves any rank of any world size.
     pub fn state_dict(&self) -> Result<Value, Error> {
-        Ok(serde_json::from_slice(&self.state).map_err(io::Error::other)?)
+        let mut state = parse(&self.state)?;
+        put_pending(&mut state, &self.route.calls_from(self.step));
+        Ok(state)
     }
 
     /// Goes on from a checkpoint. Unless `strict`, other data and settings pass, and a source with other seeds starts
     /// afresh.
     pub fn load_state_dict(&mut self, state: &Value, strict: bool) -> Result<(), Error> {
-        self.move_to(&load_request(state.clone(), strict))?;
-        self.origin = Some(self.state_dict()?);
+        let mut state = state.clone();
+        let pending = take_pending(&mut state)?;
+        let lap = self.route.lap_to(state["step"].as_f64().unwrap_or(0.0) as u64);
+        self.move_to(&Departure { start: load_request(state, strict, lap), calls: pending.clone() })?;
+        self.route.note_load(self.here(), pending);
         Ok(())
     }
 
     /// Makes `step` the next batch. `seek(0)` starts an `eval` stream over.
     pub fn seek(&mut self, step: u64) -> Result<(), Error> {
-        let seed = &self.state_dict()?["seed"];
+        let seed = &parse(&self.state)?["seed"];
         // A checkpoint holds a seed of 2^53 or more as a string.
         let seed = seed.as_u64().or_else(|| seed.as_str()?.parse().ok());
-        let origin = self.origin.clone();
-        self.move_to(&Request::Start { state: None, strict: None, step: Some(step), seed, origin })?;
-        self.origin.take_if(|origin| step == 0 || origin["step"].as_u64() > Some(step));
+        let origin = self.route.origin_for(step)?.map(|origin| parse(&origin.state)).transpose()?;
+        let lap = self.route.lap_to(step);
+        let start = Request::Start { state: None, strict: None, step: Some(step), seed, origin, lap };
+        self.move_to(&Departure { start, calls: self.route.calls_from(0) })?;
+        self.route.note_seek(step);
         Ok(())
     }
 
@@ -243,19 +277,28 @@ impl Loader {
         (self.flowing, self.last_plan) = (false, None);
         self.persevering(|_, connection| connection.ask(&switch))?;
         // The edit may have given a source other data or seeds.
-        self.move_to(&load_request(self.state_dict()?, false))?;
+        self.move_to(&self.start_here(false)?)?;
         Ok(true)
     }
 
-    fn move_to(&mut self, place: &Request) -> Result<(), Error> {
+    fn here(&self) -> Waypoint {
+        Waypoint { step: self.step, state: self.state.clone() }
+    }
+
+    fn start_here(&self, strict: bool) -> Result<Departure, Error> {
+        let start = load_request(parse(&self.state)?, strict, self.route.lap);
+        Ok(Departure { start, calls: self.route.calls_from(self.step) })
+    }
+
+    fn move_to(&mut self, place: &Departure) -> Result<(), Error> {
         self.persevering(|loader, connection| loader.start(connection, place))?;
         self.last_plan = None;
         Ok(())
     }
 
-    fn start(&mut self, connection: &mut Connection, place: &Request) -> Result<(), Error> {
+    fn start(&mut self, connection: &mut Connection, place: &Departure) -> Result<(), Error> {
         self.flowing = false;
-        let answer = connection.ask(place);
+        let answer = connection.ask_after(&place.calls, &place.start);
         connection.drop_prefetched();
         let (state, switch) = match answer? {
             Reply::Started { state, switch } => (state, switch),
@@ -351,6 +394,10 @@ fn greet(options: &LoaderOptions, patience: Duration, warnings: &Warnings) -> Re
     }
 }
 
-fn load_request(state: Value, strict: bool) -> Request {
-    Request::Start { state: Some(state), strict: Some(strict), step: None, seed: None, origin: None }
+fn parse(state: &[u8]) -> Result<Value, Error> {
+    Ok(serde_json::from_slice(state).map_err(io::Error::other)?)
+}
+
+fn load_request(state: Value, strict: bool, lap: Lap) -> Request {
+    Request::Start { state: Some(state), strict: Some(strict), step: None, seed: None, origin: None, lap }
 }

@@ -5,7 +5,9 @@ mod error;
 mod ids;
 mod loader;
 mod options;
+mod route;
 mod standing;
+mod steering;
 mod sync;
 mod warnings;
 
@@ -14,4 +16,8 @@ pub use error::Error;
 pub use ids::OriginalId;
 pub use loader::Loader;
 pub use options::LoaderOptions;
+#[cfg(test)]
+pub(crate) use route::{Route, Waypoint, put_pending, take_pending};
+#[cfg(test)]
+pub(crate) use steering::Unheard;
 pub use sync::SyncOffer;

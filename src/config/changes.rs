@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
+use super::schedule::WrittenWeights;
 use super::{SourceConfig, StreamConfig};
+use crate::mix::Stage;
 
 /// Short phrases, such as "added source `x`" or "`seed` changed from 7 to 8".
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -22,6 +24,7 @@ impl StreamConfig {
             live.push(new.describe_schedule());
         }
         live.extend(changed("total_steps", &json!(self.total_steps), &json!(new.total_steps)));
+        live.extend(changed("stopping_strategy", &json!(self.stopping), &json!(new.stopping)));
 
         let keys = self.fixed_keys().into_iter().zip(new.fixed_keys());
         let fixed = keys.filter_map(|((key, old), (_, new))| changed(&key, &old, &new)).collect();
@@ -47,6 +50,7 @@ impl StreamConfig {
                 ("type", old.seed_type != source.seed_type),
                 ("time_range", old.time_range != source.time_range),
                 ("concat_sources", old.merged != source.merged),
+                ("max_passes", old.max_passes != source.max_passes),
             ];
             let changed_keys = differences.into_iter().filter(|(_, differs)| *differs);
             phrases.extend(changed_keys.map(|(key, _)| format!("changed `{key}` of source `{name}`")));
@@ -60,9 +64,16 @@ impl StreamConfig {
 
     fn describe_schedule(&self) -> String {
         const NAMED_SOURCES: usize = 8;
-        match self.schedule.stages() {
-            [only] if only.init == only.end && self.sources.len() <= NAMED_SOURCES => {
-                let weights = self.sources.iter().zip(only.end.as_slice());
+        let constant = match &self.schedule.0[..] {
+            [Stage { init, end, .. }] if init == end => Some(end),
+            _ => None,
+        };
+        match constant {
+            Some(WrittenWeights::Temperature(temperature)) => {
+                format!("changed the weights to temperature {temperature}")
+            }
+            Some(WrittenWeights::Listed(weights)) if self.sources.len() <= NAMED_SOURCES => {
+                let weights = self.sources.iter().zip(weights.as_slice());
                 let shares = weights.map(|(source, weight)| format!("{} {:.4}", source.name, weight));
                 format!("changed the weights to {}", shares.collect::<Vec<_>>().join(", "))
             }

@@ -12,6 +12,10 @@ pub(super) fn weight(node: &Node) -> Result<f64, ConfigError> {
         .ok_or_else(|| node.expected_unquoted("a finite weight of 0 or more"))
 }
 
+pub(super) fn positive_number(node: &Node) -> Result<f64, ConfigError> {
+    node.number().ok().filter(|number| *number > 0.0).ok_or_else(|| node.expected_unquoted("a finite number above 0"))
+}
+
 pub(super) fn one_per_source<'a, T>(
     node: &Node<'a>,
     source_count: usize,

@@ -16,6 +16,7 @@ pub use batch::{BatchConfig, Exclude, FeatureDtype, Layout, PerType, SamplerKind
 pub use changes::Changes;
 pub use daemon::{DaemonConfig, LogFormat, default_cache_dir, parse_address, parse_bytes};
 pub use graph::{ColumnRef, EdgeConfig, GraphConfig, TableConfig};
+pub use schedule::WrittenSchedule;
 pub use sources::{SourceConfig, Time};
 pub use stream::StreamConfig;
 

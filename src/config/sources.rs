@@ -4,7 +4,8 @@ use arrow_cast::parse::string_to_timestamp_nanos;
 use serde::Serialize;
 
 use super::ConfigError;
-use super::lists::{check_distinct, one_per_source, weight};
+use super::lists::{check_distinct, one_per_source, positive_number, weight};
+use super::schedule::{self, WrittenWeights};
 use super::yaml::{Fields, Node};
 use crate::storage::Location;
 
@@ -23,6 +24,8 @@ pub struct SourceConfig {
     pub time_range: Option<[Option<Time>; 2]>,
     /// Whether its seeds share one subgraph. Never in a temporal stream.
     pub merged: bool,
+    /// The source's own, else the stream's.
+    pub max_passes: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize)]
@@ -37,7 +40,7 @@ pub(super) fn read(
     fields: &Fields,
     file: &Location,
     merged_by_default: bool,
-) -> Result<(Vec<SourceConfig>, Option<Vec<f64>>), ConfigError> {
+) -> Result<(Vec<SourceConfig>, Option<WrittenWeights>), ConfigError> {
     let folder = file.parent();
     let defaults = SourceConfig {
         name: String::new(),
@@ -46,6 +49,7 @@ pub(super) fn read(
         seed_type: None,
         time_range: None,
         merged: merged_by_default,
+        max_passes: fields.read("max_passes", positive_number)?,
     };
     let Some(names_weights) = fields.get("names_weights") else {
         let mut sources = listed_sources(fields, &defaults)?;
@@ -61,11 +65,14 @@ pub(super) fn read(
         };
         let mut sources = names.into_iter().map(in_data_root).collect::<Result<Vec<_>, _>>()?;
         read_concat_sources(fields, &mut sources)?;
-        return Ok((sources, Some(weights)));
+        return Ok((sources, Some(schedule::normalise(names_weights, &weights)?)));
     }
 
     let mut listed = listed_sources(fields, &defaults)?;
     read_concat_sources(fields, &mut listed)?;
+    if schedule::is_temperature(names_weights) && listed.iter().all(|source| source.name != "temperature") {
+        return Ok((listed, Some(schedule::temperature(names_weights)?)));
+    }
     let mut sources = Vec::new();
     for name in names {
         let index = listed.iter().position(|source| source.name == name).ok_or_else(|| {
@@ -76,7 +83,7 @@ pub(super) fn read(
     match listed.first() {
         Some(SourceConfig { name, .. }) => Err(names_weights
             .error(format!("it leaves out {name:?}, which is in `names`; to draw nothing from it, give it weight 0"))),
-        None => Ok((sources, Some(weights))),
+        None => Ok((sources, Some(schedule::normalise(names_weights, &weights)?))),
     }
 }
 
@@ -96,7 +103,7 @@ fn read_source(entry: &Node, name: String, defaults: &SourceConfig) -> Result<So
     if !entry.value().is_mapping() {
         return Ok(SourceConfig { name, location: location(entry, data_root)?, ..defaults.clone() });
     }
-    let fields = entry.fields(&["path", "split", "type", "time_range"])?;
+    let fields = entry.fields(&["path", "split", "type", "time_range", "max_passes"])?;
     Ok(SourceConfig {
         name,
         location: location(fields.require("path")?, data_root)?,
@@ -104,6 +111,7 @@ fn read_source(entry: &Node, name: String, defaults: &SourceConfig) -> Result<So
         seed_type: fields.read("type", Node::text)?,
         time_range: fields.read("time_range", time_range)?,
         merged: defaults.merged,
+        max_passes: fields.read("max_passes", positive_number)?.or(defaults.max_passes),
     })
 }
 

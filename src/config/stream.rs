@@ -5,8 +5,8 @@ use serde_json::{Map, json};
 use serde_yaml::Value;
 
 use super::yaml::{self, Fields, Node};
-use super::{BatchConfig, ConfigError, SamplerKind, SourceConfig, batch, schedule, sources};
-use crate::mix::{Level, MAX_STEPS, MixSource, Mixer, Mode, Schedule, SourceData};
+use super::{BatchConfig, ConfigError, SamplerKind, SourceConfig, WrittenSchedule, batch, schedule, sources};
+use crate::mix::{Level, MAX_STEPS, MixSource, Mixer, Mode, SourceData, Stopping};
 use crate::storage::Location;
 
 const MAX_BATCH_SIZE: u64 = 1 << 24;
@@ -21,23 +21,26 @@ const KEYS: &[&str] = &[
     "level",
     "global_batch_size",
     "total_steps",
+    "max_passes",
+    "stopping_strategy",
     "split",
     "mode",
     "seed",
 ];
 /// Keys of VeOmni's multisource format that mean nothing here.
-const IGNORED_KEYS: &[&str] = &["source_names", "stopping_strategy", "upstream_sharded"];
+const IGNORED_KEYS: &[&str] = &["source_names", "upstream_sharded"];
 const OVERRIDE_KEYS: &[&str] = &["split", "mode", "seed", "fanouts", "global_batch_size"];
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct StreamConfig {
     pub file: Location,
     pub sources: Vec<SourceConfig>,
-    pub schedule: Schedule,
+    pub schedule: WrittenSchedule,
     pub level: Level,
     pub mode: Mode,
     pub global_batch_size: u64,
     pub total_steps: Option<u64>,
+    pub stopping: Stopping,
     /// The stream's own key, which each source without one has already inherited.
     pub split: Option<String>,
     pub seed: u64,
@@ -96,19 +99,32 @@ impl StreamConfig {
 
     /// The stream's arithmetic, given what each source has.
     pub fn mixer(&self, data: impl IntoIterator<Item = SourceData>) -> Mixer {
-        let source = |(source, data): (&SourceConfig, _)| MixSource { name: source.name.clone(), data };
+        let source = |(SourceConfig { name, max_passes, .. }, data): (&SourceConfig, _)| MixSource {
+            name: name.clone(),
+            data,
+            max_passes: *max_passes,
+        };
+        let sources: Vec<_> = self.sources.iter().zip(data).map(source).collect();
         // A checkpoint has the other keys that are not live in their own places, and `split` in its fingerprints.
         let mut settings = json!(self.batch);
         (settings["level"], settings["global_batch_size"]) = (json!(self.level), json!(self.global_batch_size));
         Mixer {
-            sources: self.sources.iter().zip(data).map(source).collect(),
-            schedule: self.schedule.clone(),
+            schedule: self.schedule.with_sizes(&Vec::from_iter(sources.iter().map(|source| source.data.seed_count))),
+            sources,
             level: self.level,
             mode: self.mode,
             global_batch_size: self.global_batch_size,
             total_steps: self.total_steps,
+            stopping: self.stopping,
             settings: settings.to_string(),
         }
+    }
+
+    /// Whether the counts of a training stream depend on how many seeds its sources have.
+    pub fn needs_sizes(&self) -> bool {
+        self.schedule.needs_sizes()
+            || self.stopping != Stopping::Never
+            || self.sources.iter().any(|source| source.max_passes.is_some())
     }
 
     fn read(document: &Value, file: &Location) -> Result<Self, ConfigError> {
@@ -119,7 +135,6 @@ impl StreamConfig {
         let batch = BatchConfig::read(&fields)?;
         let (sources, shorthand_weights) = sources::read(&fields, file, !batch.temporal)?;
         check_merging(&fields, &batch, &sources, &mut warnings)?;
-        fields.read("stopping_strategy", check_stopping_strategy)?;
         let modes = [("train", Mode::Train), ("eval", Mode::Eval)];
         let mode = fields.read("mode", |node| node.keyword(&modes))?.unwrap_or(Mode::Train);
         let total_steps = fields.read("total_steps", |node| node.integer(1..=MAX_STEPS))?;
@@ -129,11 +144,11 @@ impl StreamConfig {
                 if stages.is_some() {
                     warnings.push("`schedule` has no effect, since `names_weights` wins over it".into());
                 }
-                Schedule::constant(schedule::normalise(fields.require("names_weights")?, &weights)?)
+                WrittenSchedule::constant(weights)
             }
             (None, Some(stages)) => schedule::read(stages, sources.len(), total_steps, &mut warnings)?,
             (None, None) if sources.len() == 1 || mode == Mode::Eval => {
-                Schedule::constant(schedule::normalise(fields.require("sources")?, &vec![1.0; sources.len()])?)
+                WrittenSchedule::constant(schedule::normalise(fields.require("sources")?, &vec![1.0; sources.len()])?)
             }
             (None, None) => {
                 let count = sources.len();
@@ -149,6 +164,7 @@ impl StreamConfig {
             global_batch_size: (fields.read("global_batch_size", |node| node.integer(1..=MAX_BATCH_SIZE))?)
                 .unwrap_or(1024),
             total_steps,
+            stopping: fields.read("stopping_strategy", stopping)?.unwrap_or_default(),
             split: fields.read("split", Node::text)?,
             seed: fields.read("seed", |node| node.integer(0..=u64::MAX))?.unwrap_or(0),
             batch,
@@ -157,23 +173,17 @@ impl StreamConfig {
     }
 }
 
+/// VeOmni's `token` weighs what the loss is taken over, which here is the seeds.
 fn level(node: &Node) -> Result<Level, ConfigError> {
-    if node.value() == "token" {
-        return Err(node.error("`token` cannot be used, since graphs have no tokens; use `sample` or `batch`"));
-    }
-    node.keyword(&[("sample", Level::Sample), ("batch", Level::Batch)])
+    node.keyword(&[("sample", Level::Sample), ("batch", Level::Batch), ("token", Level::Sample)])
 }
 
-/// Of VeOmni's three strategies, only one never ends a stream.
-fn check_stopping_strategy(node: &Node) -> Result<(), ConfigError> {
-    let ends_early = node.keyword(&[("first_exhausted", true), ("all_exhausted", true), ("never_exhausted", false)])?;
-    if ends_early {
-        return Err(node.error(
-            "a stream cannot end when its sources run out, since each starts another pass; write `never_exhausted` \
-             or remove the key, and end the stream with `total_steps`",
-        ));
-    }
-    Ok(())
+fn stopping(node: &Node) -> Result<Stopping, ConfigError> {
+    node.keyword(&[
+        ("first_exhausted", Stopping::AtFirst),
+        ("all_exhausted", Stopping::AtLast),
+        ("never_exhausted", Stopping::Never),
+    ])
 }
 
 fn check_merging(

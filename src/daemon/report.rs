@@ -123,7 +123,7 @@ impl Reporter {
         let state = stream.state();
         let mut last_error = state.refusal().map(|error| error.message.clone());
         let needs_overrides = last_error.take_if(|_| self.runs.need_overrides(&stream.name, &state));
-        let first_weights = state.good.as_ref().map(|good| good.recipe.config().schedule.weights_at(0));
+        let first_weights = state.good.as_ref().map(|good| good.recipe.mixer().schedule.weights_at(0));
         let shown = match needs_overrides {
             Some(_) => self.runs.of_stream(&stream.name).first().and_then(|run| run.machine().newest().cloned()),
             None => state.good.clone(),

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use serde_json::json;
 use tokio::time::sleep;
 
 use super::blocking::blocking;
@@ -12,7 +13,7 @@ use super::runs::RunRegistry;
 use super::settings::LiveSettings;
 use super::workers::{WorkerTime, Workers};
 use super::{heap, systemd};
-use crate::monitor::status::{RunStatus, Status};
+use crate::monitor::status::{RunStatus, SourceStatus, Status};
 use crate::monitor::{Totals, events};
 
 const TICK: Duration = Duration::from_secs(1);
@@ -92,7 +93,8 @@ fn report_mix(stream: &str, run: &RunStatus, before: &Totals, steps: f64, elapse
     }
     let shares = run.mix.iter().map(|source| {
         let (wanted, delivered) = recent.shares(&source.name);
-        (source.name.clone(), serde_json::json!({"wanted": wanted, "delivered": delivered, "passes": source.passes}))
+        let SourceStatus { name, passes, passes_left, .. } = source;
+        (name.clone(), json!({"wanted": wanted, "delivered": delivered, "passes": passes, "passes_left": passes_left}))
     });
     let [steps_per_second, bytes_per_second] =
         [steps, run.totals.bytes.saturating_sub(before.bytes) as f64].map(|count| count / elapsed.as_secs_f64());

@@ -13,7 +13,7 @@ pub const MAX_STEPS: u64 = (1 << 53) - 1;
 const MAX_REMOVED_SOURCES: usize = 1024;
 
 /// The state of a stream before a step. It is the same on all ranks, and serves any world size.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq)]
 pub struct Checkpoint {
     pub(super) step: u64,
     pub(super) seed: u64,
@@ -43,11 +43,25 @@ pub(super) struct KnownSource {
     pub numbering: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct SourcePlace {
     /// How many seeds it has given, over all passes.
     pub position: u64,
     pub debt: Debt,
+    /// As `set_weights` gave it. The schedule holds while no source has any.
+    pub steered_weight: f64,
+}
+
+impl Clone for Checkpoint {
+    fn clone(&self) -> Self {
+        Self { step: self.step, seed: self.seed, basis: self.basis.clone(), places: self.places.clone() }
+    }
+
+    /// A feed does this at every step, and a derived one would allocate.
+    fn clone_from(&mut self, other: &Self) {
+        (self.step, self.seed, self.basis) = (other.step, other.seed, other.basis.clone());
+        self.places.clone_from(&other.places);
+    }
 }
 
 impl PartialEq for Basis {
@@ -56,10 +70,8 @@ impl PartialEq for Basis {
     }
 }
 
-impl Eq for Basis {}
-
 impl KnownSource {
-    fn of(MixSource { name, data }: &MixSource) -> Self {
+    fn of(MixSource { name, data, .. }: &MixSource) -> Self {
         Self {
             name: name.clone(),
             fingerprint: data.fingerprint,
@@ -94,8 +106,20 @@ impl Checkpoint {
     }
 
     /// How many seeds the named source has given, over all passes.
+    #[cfg(test)]
     pub fn position(&self, source: &str) -> Option<u64> {
         self.by_source().find(|(known, _)| known.name == source).map(|(_, place)| place.position)
+    }
+
+    /// Whether weights from `set_weights` are in force.
+    pub fn is_steered(&self) -> bool {
+        self.places.iter().any(|place| place.steered_weight > 0.0)
+    }
+
+    /// The steered weights that are above 0.
+    pub fn steered_weights(&self) -> impl Iterator<Item = (&str, f64)> {
+        let weights = self.by_source().map(|(known, place)| (known.name.as_str(), place.steered_weight));
+        weights.filter(|(_, weight)| *weight > 0.0)
     }
 
     /// Of each source that it knows that of, removed ones included.
@@ -131,8 +155,12 @@ impl Checkpoint {
             self.by_source().map(|(known, place)| (&known.name, (known.fingerprint, place))).collect();
         let mut rows = Vec::with_capacity(sources.len());
         for source in sources {
-            let kept = unclaimed.remove(&source.name).filter(|(seeds, _)| *seeds == source.data.fingerprint);
-            rows.push((KnownSource::of(source), kept.map(|(_, place)| place).unwrap_or_default()));
+            let place = match unclaimed.remove(&source.name) {
+                Some((fingerprint, place)) if fingerprint == source.data.fingerprint => place,
+                Some((_, SourcePlace { steered_weight, .. })) => SourcePlace { steered_weight, ..Default::default() },
+                None => SourcePlace::default(),
+            };
+            rows.push((KnownSource::of(source), place));
         }
         let removed = self
             .by_source()

@@ -3,10 +3,11 @@
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::apportion::{Claim, apportion};
+use super::calls::Call;
 use super::checkpoint::{Checkpoint, SourcePlace};
-use super::schedule::Schedule;
+use super::schedule::{Schedule, Weights};
 use super::shuffle::{hash, permute};
-use super::source::{Level, MixSource, Mode};
+use super::source::{Level, MixSource, Mode, Stopping};
 
 /// The arithmetic of one version of a stream. It holds no state: that is the [`Checkpoint`].
 #[derive(Clone, Debug, PartialEq)]
@@ -17,6 +18,7 @@ pub struct Mixer {
     pub mode: Mode,
     pub global_batch_size: u64,
     pub total_steps: Option<u64>,
+    pub stopping: Stopping,
     /// The keys that shape batches and are not live, as a JSON dictionary. Checkpoints hold it.
     pub settings: String,
 }
@@ -26,8 +28,10 @@ pub struct Mixer {
 pub struct StepMix {
     pub step: u64,
     pub seed: u64,
-    /// In `eval` mode, each source's share of this step.
+    /// 0 for a source that has no pass left. In `eval` mode, each source's share of this step.
     pub weights: Vec<f64>,
+    /// Whether they come from `set_weights`.
+    pub is_steered: bool,
     pub counts: Vec<u64>,
     /// How many seeds each source gave before this step.
     pub positions: Vec<u64>,
@@ -43,6 +47,11 @@ pub struct DrawnSeed {
 }
 
 impl StepMix {
+    /// Equal for ranks that have made the same calls.
+    pub fn steering_hash(&self) -> u64 {
+        if self.is_steered { self.weights.iter().map(|weight| weight.to_bits()).fold(1, hash) } else { 0 }
+    }
+
     pub fn has_seeds_for(&self, rank: u32, world_size: u32) -> bool {
         self.first_seed_of(rank, world_size) < self.counts.iter().sum()
     }
@@ -54,7 +63,7 @@ impl StepMix {
 }
 
 impl Mixer {
-    /// The step before which the stream ends: `total_steps`, or the length of an `eval` pass.
+    /// The step before which the stream ends at the latest: `total_steps`, or the length of an `eval` pass.
     pub fn end_step(&self) -> Option<u64> {
         match self.mode {
             Mode::Train => self.total_steps,
@@ -73,21 +82,37 @@ impl Mixer {
     /// Mixes `state.step()` and moves `state` past it; None at the end of the stream. A source with no entry or with
     /// another fingerprint starts afresh. The cost does not grow with the batch size.
     pub fn advance(&self, state: &mut Checkpoint) -> Option<StepMix> {
-        // A state past the end stays as it is, since an edit may yet give its step another version.
+        self.advance_steered(state, None)
+    }
+
+    /// `call` is the one that begins at this step. A source that the stream lacks loses its steered weight.
+    pub fn advance_steered(&self, state: &mut Checkpoint, call: Option<&Call>) -> Option<StepMix> {
+        // At the end no place changes, since an edit or a call may yet give the step another mix.
         if self.mode == Mode::Train && self.total_steps.is_some_and(|end| state.step >= end) {
             return None;
         }
         state.rebase(self.mode, &self.settings, &self.sources);
+        let was_steered = state.is_steered();
         let places = &mut state.places[..self.sources.len()];
+        let steered = if was_steered || call.is_some() { self.steered_weights(places, call) } else { Vec::new() };
+        let normalised = Weights::normalise(&steered);
+        let is_steered = normalised.is_some();
         let (weights, counts) = match self.mode {
-            Mode::Train => self.follow_schedule(state.step, places),
+            Mode::Train => {
+                let weights = normalised.map_or_else(|| self.schedule.weights_at(state.step), Weights::into_vec);
+                self.follow_weights(state.step, weights, places)?
+            }
             Mode::Eval => self.take_in_order(places)?,
         };
         let positions = places.iter().map(|place| place.position).collect();
         for (place, count) in places.iter_mut().zip(&counts) {
             place.position += count;
         }
-        let mix = StepMix { step: state.step, seed: state.seed, weights, counts, positions };
+        if was_steered || is_steered {
+            let weights = steered.into_iter().chain(std::iter::repeat(0.0));
+            state.places.iter_mut().zip(weights).for_each(|(place, weight)| place.steered_weight = weight);
+        }
+        let mix = StepMix { step: state.step, seed: state.seed, weights, is_steered, counts, positions };
         state.step += 1;
         Some(mix)
     }
@@ -116,10 +141,58 @@ impl Mixer {
         }
     }
 
-    fn follow_schedule(&self, step: u64, places: &mut [SourcePlace]) -> (Vec<f64>, Vec<u64>) {
-        let weights = self.schedule.weights_at(step);
+    fn steered_weights(&self, places: &[SourcePlace], call: Option<&Call>) -> Vec<f64> {
+        let weight = |(source, place): (&MixSource, &SourcePlace)| match call {
+            _ if self.mode == Mode::Eval || source.data.seed_count == 0 => 0.0,
+            Some(call) => {
+                call.weights.as_ref().and_then(|weights| weights.get(&source.name)).map_or(0.0, |it| it.abs())
+            }
+            None => place.steered_weight,
+        };
+        self.sources.iter().zip(places).map(weight).collect()
+    }
+
+    /// The weights without the sources that have stopped, and each source's seeds. None if the stream has ended.
+    fn follow_weights(
+        &self,
+        step: u64,
+        mut weights: Vec<f64>,
+        places: &mut [SourcePlace],
+    ) -> Option<(Vec<f64>, Vec<u64>)> {
+        let mut counts = vec![0; weights.len()];
+        if !self.has_limits() {
+            settle(self.claims(&weights, self.global_batch_size, places), places, &mut counts);
+            return Some((weights, counts));
+        }
+        if self.is_exhausted(step, &weights, places) {
+            return None;
+        }
+        let seeds_left: Vec<_> = places.iter().enumerate().map(|(source, it)| self.seeds_left(source, it)).collect();
+        weights = Weights::without(weights, |source| seeds_left[source] == 0)?;
+
+        // A source that runs out within the step gives what it has, and the others share the rest of the step anew.
+        let (mut sharers, mut unshared_seeds) = (Some(weights.clone()), self.global_batch_size);
+        while let Some(shares) = sharers {
+            let mut claims = self.claims(&shares, unshared_seeds, places);
+            let is_short = |claim: &Claim| claim.granted > seeds_left[claim.source];
+            if self.level == Level::Batch || !claims.iter().any(is_short) {
+                claims.iter_mut().for_each(|claim| claim.granted = claim.granted.min(seeds_left[claim.source]));
+                settle(claims, places, &mut counts);
+                break;
+            }
+            for claim in claims.into_iter().filter(is_short) {
+                counts[claim.source] = seeds_left[claim.source];
+                unshared_seeds -= seeds_left[claim.source];
+            }
+            sharers = Weights::without(shares, |source| counts[source] > 0);
+        }
+        Some((weights, counts))
+    }
+
+    /// Of the sources that have weight, each with the seeds that it is granted and its debt after them.
+    fn claims(&self, weights: &[f64], seed_count: u64, places: &[SourcePlace]) -> Vec<Claim<'_>> {
         let mut claims = Vec::with_capacity(weights.len());
-        for (number, (source, &weight)) in self.sources.iter().zip(&weights).enumerate() {
+        for (number, (source, &weight)) in self.sources.iter().zip(weights).enumerate() {
             if weight > 0.0 && source.data.seed_count > 0 {
                 claims.push(Claim {
                     source: number,
@@ -130,17 +203,14 @@ impl Mixer {
                 });
             }
         }
-        let (units, seeds_per_unit) = match self.level {
-            Level::Sample => (self.global_batch_size, 1),
-            Level::Batch => (1, self.global_batch_size),
-        };
-        apportion(&mut claims, units);
-        let mut counts = vec![0; weights.len()];
-        for claim in claims {
-            places[claim.source].debt = claim.debt;
-            counts[claim.source] = claim.granted * seeds_per_unit;
+        match self.level {
+            Level::Sample => apportion(&mut claims, seed_count),
+            Level::Batch => {
+                apportion(&mut claims, 1);
+                claims.iter_mut().for_each(|claim| claim.granted *= seed_count);
+            }
         }
-        (weights, counts)
+        claims
     }
 
     fn take_in_order(&self, places: &[SourcePlace]) -> Option<(Vec<f64>, Vec<u64>)> {
@@ -154,5 +224,11 @@ impl Mixer {
             }
         }
         (taken > 0).then(|| (counts.iter().map(|count| *count as f64 / taken as f64).collect(), counts))
+    }
+}
+
+fn settle(claims: Vec<Claim>, places: &mut [SourcePlace], counts: &mut [u64]) {
+    for claim in claims {
+        (places[claim.source].debt, counts[claim.source]) = (claim.debt, claim.granted);
     }
 }

@@ -1,9 +1,12 @@
 //! Which seeds each step takes from each source. Pure arithmetic: no I/O, no clock, no threads.
 
 mod apportion;
+mod calls;
 mod checkpoint;
 mod error;
+mod limits;
 mod mixer;
+mod outlook;
 mod resume;
 mod schedule;
 mod shuffle;
@@ -12,8 +15,10 @@ mod stored;
 #[cfg(test)]
 mod tests;
 
+pub use calls::{Call, CallError, Calls};
 pub use checkpoint::{Checkpoint, MAX_STEPS};
 pub use error::CheckpointError;
 pub use mixer::{DrawnSeed, Mixer, StepMix};
+pub use outlook::Outlook;
 pub use schedule::{Schedule, Stage, Weights};
-pub use source::{Level, MixSource, Mode, SourceData};
+pub use source::{Level, MixSource, Mode, SourceData, Stopping};

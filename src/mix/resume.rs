@@ -83,7 +83,7 @@ fn changed_settings(stored: &str, current: &str, asked: &Map<String, Value>) -> 
     current.iter().filter_map(change).collect()
 }
 
-fn changed_data(known: &KnownSource, MixSource { name, data }: &MixSource) -> Option<String> {
+fn changed_data(known: &KnownSource, MixSource { name, data, .. }: &MixSource) -> Option<String> {
     let hashes = [
         ("other ids", "numbering", known.numbering, data.numbering),
         ("other seeds", "fingerprint", Some(known.fingerprint), data.fingerprint),

@@ -21,6 +21,28 @@ impl Weights {
         Some(Self(written.iter().map(|weight| weight.abs() / scale / total).collect()))
     }
 
+    /// Each size to the power 1 / `temperature`. None if all are 0.
+    pub fn by_size(sizes: impl Iterator<Item = u64> + Clone, temperature: f64) -> Option<Self> {
+        let powers =
+            |unit: f64| Vec::from_iter(sizes.clone().map(|size| libm::pow(size as f64 / unit, 1.0 / temperature)));
+        // Only a low temperature needs the second try, and the first gives the very weights of sizes written out.
+        Self::normalise(&powers(1.0)).or_else(|| Self::normalise(&powers(sizes.clone().max()? as f64)))
+    }
+
+    /// The others share the weight of the sources that `is_out`. None if no weight is left.
+    pub fn without(mut weights: Vec<f64>, is_out: impl Fn(usize) -> bool) -> Option<Vec<f64>> {
+        let mut has_changed = false;
+        for (_, weight) in weights.iter_mut().enumerate().filter(|(source, weight)| **weight > 0.0 && is_out(*source)) {
+            (*weight, has_changed) = (0.0, true);
+        }
+        // Normalising a second time may change the last bit.
+        if has_changed { Self::normalise(&weights).map(Self::into_vec) } else { Some(weights) }
+    }
+
+    pub fn into_vec(self) -> Vec<f64> {
+        self.0
+    }
+
     pub fn as_slice(&self) -> &[f64] {
         &self.0
     }
@@ -28,9 +50,9 @@ impl Weights {
 
 /// A straight line from `init` at the stage's first step to `end` at its last. They are equal in a `const` stage.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Stage {
-    pub init: Weights,
-    pub end: Weights,
+pub struct Stage<W = Weights> {
+    pub init: W,
+    pub end: W,
     pub steps: u64,
 }
 
@@ -67,9 +89,13 @@ impl Schedule {
         &self.ends
     }
 
-    /// Whether any stage gives this source a weight above zero.
-    pub fn gives_weight_to(&self, source: usize) -> bool {
-        self.stages.iter().any(|stage| stage.init.0[source] > 0.0 || stage.end.0[source] > 0.0)
+    /// Whether that step or a later one gives this source a weight above zero.
+    pub fn gives_weight_from(&self, step: u64, source: usize) -> bool {
+        let first = self.ends.partition_point(|end| *end <= step).min(self.stages.len() - 1);
+        self.stages[first..].iter().zip(&self.ends[first..]).any(|(stage, end_step)| {
+            let uses_init = stage.steps > 1 && step < end_step - 1;
+            stage.end.0[source] > 0.0 || uses_init && stage.init.0[source] > 0.0
+        })
     }
 
     pub fn weights_at(&self, step: u64) -> Vec<f64> {

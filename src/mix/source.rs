@@ -20,10 +20,25 @@ pub enum Mode {
     Eval,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// VeOmni's `stopping_strategy`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+pub enum Stopping {
+    #[default]
+    #[serde(rename = "never_exhausted")]
+    Never,
+    /// The stream ends once a source with weight has run out.
+    #[serde(rename = "first_exhausted")]
+    AtFirst,
+    /// Sources start over until each has made a pass.
+    #[serde(rename = "all_exhausted")]
+    AtLast,
+}
+
+#[derive(Clone, Debug, PartialEq)]
 pub struct MixSource {
     pub name: String,
     pub data: SourceData,
+    pub max_passes: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]

@@ -23,6 +23,7 @@ const MAX_DEBT: Debt = 1 << (FRACTION_BITS + 20);
 
 const COUNT: &str = "a whole number from 0 to 2^53 - 1";
 const DEBT: &str = "a small fixed-point number in a string";
+const WEIGHT: &str = "a weight of 0 or more";
 const HASH: &str = "a string of 16 hexadecimal digits";
 
 impl Checkpoint {
@@ -61,6 +62,11 @@ impl Checkpoint {
         write_list(out, "pass", "", in_passes().map(|(pass, _)| pass));
         write_list(out, "offset", "", in_passes().map(|(_, offset)| offset));
         write_list(out, "debt", "\"", self.places.iter().map(|place| place.debt));
+        if self.is_steered() {
+            write_list(out, "weight", "", self.places.iter().map(|place| json!(place.steered_weight)));
+        } else {
+            out.extend(br#","weight":null"#);
+        }
         out.extend(b"}}");
     }
 }
@@ -78,7 +84,7 @@ fn opening_of(Basis { mode, settings, sources, .. }: &Basis) -> String {
         "fingerprint": list(|source| in_hex(Some(source.fingerprint))),
         "pass_size": list(|source| json!(source.seed_count)),
     });
-    let whole = json!({"mode": mode, "settings": settings, "sources": lists}).to_string();
+    let whole = json!({"mode": mode, "settings": settings, "pending": null, "sources": lists}).to_string();
     whole[1..whole.len() - 2].to_owned()
 }
 
@@ -96,7 +102,9 @@ fn read_version_2(top: &Entries) -> Result<(Basis, Vec<SourcePlace>), Checkpoint
     let settings = top.read("settings", "a JSON dictionary in a string", |settings| {
         or_null(settings, |settings| settings.as_str().filter(is_dictionary).map(str::to_owned))
     })?;
+    top.read("pending", "null, since a client that can steer sends those calls by themselves", Value::as_null)?;
     let lists = top.nested("sources")?;
+    let is_steered = lists.read("weight", "", |weights| Some(!weights.is_null()))?;
     let names = lists.read("name", "a list of different names", |names| {
         let names: Vec<_> = names.as_array()?.iter().map(Value::as_str).collect::<Option<_>>()?;
         (HashSet::<&&str>::from_iter(&names).len() == names.len()).then_some(names)
@@ -109,7 +117,8 @@ fn read_version_2(top: &Entries) -> Result<(Basis, Vec<SourcePlace>), Checkpoint
         let position = lists.read_item("pass", row, "a number of passes of under 2^53 seeds in all", |pass| {
             count(pass)?.checked_mul(seed_count.unwrap_or(0))?.checked_add(offset).filter(|seeds| *seeds <= MAX_STEPS)
         })?;
-        places.push(SourcePlace { position, debt: lists.read_item("debt", row, DEBT, debt)? });
+        let steered_weight = if is_steered { lists.read_item("weight", row, WEIGHT, weight)? } else { 0.0 };
+        places.push(SourcePlace { position, debt: lists.read_item("debt", row, DEBT, debt)?, steered_weight });
         sources.push(KnownSource {
             name: name.to_owned(),
             fingerprint: lists.read_item("fingerprint", row, HASH, hash)?,
@@ -130,7 +139,7 @@ fn migrate_version_1(top: &Entries) -> Result<(Basis, Vec<SourcePlace>), Checkpo
     for name in names {
         let source = by_name.nested(name)?;
         let position = source.read("position", COUNT, count)?;
-        places.push(SourcePlace { position, debt: source.read("debt", DEBT, debt)? });
+        places.push(SourcePlace { position, debt: source.read("debt", DEBT, debt)?, steered_weight: 0.0 });
         let fingerprint = source.read("fingerprint", HASH, hash)?;
         sources.push(KnownSource { name: name.clone(), fingerprint, seed_count: None, version: None, numbering: None });
     }
@@ -191,6 +200,10 @@ fn whole_number(value: &Value) -> Option<u64> {
 
 fn debt(value: &Value) -> Option<Debt> {
     value.as_str()?.parse().ok().filter(|debt| (-MAX_DEBT..=MAX_DEBT).contains(debt))
+}
+
+fn weight(value: &Value) -> Option<f64> {
+    value.as_f64().filter(|weight| *weight >= 0.0)
 }
 
 fn hash(value: &Value) -> Option<u64> {

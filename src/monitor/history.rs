@@ -1,11 +1,12 @@
 //! What runs trained on, for `graphfeed history` and the log. The state folder holds these values too.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::mix::{Mode, Schedule};
+use crate::mix::{Mode, Schedule, Stopping, Weights};
 
 #[derive(Default, Deserialize, Serialize)]
 pub struct HistoryReport {
@@ -44,6 +45,12 @@ pub struct RunSummary {
     pub next_step: u64,
     /// Whether it may have got further: its daemon went away, and no rank has been back since.
     pub may_be_further: bool,
+    /// Whether its trainer has ever set the weights.
+    #[serde(default)]
+    pub steered: bool,
+    /// At `next_step`, of the sources that have a limit.
+    #[serde(default)]
+    pub passes_left: BTreeMap<String, f64>,
 }
 
 #[derive(Debug, Deserialize, PartialEq, Serialize)]
@@ -70,8 +77,23 @@ pub struct Steps {
     pub seed: u64,
     /// By source, at the step that was asked about, or else at the first. An `eval` run has none.
     pub weights: Option<Map<String, Value>>,
+    /// The one that held at that step, if any, and then the later ones unless a step was asked about.
+    #[serde(default)]
+    pub mix_changes: Vec<MixChange>,
     #[serde(flatten)]
     pub facts: VersionFacts,
+}
+
+/// From this step on, the weights do not follow from the schedule alone, or do so again.
+#[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub struct MixChange {
+    pub step: u64,
+    /// As `set_weights` gave them. None while the schedule holds.
+    pub steered_weights: Option<BTreeMap<String, f64>>,
+    /// The sources that have no pass left.
+    pub stopped: Vec<String>,
+    /// No other change is kept for so many steps. So only with 1 is it sure to have held at each of them.
+    pub spacing: u64,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -79,6 +101,8 @@ pub struct VersionFacts {
     pub digest: String,
     pub file: String,
     pub total_steps: Option<u64>,
+    #[serde(default)]
+    pub stopping_strategy: Stopping,
     pub schedule: Arc<Vec<StageFacts>>,
     pub sources: Arc<Vec<SourceFacts>>,
     /// The keys that are not live, with the run's overrides.
@@ -131,6 +155,27 @@ pub enum MoveCause {
     Rebuild,
 }
 
+impl MixChange {
+    pub fn is_plain(&self) -> bool {
+        self.steered_weights.is_none() && self.stopped.is_empty()
+    }
+}
+
+impl VersionFacts {
+    /// As the mixer has them, to the bit.
+    pub fn weights_at(&self, step: u64, change: Option<&MixChange>) -> Vec<f64> {
+        let listed = |weights: &BTreeMap<_, f64>| {
+            let weight = |source: &SourceFacts| weights.get(&source.name).copied().unwrap_or(0.0);
+            Weights::normalise(&Vec::from_iter(self.sources.iter().map(weight)))
+        };
+        let steered = change.and_then(|change| change.steered_weights.as_ref()).and_then(listed);
+        let weights = steered.map_or_else(|| StageFacts::weights_at(&self.schedule, step), Weights::into_vec);
+        let stopped = change.map_or(&[][..], |change| &change.stopped);
+        let has_stopped = |source: usize| self.sources.get(source).is_some_and(|it| stopped.contains(&it.name));
+        Weights::without(weights, has_stopped).unwrap_or_default()
+    }
+}
+
 impl StageFacts {
     pub fn of(schedule: &Schedule) -> Vec<Self> {
         let stages = schedule.stages().iter().map(|stage| Self {
@@ -142,7 +187,7 @@ impl StageFacts {
     }
 
     /// As [`Schedule::weights_at`], to the bit. A schedule made anew would normalise the weights a second time.
-    pub fn weights_at(stages: &[Self], mut step: u64) -> Vec<f64> {
+    fn weights_at(stages: &[Self], mut step: u64) -> Vec<f64> {
         let mut end: &[f64] = &[];
         for stage in stages {
             end = stage.end_weights.as_ref().unwrap_or(&stage.init_weights);
@@ -160,7 +205,7 @@ impl StageFacts {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::mix::{Stage, Weights};
+    use crate::mix::Stage;
 
     #[test]
     fn stored_stages_give_the_schedules_weights_to_the_bit() {

@@ -52,12 +52,14 @@ fn measure_stream(scrape: &mut Scrape, stream: &StreamStatus) {
     let TotalsByMode { train, eval } = &stream.by_mode;
     let ranks = || stream.runs.iter().flat_map(|run| &run.ranks);
     let waiting = ranks().filter(|rank| rank.waiting_for.is_some()).count();
+    let steered = stream.runs.iter().filter(|run| run.steered).count();
     for (kind, name, help, value) in [
         (Counter, "batches", "Batches sent to training runs", train.batches),
         (Counter, "batch_bytes", "Bytes in those batches", train.bytes),
         (Counter, "eval_batches", "Batches sent to eval runs", eval.batches),
         (Counter, "eval_batch_bytes", "Bytes in those batches", eval.bytes),
         (Gauge, "runs", "Live runs", stream.runs.len() as u64),
+        (Gauge, "runs_steered", "Live runs whose weights come from set_weights", steered as u64),
         (Gauge, "trainers", "Connected ranks", ranks().count() as u64),
         (Gauge, "trainers_waiting", "Ranks that are waiting for the daemon now", waiting as u64),
         (Gauge, "stream_refused", "1 while the stream's file or data is refused", stream.last_error.is_some().into()),
@@ -81,18 +83,20 @@ fn measure_sources(scrape: &mut Scrape, stream: &StreamStatus, first_weights: &[
     let in_runs = stream.runs.iter().flat_map(|run| &run.mix).map(|source| &source.name);
     let names: BTreeSet<_> = stream.sources.iter().chain(in_runs).collect();
     for name in names {
+        let in_training = || training().flat_map(|run| &run.mix).filter(|source| source.name == *name);
         let weight = if run_count == 0 {
             stream.sources.iter().zip(first_weights).find(|(source, _)| *source == name).map_or(0.0, |found| *found.1)
         } else {
-            let weights =
-                training().flat_map(|run| &run.mix).filter(|source| source.name == *name).map(|source| source.weight);
-            weights.fold(0.0, |sum, weight| sum + weight) / run_count as f64
+            in_training().fold(0.0, |sum, source| sum + source.weight) / run_count as f64
         };
         let seeds = |totals: &Totals| totals.sources.get(name).map_or(0, |source| source.seeds) as f64;
         let labels = [("stream", stream.name.as_str()), ("source", name)];
         scrape.add(Counter, "source_seeds", "Seeds sent to training runs", &labels, seeds(&stream.by_mode.train));
         scrape.add(Counter, "eval_source_seeds", "Seeds sent to eval runs", &labels, seeds(&stream.by_mode.eval));
         scrape.add(Gauge, "source_weight", "Mean weight over live training runs, else that of step 0", &labels, weight);
+        if let Some(passes) = in_training().filter_map(|source| source.passes_left).min_by(f64::total_cmp) {
+            scrape.add(Gauge, "source_passes_left", "The fewest that a live training run has left", &labels, passes);
+        }
         let degraded = stream.degraded.contains_key(name).into();
         scrape.add(Gauge, "source_degraded", "1 while served from the cache unchecked", &labels, degraded);
     }

@@ -116,6 +116,9 @@ pub struct RunStatus {
     pub steps_sent: f64,
     /// Why the stream's latest edit is not in force in this run.
     pub edit: Option<String>,
+    /// Whether its weights come from `set_weights`.
+    #[serde(default)]
+    pub steered: bool,
     pub mix: Vec<SourceStatus>,
     pub totals: Totals,
     pub ranks: Vec<RankStatus>,
@@ -130,6 +133,8 @@ pub struct SourceStatus {
     pub wanted: f64,
     pub delivered: f64,
     pub passes: f64,
+    /// None if it has no limit.
+    pub passes_left: Option<f64>,
 }
 
 #[derive(Deserialize, Serialize)]

@@ -16,6 +16,8 @@ pub struct Course {
     bearings: BTreeMap<u32, Bearing>,
     /// By seat, the last move of those that have lost their connection.
     last_moves: BTreeMap<u32, u64>,
+    /// The first step since the last move for which [`Self::take_lead`] has not been true.
+    led_below: u64,
 }
 
 struct Bearing {
@@ -61,13 +63,24 @@ impl Course {
             None if was_there => return false,
             None => {}
         }
-        self.move_count += 1;
+        (self.move_count, self.led_below) = (self.move_count + 1, 0);
         bearing.last_move = self.move_count;
         if self.recent_moves.len() == MAX_RECENT_MOVES {
             self.recent_moves.pop_front();
         }
         self.recent_moves.push_back((self.move_count, step));
         true
+    }
+
+    /// Says whether the rank is the first to take that step since the last move, and has not yet to follow that move.
+    pub fn take_lead(&mut self, seat: u32, step: u64) -> bool {
+        let has_followed = |bearing: &Bearing| bearing.last_move == self.move_count;
+        let counts = || self.bearings.get(&seat).is_some_and(has_followed) || !self.bearings.values().any(has_followed);
+        let leads = step >= self.led_below && counts();
+        if leads {
+            self.led_below = step + 1;
+        }
+        leads
     }
 
     /// Of the furthest rank among those that have made the most recent move, or if they are gone, that have gone on.

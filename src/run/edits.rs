@@ -81,6 +81,8 @@ pub struct Edits<V: RunVersion> {
     pub edit: Edit<V>,
     pub outputs: Vec<RunOutput<V>>,
     pub impasse: Option<Impasse>,
+    /// Where a rank was last told that the stream ends. Sources that run out end it at a step that no version knows.
+    pub told_end_step: Option<u64>,
     follows_edits: bool,
     asked: Ticket,
     done: Ticket,
@@ -106,6 +108,7 @@ impl<V: RunVersion> Edits<V> {
         Self {
             record: Record { timeline, offered: None, is_rebuilt: false },
             impasse: None,
+            told_end_step: None,
             follows_edits,
             edit: Edit::InForce,
             outputs: Vec::new(),
@@ -191,7 +194,9 @@ impl<V: RunVersion> Edits<V> {
         let step = timeline.first_unstarted_step()?;
         // An end that a rank was told of counts as started, and no rank would get to a switch behind it.
         let end_step = timeline.newest().and_then(|version| version.mixer().end_step());
-        if timeline.seat_count() > 1 && end_step.is_some_and(|end| end + 1 == step) {
+        // A rank that connects again has not started that step, but its trainer has been told all the same.
+        let is_told = self.told_end_step.is_some_and(|end| (end..=end + 1).contains(&step));
+        if timeline.seat_count() > 1 && (is_told || end_step.is_some_and(|end| end + 1 == step)) {
             Err(Hold::Ended)
         } else {
             Ok(step)

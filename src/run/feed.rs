@@ -10,9 +10,10 @@ use super::machine::Run;
 use super::memory::{MemoryPool, Need, SlotOwner};
 use super::slots::{SlotId, SlotLease, Slots};
 use super::timeline::MAX_PREFETCH_STEPS;
+use super::trail::{SentStep, Trail};
 use super::version::{Remembered, RunVersion, StartedStep, VersionOutline};
 use crate::channel::{ErrorKind, Refusal};
-use crate::mix::Checkpoint;
+use crate::mix::{Call, CallError};
 use crate::monitor::Waits;
 
 /// How long a trainer waits for others to make room before it is told that there is none.
@@ -49,10 +50,14 @@ pub struct Feed<V> {
     seat: u32,
     worker_count: usize,
     slots: Slots,
-    /// The state at the first step not yet started; None while nothing flows.
-    cursor: Option<Checkpoint>,
-    /// The state at the first step not yet sent.
-    unsent: Option<Checkpoint>,
+    /// None while nothing flows.
+    trail: Option<Trail<V>>,
+    /// How many steps ahead to start. A trainer that has just steered may soon do so again, with the same delay.
+    lead_steps: u64,
+    /// Whether the trainer has steered since it last asked for a new step.
+    has_steered: bool,
+    /// Set once the ranks have differed. No more steps are sent.
+    dispute: Option<Refusal>,
     /// The steps below this have been asked for.
     asked_below: u64,
     sent_below: u64,
@@ -75,8 +80,10 @@ impl<V: RunVersion> Feed<V> {
             seat,
             worker_count,
             slots: Slots::open(pool, owner),
-            cursor: None,
-            unsent: None,
+            trail: None,
+            lead_steps: u64::MAX,
+            has_steered: false,
+            dispute: None,
             asked_below: 0,
             sent_below: 0,
             in_flight: VecDeque::new(),
@@ -104,17 +111,19 @@ impl<V: RunVersion> Feed<V> {
     pub fn handle(&mut self, input: FeedInput, around: &mut Surroundings<'_, V>) -> Result<(), Refusal> {
         match input {
             FeedInput::Stop => {
-                if self.cursor.is_some() {
+                if self.trail.is_some() {
                     around.run.take_back(self.seat, self.sent_below.min(self.asked_below), false);
                 }
                 self.drop_unsent();
                 self.end_demand(around.pool);
-                (self.cursor, self.described, self.is_failing) = (None, None, false);
+                (self.trail, self.described, self.dispute, self.is_failing) = (None, None, None, false);
             }
-            FeedInput::Start(state) => {
-                (self.asked_below, self.sent_below) = (state.step(), state.step());
-                (self.unsent, self.cursor) = (Some(state.clone()), Some(state));
+            FeedInput::Start(outset) => {
+                (self.asked_below, self.sent_below) = (outset.state.step(), outset.state.step());
+                (self.trail, self.lead_steps) = (Some(Trail::new(outset)), u64::MAX);
             }
+            // A request for a step comes with it, and only that starts any.
+            FeedInput::Steer(call) => return self.steer(call, around),
             FeedInput::Next { step, released } => self.ask(step, &released, around)?,
             FeedInput::JobDone { slot, is_created, outcome } => {
                 if let Some(job) = self.in_flight.iter_mut().find(|job| job.lease.id == slot) {
@@ -125,8 +134,11 @@ impl<V: RunVersion> Feed<V> {
         }
         self.deliver_in_order(around);
         self.fill(around);
+        if let Some(dispute) = self.dispute.as_ref().filter(|_| self.demand.is_some()) {
+            self.fail(dispute.clone(), around.pool);
+        }
         around.run.meter.update(self.seat, |rank| {
-            rank.step = self.cursor.as_ref().and(self.asked_below.checked_sub(1));
+            rank.step = self.trail.as_ref().and(self.asked_below.checked_sub(1));
             rank.sent_below = self.sent_below;
             rank.waiting = self.waiting_for().zip(self.demand.map(|demand| demand.since));
             (rank.slots, rank.slot_bytes) = (self.slots.count(), self.slots.held_bytes());
@@ -167,12 +179,60 @@ impl<V: RunVersion> Feed<V> {
         if let Some(slot) = released.iter().find(|&&slot| !self.slots.release(around.pool, slot)) {
             return breach(format!("slot {slot} was released, but the client did not have it"));
         }
-        if self.cursor.is_none() || step > self.sent_below {
+        if self.trail.is_none() || step > self.sent_below {
             return breach(format!("`next` for step {step} is out of turn; send `start` first"));
         }
-        self.asked_below = self.asked_below.max(step + 1);
+        if step >= self.asked_below {
+            self.lead_steps = self.lead_steps.saturating_add((!std::mem::take(&mut self.has_steered)).into());
+            self.asked_below = step + 1;
+            self.take(step, around);
+        }
         if step == self.sent_below {
             self.demand.get_or_insert(Demand { since: around.now, short_since: None, short_for: Duration::ZERO });
+        }
+        Ok(())
+    }
+
+    /// The trainer asks for a new step, which may have been sent already.
+    fn take(&mut self, step: u64, around: &mut Surroundings<'_, V>) {
+        let Some(trail) = &mut self.trail else { return };
+        let lap = trail.lap;
+        let Some(SentStep { step, uncounted }) = trail.pass_to(step) else { return };
+        if let Some(frame) = uncounted.take() {
+            around.run.meter.count_batch(self.seat, step, (&frame.counts, frame.bytes), Waits::default(), around.now);
+        }
+        let outcome = around.run.note_taken(lap, step);
+        self.outputs.push_back(FeedOutput::Taken(step.clone()));
+        if let Err(dispute) = outcome {
+            self.stop_for(dispute);
+        }
+    }
+
+    fn stop_for(&mut self, dispute: Refusal) {
+        self.drop_unsent();
+        self.dispute = Some(dispute);
+    }
+
+    /// Makes the steps from the call's on anew, if any has been started. The client drops those that it was sent.
+    fn steer(&mut self, call: Call, around: &mut Surroundings<'_, V>) -> Result<(), Refusal> {
+        let step = call.step;
+        let trail = self.trail.as_mut().filter(|trail| step >= trail.first_open_step());
+        let out_of_turn = || ErrorKind::Protocol.because(format!("`steer` for step {step} is out of turn"));
+        let trail = trail.ok_or_else(out_of_turn)?;
+        trail.calls.add(call).map_err(call_refusal)?;
+        trail.call_count += 1;
+        if step < self.asked_below.min(self.sent_below) {
+            around.run.accord.retract(trail.lap, step);
+        }
+        self.asked_below = self.asked_below.min(step);
+        (self.lead_steps, self.has_steered) = (step - self.asked_below, true);
+        if step < trail.cursor.step() {
+            if step < self.sent_below {
+                (self.sent_below, self.described) = (step, None);
+            }
+            trail.go_back_to(self.sent_below);
+            self.drop_unsent();
+            self.end_demand(around.pool);
         }
         Ok(())
     }
@@ -188,13 +248,13 @@ impl<V: RunVersion> Feed<V> {
         let spare = Need::Spare { promised_bytes: (missing_ranks as u64).saturating_mul(self.slots.reserved_bytes()) };
 
         self.pending_step = None;
-        while let Some(cursor) = &self.cursor {
+        while let Some(Trail { cursor, .. }) = self.trail.as_ref().filter(|_| self.dispute.is_none()) {
             let step = self.redo.front().map_or(cursor.step(), |started| started.mix.step);
             let is_awaited = self.demand.is_some() && step == self.sent_below;
             let may_prefetch = !self.is_failing
                 && (self.slots.are_sized() || self.in_flight.is_empty())
                 && !around.run.is_impasse(step);
-            let is_wanted = is_awaited || may_prefetch && step < self.asked_below + window_steps;
+            let is_wanted = is_awaited || may_prefetch && step < self.asked_below + window_steps.min(self.lead_steps);
             if !is_wanted || !self.start(step, if is_awaited { Need::Now } else { spare }, around) {
                 break;
             }
@@ -224,8 +284,10 @@ impl<V: RunVersion> Feed<V> {
             }
             return false;
         }
-        let started = match (self.redo.pop_front(), &mut self.cursor) {
-            (None, Some(cursor)) => around.run.start_step(self.seat, cursor, is_awaited).map(|new| new.map(Arc::new)),
+        let started = match (self.redo.pop_front(), &mut self.trail) {
+            (None, Some(Trail { cursor, calls, .. })) => {
+                around.run.start_step(self.seat, cursor, calls.at(step), is_awaited).map(|new| new.map(Arc::new))
+            }
             (again, _) => Ok(again),
         };
         match (started, lease) {
@@ -240,7 +302,7 @@ impl<V: RunVersion> Feed<V> {
                     Some(refusal) => self.fail(refusal, around.pool),
                     None => {
                         self.end_demand(around.pool);
-                        self.outputs.push_back(FeedOutput::End { step });
+                        self.outputs.push_back(FeedOutput::End { step, call_count: self.call_count() });
                     }
                 }
             }
@@ -275,7 +337,13 @@ impl<V: RunVersion> Feed<V> {
 
     fn deliver(&mut self, InFlight { step, lease, outcome }: InFlight<V>, around: &mut Surroundings<'_, V>) {
         match step.zip(outcome) {
-            Some((step, JobOutcome::Frame(frame))) => return self.send_batch(&step, lease, &frame, around),
+            Some((step, JobOutcome::Frame(frame))) => {
+                let lap = self.trail.as_ref().map(|trail| trail.lap).filter(|_| self.demand.is_some());
+                match lap.map_or(Ok(()), |lap| around.run.note_taken(lap, &step)) {
+                    Ok(()) => return self.send_batch(step, lease, frame, around),
+                    Err(dispute) => self.stop_for(dispute),
+                }
+            }
             Some((step, JobOutcome::TooLarge(bytes))) => {
                 self.slots.fit(around.pool, bytes, around.now);
                 self.redo_from(step);
@@ -313,7 +381,7 @@ impl<V: RunVersion> Feed<V> {
     /// Gives up all steps that were not sent. Says whether the first of them is about to get another version.
     fn take_back(&mut self, is_too_large: bool, around: &mut Surroundings<'_, V>) -> bool {
         self.drop_unsent();
-        self.cursor.clone_from(&self.unsent);
+        self.trail.iter_mut().for_each(|trail| trail.go_back_to(self.sent_below));
         self.is_failing = true;
         around.run.take_back(self.seat, self.sent_below, is_too_large)
     }
@@ -335,31 +403,41 @@ impl<V: RunVersion> Feed<V> {
 
     fn fail(&mut self, refusal: Refusal, pool: &mut MemoryPool) {
         self.end_demand(pool);
-        self.outputs.push_back(FeedOutput::Failed { step: self.sent_below, refusal });
+        self.outputs.push_back(FeedOutput::Failed { step: self.sent_below, refusal, call_count: self.call_count() });
+    }
+
+    fn call_count(&self) -> u64 {
+        self.trail.as_ref().map_or(0, |trail| trail.call_count)
     }
 
     fn send_batch(
         &mut self,
-        started: &Arc<StartedStep<V>>,
+        started: Arc<StartedStep<V>>,
         lease: SlotLease,
-        frame: &MadeFrame,
+        frame: MadeFrame,
         around: &mut Surroundings<'_, V>,
     ) {
-        let (step, version) = (started.mix.step, &started.version);
+        let (step, version, call_count) = (started.mix.step, &started.version, self.call_count());
         if self.described.replace(version.digest()) != Some(version.digest()) {
             self.outputs.push_back(FeedOutput::Describe { step, version: version.clone() });
         }
         if !lease.is_announced {
             self.outputs.push_back(FeedOutput::Announce { slot: lease.id, slot_bytes: lease.bytes });
         }
-        self.outputs.push_back(FeedOutput::Batch { step, slot: lease.id, frame_bytes: frame.bytes });
+        self.outputs.push_back(FeedOutput::Batch { step, slot: lease.id, frame_bytes: frame.bytes, call_count });
         self.slots.lend(around.pool, lease, frame.bytes);
-        let waits =
-            self.end_demand(around.pool).map(|demand| split_wait(demand, frame, around.now)).unwrap_or_default();
+        let waits = self.end_demand(around.pool).map(|demand| split_wait(demand, &frame, around.now));
         (self.sent_below, self.is_failing) = (step + 1, false);
-        self.unsent = Some(started.state_after.clone());
         around.run.note_sent(self.seat, step);
-        around.run.meter.count_batch(self.seat, started, (&frame.counts, frame.bytes), waits, around.now);
+        self.outputs.extend(waits.map(|_| FeedOutput::Taken(started.clone())));
+        let is_counted = waits.is_some() || call_count == 0;
+        if is_counted {
+            let waits = waits.unwrap_or_default();
+            around.run.meter.count_batch(self.seat, &started, (&frame.counts, frame.bytes), waits, around.now);
+        }
+        if let Some(trail) = &mut self.trail {
+            trail.note_sent(SentStep { step: started, uncounted: (!is_counted).then_some(frame) });
+        }
     }
 
     fn end_demand(&mut self, pool: &mut MemoryPool) -> Option<Demand> {
@@ -379,4 +457,8 @@ fn split_wait(demand: Demand, frame: &MadeFrame, now: Instant) -> Waits {
         gathering: working_seconds - sampling,
         slot_shortage: demand.short_for.as_secs_f64(),
     }
+}
+
+pub fn call_refusal(error: CallError) -> Refusal {
+    if error == CallError::TooMany { ErrorKind::Limit } else { ErrorKind::Protocol }.because(error)
 }

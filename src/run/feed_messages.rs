@@ -5,13 +5,21 @@ use std::time::Duration;
 
 use super::slots::SlotId;
 use super::version::StartedStep;
-use crate::channel::Refusal;
-use crate::mix::Checkpoint;
+use crate::channel::{Lap, Refusal};
+use crate::mix::{Call, Calls, Checkpoint};
+
+/// Where a feed starts.
+pub struct Outset {
+    pub state: Checkpoint,
+    pub calls: Calls,
+    pub lap: Lap,
+}
 
 pub enum FeedInput {
     /// Nothing flows until the next `Start`.
     Stop,
-    Start(Checkpoint),
+    Start(Outset),
+    Steer(Call),
     Next {
         step: u64,
         released: Vec<SlotId>,
@@ -43,18 +51,24 @@ pub enum FeedOutput<V> {
         slot: SlotId,
         slot_bytes: usize,
     },
+    /// `call_count` is how many calls it knows of, here and in the next two.
     Batch {
         step: u64,
         slot: SlotId,
         frame_bytes: usize,
+        call_count: u64,
     },
     End {
         step: u64,
+        call_count: u64,
     },
     Failed {
         step: u64,
         refusal: Refusal,
+        call_count: u64,
     },
+    /// The trainer has asked for this step, and has been sent it.
+    Taken(Arc<StartedStep<V>>),
     Retire {
         slot: SlotId,
         is_announced: bool,

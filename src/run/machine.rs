@@ -4,13 +4,14 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use super::accord::Accord;
 use super::edits::{Edit, Edits, Impasse, RunOutput, Ticket, is_same};
 use super::meter::Meter;
 use super::shape::Shape;
 use super::timeline::{Hold, MAX_SWITCHES, Timeline};
 use super::version::{Remembered, RunVersion, StartedStep, VersionOutline};
-use crate::channel::{ErrorKind, Hello, Refusal, Reply, SwitchId};
-use crate::mix::{Checkpoint, Mode};
+use crate::channel::{ErrorKind, Hello, Lap, Refusal, Reply, SwitchId};
+use crate::mix::{Call, Checkpoint, Mode};
 
 /// How long a run outlives ranks that vanished without closing.
 const LINGER: Duration = Duration::from_secs(3);
@@ -29,6 +30,7 @@ pub struct Run<V: RunVersion> {
     pub key: RunKey,
     pub shape: Shape,
     pub meter: Meter<V>,
+    pub(super) accord: Accord,
     edits: Edits<V>,
     /// Whether it has had a version, under this daemon or an earlier one.
     has_begun: bool,
@@ -45,6 +47,7 @@ impl<V: RunVersion> Run<V> {
             key,
             shape,
             meter: Meter::default(),
+            accord: Accord::default(),
             has_begun: false,
             deserted_at: None,
             first_welcome_at: None,
@@ -257,12 +260,18 @@ impl<V: RunVersion> Run<V> {
         &mut self,
         seat: u32,
         cursor: &mut Checkpoint,
+        call: Option<&Call>,
         is_awaited: bool,
     ) -> Result<Option<StartedStep<V>>, Refusal> {
         let step = cursor.step();
         let closed = || ErrorKind::Internal.because(format!("the graphs of step {step} are closed; seek to it"));
         let version = self.version_at(step)?.open.clone().ok_or_else(closed)?;
-        let mix = version.mixer().advance(cursor);
+        let mix = version.mixer().advance_steered(cursor, call);
+        if mix.is_some() {
+            self.edits.told_end_step.take_if(|end_step| *end_step == step);
+        } else if is_awaited {
+            self.edits.told_end_step = Some(step);
+        }
         if mix.is_some() || is_awaited && self.shape.seat_count() > 1 {
             self.edits.record.timeline.mark_started(seat, step);
         }
@@ -287,6 +296,11 @@ impl<V: RunVersion> Run<V> {
     pub(super) fn is_impasse(&self, step: u64) -> bool {
         let is_in_force = |digest| self.timeline().version_at(step).is_some_and(|version| version.digest() == digest);
         self.edits.impasse.is_some_and(|impasse| impasse.step == step && is_in_force(impasse.digest))
+    }
+
+    /// The error says that the ranks steer differently.
+    pub(super) fn note_taken(&mut self, lap: Lap, step: &StartedStep<V>) -> Result<(), Refusal> {
+        if self.shape.seat_count() > 1 { self.accord.note_taken(lap, step.version.digest(), &step.mix) } else { Ok(()) }
     }
 
     pub(super) fn note_sent(&mut self, seat: u32, step: u64) {

@@ -2,6 +2,7 @@
 //!
 //! The daemon gives them their inputs, the time among them, and carries out their outputs. So does the simulation.
 
+mod accord;
 mod awaited;
 mod course;
 mod edits;
@@ -19,12 +20,13 @@ mod slots;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod trail;
 mod version;
 
 pub use course::Course;
 pub use edits::{Record, RunOutput, Ticket, WRITE_PATIENCE, write_overdue};
-pub use feed::{Feed, SHORTAGE_PATIENCE, Surroundings};
-pub use feed_messages::{FeedInput, FeedOutput, JobOutcome, MadeFrame};
+pub use feed::{Feed, SHORTAGE_PATIENCE, Surroundings, call_refusal};
+pub use feed_messages::{FeedInput, FeedOutput, JobOutcome, MadeFrame, Outset};
 pub use machine::{Run, RunKey};
 pub use memory::{MemoryPool, SlotOwner};
 pub use report::run_status;

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::machine::Run;
 use super::version::{Remembered, RunVersion, VersionOutline};
 use crate::channel::{ErrorKind, Refusal};
-use crate::mix::{Checkpoint, CheckpointError, Mixer};
+use crate::mix::{Calls, Checkpoint, CheckpointError, Mixer};
 
 /// Sources times steps in one leg of a replay, so that a far seek takes its turn with batches.
 const LEG_WORK: u64 = 200_000;
@@ -57,9 +57,10 @@ impl<V: RunVersion> ReplayLeg<V> {
     }
 
     /// The error is the step at which the stream has ended.
-    pub fn replay(self, mut state: Checkpoint) -> Result<Checkpoint, u64> {
+    pub fn replay(self, mut state: Checkpoint, calls: &Calls) -> Result<Checkpoint, u64> {
         while state.step() < self.until {
-            self.version.mixer().advance(&mut state).ok_or(state.step())?;
+            let step = state.step();
+            self.version.mixer().advance_steered(&mut state, calls.at(step)).ok_or(step)?;
         }
         Ok(state)
     }

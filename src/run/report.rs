@@ -7,6 +7,7 @@ use super::awaited::awaited_ranks;
 use super::machine::Run;
 use super::meter::{Meter, RankMeter};
 use super::version::{RunVersion, VersionOutline};
+use crate::mix::MixSource;
 use crate::monitor::Waits;
 use crate::monitor::status::{Bottleneck, RankStatus, RunStatus, SourceStatus};
 
@@ -41,6 +42,7 @@ pub fn run_status<V: RunVersion>(run: &Run<V>, id: String, now: Instant) -> RunS
         newer_versions: BTreeMap::new(),
         steps_sent: meter.steps_sent,
         edit: run.edit_not_taken(),
+        steered: meter.latest.as_ref().is_some_and(|latest| latest.mix.is_steered),
         mix: mix(meter),
         totals: meter.totals.clone(),
         ranks,
@@ -91,12 +93,18 @@ fn judge(rank: &RankStatus, meter: &RankMeter) -> (Option<Bottleneck>, String) {
 
 fn mix<V: RunVersion>(meter: &Meter<V>) -> Vec<SourceStatus> {
     let Some(latest) = &meter.latest else { return Vec::new() };
-    let sources = latest.version.mixer().sources.iter().zip(&latest.mix.weights);
-    let describe = |(source, &weight): (&crate::mix::MixSource, &f64)| {
+    let (mixer, mix) = (latest.version.mixer(), &latest.mix);
+    let describe = |(number, source): (usize, &MixSource)| {
         let (wanted, delivered) = meter.totals.shares(&source.name);
-        let passes =
-            latest.state_after.position(&source.name).unwrap_or(0) as f64 / source.data.seed_count.max(1) as f64;
-        SourceStatus { name: source.name.clone(), weight, wanted, delivered, passes }
+        let position = mix.positions[number] + mix.counts[number];
+        SourceStatus {
+            name: source.name.clone(),
+            weight: mix.weights[number],
+            wanted,
+            delivered,
+            passes: position as f64 / source.data.seed_count.max(1) as f64,
+            passes_left: mixer.passes_left(number, position),
+        }
     };
-    sources.map(describe).collect()
+    mixer.sources.iter().enumerate().map(describe).collect()
 }

@@ -29,6 +29,13 @@ fn sync(loader: &mut Loader, other: &Value) -> Result<bool, Error> {
     })
 }
 
+fn set_weights(loader: &mut Loader, call: &Value) -> Result<(), Error> {
+    let by_name = call["weights"].as_object();
+    let weights: Option<Vec<_>> =
+        by_name.map(|all| all.iter().map(|(name, it)| (&**name, it.as_f64().unwrap())).collect());
+    loader.set_weights(weights.as_deref(), call["delay"].as_u64().unwrap_or(0))
+}
+
 fn perform(loader: &mut Option<Loader>, command: &str, argument: &Value) -> Result<Value, Error> {
     match command {
         "open" => *loader = Some(open(argument)?),
@@ -40,6 +47,7 @@ fn perform(loader: &mut Option<Loader>, command: &str, argument: &Value) -> Resu
                 "state" => return loader.state_dict(),
                 "info" => return Ok(loader.info().clone()),
                 "sync" => return sync(loader, argument).map(Value::from),
+                "steer" => set_weights(loader, argument)?,
                 "seek" => loader.seek(argument.as_u64().unwrap())?,
                 "load" => loader.load_state_dict(argument, true)?,
                 _ => panic!("there is no command {command}"),
@@ -53,6 +61,7 @@ fn kind_of(error: &Error) -> Value {
     match error {
         Error::Refused { kind, .. } => json!(kind),
         Error::NoDaemon { .. } | Error::Silent(_) => json!("unavailable"),
+        Error::BadArgument(_) => json!("argument"),
         Error::Frame(_) => json!("frame"),
         _ => json!("protocol"),
     }

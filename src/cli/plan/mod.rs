@@ -8,15 +8,17 @@ use std::process::ExitCode;
 
 use serde_json::{Map, Value, json};
 
+use super::graphs::StoreArgs;
 use super::outcome::{Outcome, warn};
+use crate::batch::Recipe;
 use crate::config::{MAX_FILE_BYTES, StreamConfig};
-use crate::mix::{Checkpoint, MAX_STEPS, Mode, SourceData, StepMix};
-use crate::storage::{Location, Storage};
+use crate::mix::{Checkpoint, MAX_STEPS, Mode, Outlook, SourceData, StepMix};
+use crate::storage::Location;
 
 /// For an endless stream whose schedule is shorter.
 const DEFAULT_STEPS: u64 = 20;
 
-/// Shows each source's weight and number of seeds at each step, without reading any graph.
+/// Shows each source's weight and number of seeds at each step. Opens the graphs only if it needs their sizes.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   graphfeed plan citations.yaml --steps 20
@@ -26,7 +28,7 @@ pub struct Args {
     /// A stream file: a local path or an hdfs:// URL
     #[arg(value_hint = clap::ValueHint::FilePath)]
     file: Location,
-    /// How many steps to plan [default: total_steps, else the schedule's length]
+    /// How many steps to plan [default: all, or for an endless stream the schedule's length]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=MAX_STEPS))]
     steps: Option<u64>,
     /// Print a JSON line for each step instead of a table
@@ -35,35 +37,47 @@ pub struct Args {
     /// Draw the weights into this file instead of printing a table
     #[arg(long, value_name = "OUT")]
     svg: Option<PathBuf>,
+    #[command(flatten)]
+    store: StoreArgs,
 }
 
 pub fn run(args: Args) -> Outcome {
     let file = &args.file;
-    let config = StreamConfig::parse(&Storage::default().read(file, MAX_FILE_BYTES)?, file, &Map::new())?;
+    let config = StreamConfig::parse(&args.store.storage()?.read(file, MAX_FILE_BYTES)?, file, &Map::new())?;
     if config.mode == Mode::Eval {
         return Err(
             format!("{file}: `mode: eval` has no plan: it ignores the weights and gives every seed once").into()
         );
     }
     warn(&config.warnings);
-    let schedule_steps = config.schedule.stage_ends().last().map_or(0, |end| *end).max(DEFAULT_STEPS);
-    let steps =
-        args.steps.or(config.total_steps).unwrap_or(schedule_steps).min(config.total_steps.unwrap_or(MAX_STEPS));
-    let names: Vec<_> = config.sources.iter().map(|source| source.name.as_str()).collect();
+    let mixer = if config.needs_sizes() {
+        let graphs = args.store.graphs()?.open_sources(&config, |_| Ok(()))?;
+        Recipe::new(config, graphs)?.mixer().clone()
+    } else {
+        config.mixer(std::iter::repeat(SourceData { seed_count: 1, ..SourceData::default() }))
+    };
+    let outlook = if mixer.has_limits() { mixer.outlook(args.steps) } else { Outlook::default() };
+    let end_step = outlook.end_step.or(mixer.total_steps);
+    // An endless stream is shown until its weights no longer change.
+    let last_change = outlook.stop_steps.iter().flatten().map(|step| step + DEFAULT_STEPS).chain(outlook.unknown_from);
+    let endless_steps = last_change.chain(mixer.schedule.stage_ends().last().copied()).fold(DEFAULT_STEPS, u64::max);
+    let steps = args.steps.or(end_step).unwrap_or(endless_steps).min(end_step.unwrap_or(MAX_STEPS));
+    let names: Vec<_> = mixer.sources.iter().map(|source| source.name.as_str()).collect();
 
-    // The counts of a training stream do not depend on how many seeds its sources have.
-    let mixer = config.mixer(std::iter::repeat(SourceData { seed_count: 1, ..SourceData::default() }));
-    let mut state = Checkpoint::new(config.seed);
+    let mut state = Checkpoint::new(0);
     let mixes = (0..steps).map_while(|_| mixer.advance(&mut state));
     let mut out = BufWriter::new(io::stdout().lock());
     if let Some(path) = &args.svg {
-        let picture = svg::draw(file.file_name(), &names, &config.schedule, steps);
+        let picture = svg::draw(file.file_name(), &names, &mixer.schedule, &outlook.stop_steps, steps);
         std::fs::write(path, picture).map_err(|error| format!("cannot write {}: {error}", path.display()))?;
     }
     if args.json {
         write_json(&mut out, &names, mixes)?;
     } else if args.svg.is_none() {
-        write_table(&mut out, &names, mixes, steps.saturating_mul(config.global_batch_size))?;
+        write_table(&mut out, &names, mixes, steps.saturating_mul(mixer.global_batch_size))?;
+        if mixer.has_limits() && end_step == Some(steps) {
+            writeln!(out, "the stream ends after {steps} steps")?;
+        }
     }
     out.flush()?;
     Ok(ExitCode::SUCCESS)
@@ -87,9 +101,9 @@ fn write_table(
     out: &mut impl Write,
     names: &[&str],
     mixes: impl Iterator<Item = StepMix>,
-    total_seeds: u64,
+    most_seeds: u64,
 ) -> io::Result<()> {
-    let digits = total_seeds.to_string().len().max("seeds".len());
+    let digits = most_seeds.to_string().len().max("seeds".len());
     let cell = |weight: f64, seeds: u64| format!("{weight:.4} {seeds:>digits$}");
     let mut row = |first: &str, cells: Vec<String>| {
         write!(out, "{first:>digits$}")?;
@@ -105,5 +119,6 @@ fn write_table(
         row(&mix.step.to_string(), mix.weights.iter().zip(&mix.counts).map(|(w, n)| cell(*w, *n)).collect())?;
         totals.iter_mut().zip(&mix.counts).for_each(|(total, count)| *total += count);
     }
+    let total_seeds: u64 = totals.iter().sum();
     row("total", totals.iter().map(|seeds| cell(*seeds as f64 / total_seeds as f64, *seeds)).collect())
 }

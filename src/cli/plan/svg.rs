@@ -1,6 +1,6 @@
 //! Draws a schedule as stacked bands. The picture's size depends on neither the steps nor the sources.
 
-use crate::mix::Schedule;
+use crate::mix::{Schedule, Weights};
 use crate::text::shortened;
 
 const WIDTH: f64 = 820.0;
@@ -10,6 +10,7 @@ const RIGHT: f64 = 590.0;
 const TOP: f64 = 48.0;
 const BOTTOM: f64 = 290.0;
 const MAX_SPANS: u64 = 250;
+const CURVE_SPANS: u64 = 100;
 const MAX_LABEL_CHARS: usize = 20;
 /// Okabe and Ito's colours, which colour-blind readers can tell apart, then a grey for the remaining sources.
 const COLOURS: [&str; 8] = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#999999"];
@@ -28,9 +29,20 @@ struct Band {
     sources: Vec<usize>,
 }
 
-pub fn draw(title: &str, names: &[&str], schedule: &Schedule, steps: u64) -> String {
-    let stage_ends: Vec<_> = schedule.stage_ends().iter().copied().filter(|end| *end < steps).collect();
-    let stages = spans(schedule, &stage_ends, steps);
+/// `stop_steps` has, by source, the step from which it has no pass left. It may be empty.
+pub fn draw(title: &str, names: &[&str], schedule: &Schedule, stop_steps: &[Option<u64>], steps: u64) -> String {
+    let weights_at = |step| {
+        let has_stopped = |source: usize| stop_steps.get(source).is_some_and(|stop| stop.is_some_and(|at| at <= step));
+        Weights::without(schedule.weights_at(step), has_stopped).unwrap_or_else(|| vec![0.0; names.len()])
+    };
+    let mut cuts: Vec<_> = schedule.stage_ends().iter().chain(stop_steps.iter().flatten()).copied().collect();
+    if stop_steps.iter().any(Option::is_some) && schedule.stages().iter().any(|stage| stage.init != stage.end) {
+        // Weights that share those of a stopped source no longer follow straight lines.
+        cuts.extend((1..CURVE_SPANS).map(|cut| steps * cut / CURVE_SPANS));
+    }
+    cuts.retain(|cut| *cut < steps);
+    cuts.sort();
+    let stages = spans(weights_at, &cuts, steps);
     let share = |source: usize| {
         let mean = |span: &Span| (span.first_weights[source] + span.last_weights[source]) / 2.0;
         stages.iter().map(|span| mean(span) * (span.end - span.start) as f64).sum::<f64>() / steps as f64
@@ -39,7 +51,7 @@ pub fn draw(title: &str, names: &[&str], schedule: &Schedule, steps: u64) -> Str
     let drawn = if stages.len() as u64 <= MAX_SPANS {
         stages
     } else {
-        spans(schedule, &(1..MAX_SPANS).map(|cut| steps * cut / MAX_SPANS).collect::<Vec<_>>(), steps)
+        spans(weights_at, &(1..MAX_SPANS).map(|cut| steps * cut / MAX_SPANS).collect::<Vec<_>>(), steps)
     };
 
     let mut elements = vec![
@@ -73,13 +85,13 @@ pub fn draw(title: &str, names: &[&str], schedule: &Schedule, steps: u64) -> Str
     )
 }
 
-fn spans(schedule: &Schedule, cuts: &[u64], steps: u64) -> Vec<Span> {
+fn spans(weights_at: impl Fn(u64) -> Vec<f64>, cuts: &[u64], steps: u64) -> Vec<Span> {
     let bounds = [&[0], cuts, &[steps]].concat();
     let span = |pair: &[u64]| Span {
         start: pair[0],
         end: pair[1],
-        first_weights: schedule.weights_at(pair[0]),
-        last_weights: schedule.weights_at(pair[1] - 1),
+        first_weights: weights_at(pair[0]),
+        last_weights: weights_at(pair[1] - 1),
     };
     bounds.windows(2).filter(|pair| pair[0] < pair[1]).map(span).collect()
 }

@@ -28,7 +28,7 @@ fn one_source_needs_nothing_else() {
     let config = config(&[ONE]);
     assert_eq!((config.level, config.mode, config.global_batch_size), (Level::Sample, Mode::Train, 1024));
     assert_eq!((config.total_steps, config.seed, &config.sources[0].split), (None, 0, &None));
-    assert_eq!((config.schedule.weights_at(0), &config.batch), (vec![1.0], &BatchConfig::default()));
+    assert_eq!((config.schedule.with_sizes(&[]).weights_at(0), &config.batch), (vec![1.0], &BatchConfig::default()));
     assert_eq!((sources(&config), config.warnings), (vec!["a /s/g true".into()], vec![]));
 }
 
@@ -49,8 +49,30 @@ fn names_weights_takes_every_shape_in_written_order() {
     for shape in ["{z: 3, a: 1}", "[[z, 3], [a, 1]]", "[{z: 3}, {a: 1}]"] {
         let config = config(&["data_root: d\nconcat_sources: [no, yes]\nnames_weights: ", shape]);
         assert_eq!(sources(&config), ["z /s/d/z false", "a /s/d/a true"]);
-        assert_eq!(config.schedule.weights_at(9), [0.75, 0.25]);
+        assert_eq!(config.schedule.with_sizes(&[]).weights_at(9), [0.75, 0.25]);
     }
+}
+
+#[test]
+fn a_temperature_stands_for_any_list_of_weights_but_not_for_a_source_of_that_name() {
+    let weights_at = |text, step| config(&[TWO, text]).schedule.with_sizes(&[900, 100]).weights_at(step);
+    let ramp = "schedule: [{schedule_type: changing, init_weights: {temperature: 1}, end_weights: [0, 1], steps: 2}]";
+    assert_eq!([weights_at(ramp, 0), weights_at(ramp, 1)], [[0.9, 0.1], [0.0, 1.0]]);
+    assert_eq!(weights_at("names_weights: {temperature: 2}", 0), [0.75, 0.25]);
+    assert_eq!(weights_at("names_weights: {temperature: 1e-9}", 0), [1.0, 0.0]);
+    for text in
+        ["names_weights: {temperature: 2}", "sources: [g]\nnames: [temperature]\nnames_weights: {temperature: 2}"]
+    {
+        let config = config(&[text]);
+        assert_eq!((&*config.sources[0].name, config.needs_sizes()), ("temperature", false));
+    }
+}
+
+#[test]
+fn a_sources_max_passes_wins_over_the_streams() {
+    let text = "sources: [{path: a, max_passes: 0.5, x-owner: me}, b]\nnames: [a, b]\nnames_weights: {a: 1, b: 1}\n";
+    let limits = |rest| Vec::from_iter(config(&[text, rest]).sources.iter().map(|source| source.max_passes));
+    assert_eq!([limits(""), limits("max_passes: 4")], [[Some(0.5), None], [Some(0.5), Some(4.0)]]);
 }
 
 #[test]
@@ -74,16 +96,16 @@ fn names_weights_looks_names_up_and_wins_over_the_schedule() {
 #[test]
 fn stages_without_steps_share_the_rest_and_earlier_ones_take_the_remainder() {
     let stages = "x-c: &c {schedule_type: const, weights: [1]}\nschedule: [*c, {<<: *c, steps: 10}, *c, *c]\n";
-    assert_eq!(config(&[ONE, stages, "total_steps: 21"]).schedule.stage_ends(), [4, 14, 18, 21]);
+    assert_eq!(config(&[ONE, stages, "total_steps: 21"]).schedule.with_sizes(&[]).stage_ends(), [4, 14, 18, 21]);
     let short = config(&[ONE, stages, "total_steps: 12"]);
     assert_eq!(short.warnings, ["/s/a.yaml: `schedule[3]` is never reached: `total_steps` leaves it no steps"]);
 }
 
 #[test]
 fn veomni_keys_warn_and_temporal_makes_every_source_disjoint() {
-    let config = config(&[ONE, "stopping_strategy: never_exhausted\ntemporal: yes\nconcat_sources: [true]"]);
+    let config = config(&[ONE, "upstream_sharded: true\ntemporal: yes\nconcat_sources: [true]"]);
     assert_eq!(sources(&config), ["a /s/g false"]);
-    assert_eq!(config.warnings[0], "/s/a.yaml: `stopping_strategy` has no effect in graphfeed");
+    assert_eq!(config.warnings[0], "/s/a.yaml: `upstream_sharded` has no effect in graphfeed");
     assert!(config.warnings[1].contains("`concat_sources` has no effect"));
 }
 
@@ -166,6 +188,14 @@ fn errors_about_the_schedule_name_the_stage() {
                 "`schedule[0].weights[1]`: expected a finite weight of 0 or more, found -2",
             ),
             ("{type: const, weights: [1, .nan]}", "`schedule[0].weights[1]`: expected a finite weight"),
+            (
+                "{type: const, weights: {temperature: 0}}",
+                "`schedule[0].weights.temperature`: expected a finite number above",
+            ),
+            (
+                "{type: const, weights: {a: 1, b: 1}}",
+                "`schedule[0].weights`: expected a list with a weight for each source, or",
+            ),
             ("{type: const, weights: [0, 0]}", "`schedule[0].weights`: expected at least one weight above 0"),
             ("{type: const, weights: [1, 1], steps: 0}", "`schedule[0].steps`: expected a whole number from 1"),
             ("{type: changing, weights: [1, 1]}", "`schedule[0].weights`: a `changing` stage takes `init_weights` and"),
@@ -190,7 +220,7 @@ fn bad_values_and_senseless_combinations_are_refused_by_name() {
             ("fanout: [1]", "`fanout`: unknown key; did you mean `fanouts`?"),
             ("batch_size: 1", "`batch_size`: unknown key; did you mean `global_batch_size`?"),
             ("zzz: 1", "`zzz`: unknown key; expected one of `sources`, `names`"),
-            ("level: token", "`level`: `token` cannot be used, since graphs have no tokens"),
+            ("max_passes: 0", "`max_passes`: expected a finite number above 0, found 0"),
             (
                 "global_batch_size: 1e9",
                 "`global_batch_size`: expected a whole number from 1 to 16777216, found 1000000000",
@@ -212,8 +242,6 @@ fn bad_values_and_senseless_combinations_are_refused_by_name() {
             ("task: link\nexclude: both", "`exclude`: expected true, false or `all`, found \"both\""),
             ("temporal: {node: no}", "`temporal.node`: unknown key; did you mean `nodes`?"),
             ("temporal: nodes", "`temporal`: expected true, false or a map"),
-            ("stopping_strategy: first_exhausted", "`stopping_strategy`: a stream cannot end when its sources run out"),
-            ("stopping_strategy: all_exhausted", "`stopping_strategy`: a stream cannot end when its sources run out"),
             ("stopping_strategy: never", "`stopping_strategy`: expected one of `first_exhausted`"),
             ("label_column: y", "`label_column`: applies to `task: link` only"),
         ],

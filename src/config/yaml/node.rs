@@ -119,17 +119,17 @@ impl<'a> Node<'a> {
 
     /// A map with only `known` keys. At the top of a file, keys that start with `x-` are free, to hold anchors.
     pub fn fields(&self, known: &[&str]) -> Result<Fields<'a>, ConfigError> {
-        let is_top = self.key.is_empty();
-        if is_top && self.value.is_null() {
+        if self.key.is_empty() && self.value.is_null() {
             return Err(self.error("the file is empty"));
         }
         let entries = self.entries()?;
-        for (key, node) in entries.iter().filter(|(key, _)| !(is_top && key.starts_with("x-"))) {
+        for (key, node) in entries.iter().filter(|(key, _)| !key.starts_with("x-")) {
             if !known.contains(&key.as_str()) {
-                return Err(node.error(match nearest(key, known) {
-                    Some(nearest) => format!("unknown key; did you mean `{nearest}`?"),
-                    None => format!("unknown key; expected one of {}", in_backticks(known.iter().copied())),
-                }));
+                let hint = match nearest(key, known) {
+                    Some(nearest) => format!("did you mean `{nearest}`?"),
+                    None => format!("expected one of {}.", in_backticks(known.iter().copied())),
+                };
+                return Err(node.error(format!("unknown key; {hint} A key of your own must start with `x-`")));
             }
         }
         Ok(Fields { map: self.clone(), entries })

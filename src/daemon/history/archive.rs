@@ -13,6 +13,7 @@ use tokio::time::{sleep, timeout};
 use super::book::Book;
 use super::files::BookFolder;
 use super::lines::{Cover, FORMAT_VERSION, Mark, Taken, now};
+use super::mixes::TakenMix;
 use super::replay::Replay;
 use crate::daemon::blocking::blocking;
 use crate::daemon::state::{children, report_failure};
@@ -110,6 +111,7 @@ impl Archive {
                 earlier_steps: 0,
                 seed,
                 mark: None,
+                mix_bytes: 0,
             };
             Book::new(cover, BTreeMap::new())
         });
@@ -146,6 +148,16 @@ impl Archive {
             book.add_move(moved);
         });
         self.has_news.notify_one();
+    }
+
+    pub fn note_mix(&self, id: &str, taken: &TakenMix) {
+        if self.books.lock().get_mut(id).is_some_and(|book| book.note_mix(taken)) {
+            self.has_news.notify_one();
+        }
+    }
+
+    pub fn note_passes_left(&self, id: &str, passes_left: BTreeMap<String, f64>) {
+        self.change(id, |book| book.cover.summary.passes_left = passes_left);
     }
 
     /// The step to which the run last moved, and its random seed.

@@ -7,7 +7,8 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::lines::{Cover, Line, Taken, VersionLine};
-use crate::monitor::history::Move;
+use super::mixes::TakenMix;
+use crate::monitor::history::{MixChange, Move};
 
 /// Past it, the run's oldest segment goes.
 pub const MAX_RUN_BYTES: u64 = 8 << 20;
@@ -25,6 +26,8 @@ pub struct Book {
     pub unwritten: VecDeque<Unwritten>,
     /// The version that the run got last. None for a run that is not live.
     pub latest: Option<Taken>,
+    /// The one in force. None if only an earlier daemon knew it.
+    latest_mix: Option<MixChange>,
     /// A daemon never adds to an earlier one's segment, whose last line may be cut short.
     has_own_segment: bool,
     pub follows_gap: bool,
@@ -42,6 +45,7 @@ pub struct Unwritten {
 impl Book {
     pub fn new(cover: Cover, segments: BTreeMap<u64, u64>) -> Self {
         Self {
+            latest_mix: (cover.mix_bytes == 0).then(MixChange::default),
             cover,
             written_cover: None,
             segments,
@@ -67,6 +71,17 @@ impl Book {
         self.make_room();
         self.cover.note_move(&moved);
         self.add(&Line::Move(moved));
+        self.latest_mix = Some(MixChange::default());
+    }
+
+    /// Says whether that added a line.
+    pub fn note_mix(&mut self, taken: &TakenMix) -> bool {
+        let Some(change) = taken.change_from(self.latest_mix.as_ref(), self.cover.mix_bytes) else { return false };
+        self.make_room();
+        self.cover.mix_bytes += self.add(&Line::Mix(change.clone()));
+        self.cover.summary.steered |= change.steered_weights.is_some();
+        self.latest_mix = Some(change);
+        true
     }
 
     fn make_room(&mut self) {
@@ -81,14 +96,17 @@ impl Book {
             seed: self.cover.seed,
             follows_gap: std::mem::take(&mut self.follows_gap),
             version: self.latest.as_ref().map(|latest| VersionLine::of(latest, None)),
+            mix: self.latest_mix.clone().filter(|change| *change != MixChange::default()),
         };
         self.add(&head);
     }
 
-    fn add(&mut self, line: &Line) {
-        let Some(mut last) = self.segments.last_entry() else { return };
+    /// Gives the line's size.
+    fn add(&mut self, line: &Line) -> u64 {
+        let Some(mut last) = self.segments.last_entry() else { return 0 };
         let text = format!("{}\n", json!(line));
-        let offset = last.insert(last.get() + text.len() as u64);
+        let size_bytes = text.len() as u64;
+        let offset = last.insert(last.get() + size_bytes);
         self.unwritten.push_back(Unwritten { segment: *last.key(), offset, text: text.into() });
         while self.disk_bytes() > MAX_RUN_BYTES
             && self.segments.len() > 1
@@ -96,5 +114,6 @@ impl Book {
         {
             self.unwritten.retain(|line| line.segment != oldest);
         }
+        size_bytes
     }
 }

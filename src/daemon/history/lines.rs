@@ -6,7 +6,8 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::monitor::history::{Move, RunSummary, SourceFacts, StageFacts, VersionFacts};
+use crate::mix::Stopping;
+use crate::monitor::history::{MixChange, Move, RunSummary, SourceFacts, StageFacts, VersionFacts};
 
 pub const FORMAT_VERSION: u32 = 1;
 
@@ -26,6 +27,9 @@ pub struct Cover {
     pub seed: u64,
     /// The last version that was noted.
     pub mark: Option<Mark>,
+    /// What all its changes of mix have taken.
+    #[serde(default)]
+    pub mix_bytes: u64,
 }
 
 /// Tells a switch from the others of its run.
@@ -46,7 +50,10 @@ pub enum Line {
         seed: u64,
         follows_gap: bool,
         version: Option<VersionLine>,
+        mix: Option<MixChange>,
     },
+    /// It holds until the next one, or a move.
+    Mix(MixChange),
     Version(VersionLine),
     Move(Move),
     #[serde(other)]
@@ -60,6 +67,8 @@ pub struct VersionLine {
     pub step: u64,
     pub digest: String,
     pub total_steps: Option<u64>,
+    #[serde(default)]
+    stopping_strategy: Stopping,
     /// Each of these is left out if the segment's previous version has the same.
     #[serde(skip_serializing_if = "Option::is_none")]
     file: Option<String>,
@@ -111,6 +120,7 @@ impl VersionLine {
             step: *step,
             digest: facts.digest.clone(),
             total_steps: facts.total_steps,
+            stopping_strategy: facts.stopping_strategy,
             file: if_changed(&facts.file, previous.map(|old| &old.file)),
             schedule: if_changed(&facts.schedule, previous.map(|old| &old.schedule)),
             sources: if_changed(&facts.sources, previous.map(|old| &old.sources)),
@@ -123,6 +133,7 @@ impl VersionLine {
         let facts = VersionFacts {
             digest: self.digest,
             total_steps: self.total_steps,
+            stopping_strategy: self.stopping_strategy,
             file: self.file.or_else(|| Some(previous?.file.clone()))?,
             schedule: self.schedule.or_else(|| Some(previous?.schedule.clone()))?,
             sources: self.sources.or_else(|| Some(previous?.sources.clone()))?,

@@ -9,9 +9,11 @@ mod archive;
 mod book;
 mod files;
 mod lines;
+mod mixes;
 mod replay;
 #[cfg(test)]
 mod tests;
 
 pub use archive::{Archive, Question};
 pub use lines::{Mark, now};
+pub use mixes::TakenMix;

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::lines::{Line, Taken};
 use crate::mix::Mode;
-use crate::monitor::history::{HistoryEntry, RunSummary, StageFacts, Steps, VersionFacts};
+use crate::monitor::history::{HistoryEntry, MixChange, RunSummary, Steps, VersionFacts};
 
 pub struct Replay<'a> {
     summary: &'a RunSummary,
@@ -16,6 +16,8 @@ pub struct Replay<'a> {
     step: Option<u64>,
     /// By ascending step.
     timeline: Vec<Taken>,
+    /// Since the last move, by ascending step.
+    mix_changes: Vec<MixChange>,
     /// The version from which the next one's line may differ.
     previous: Option<VersionFacts>,
     /// The step to which the run last moved. None while a lost line may have been a move.
@@ -34,6 +36,7 @@ impl<'a> Replay<'a> {
             summary,
             step,
             timeline: Vec::new(),
+            mix_changes: Vec::new(),
             previous: None,
             first_step: None,
             seed: 0,
@@ -77,16 +80,23 @@ impl<'a> Replay<'a> {
     /// None if the line needs one that is lost.
     fn read_line(&mut self, line: Line) -> Option<()> {
         match line {
-            Line::Head { first_step, seed, follows_gap, version } => {
+            Line::Head { first_step, seed, follows_gap, version, mix } => {
                 if follows_gap {
                     self.note_gap();
                 }
-                (self.first_step, self.seed) = (Some(first_step), seed);
+                (self.first_step, self.seed) = (self.first_step.max(Some(first_step)), seed);
                 let version = version.and_then(|version| version.completed(None));
                 self.previous = version.as_ref().map(|version| version.facts.clone());
                 if self.timeline.is_empty() {
                     self.timeline.extend(version);
+                    // The steps before it may have had changes that are lost.
+                    self.first_step = Some(first_step.max(mix.as_ref().map_or(0, |change| change.step)));
+                    self.mix_changes = Vec::from_iter(mix.filter(|change| !change.is_plain()));
                 }
+            }
+            Line::Mix(change) => {
+                self.mix_changes.truncate(self.mix_changes.partition_point(|earlier| earlier.step < change.step));
+                self.mix_changes.push(change);
             }
             Line::Version(line) => {
                 let taken = line.completed(self.previous.as_ref())?;
@@ -100,6 +110,7 @@ impl<'a> Replay<'a> {
             Line::Move(moved) => {
                 self.add_steps_until(moved.from_step);
                 (self.first_step, self.seed) = (Some(moved.step), moved.seed);
+                self.mix_changes.clear();
                 if self.step.is_none() {
                     self.add(HistoryEntry::Move(moved));
                 }
@@ -134,12 +145,18 @@ impl<'a> Replay<'a> {
     }
 
     fn steps(&self, Taken { time, facts, .. }: &Taken, first_step: u64, last_step: Option<u64>) -> HistoryEntry {
+        let step = self.step.unwrap_or(first_step);
+        let count_until = |step| self.mix_changes.partition_point(|change| change.step <= step);
+        let in_force = self.mix_changes[..count_until(step)].last();
+        let later = &self.mix_changes[count_until(step)..count_until(self.step.or(last_step).unwrap_or(step))];
+        let is_telling = |change: &&MixChange| !change.is_plain() || change.spacing > 1;
+        let mix_changes = in_force.filter(is_telling).into_iter().chain(later).cloned().collect();
         let weights = (self.summary.mode == Mode::Train).then(|| {
-            let weights = StageFacts::weights_at(&facts.schedule, self.step.unwrap_or(first_step));
+            let weights = facts.weights_at(step, in_force);
             facts.sources.iter().zip(weights).map(|(source, weight)| (source.name.clone(), json!(weight))).collect()
         });
         let (time, facts) = (time.clone(), facts.clone());
-        HistoryEntry::Steps(Steps { first_step, last_step, time, seed: self.seed, weights, facts })
+        HistoryEntry::Steps(Steps { first_step, last_step, time, seed: self.seed, weights, mix_changes, facts })
     }
 
     fn add(&mut self, entry: HistoryEntry) {
@@ -157,6 +174,7 @@ impl<'a> Replay<'a> {
 
 /// About how many values it has.
 fn size_of(entry: &HistoryEntry) -> isize {
-    let HistoryEntry::Steps(Steps { facts, .. }) = entry else { return 8 };
-    (8 + facts.settings.len() + facts.sources.len() * (8 + 2 * facts.schedule.len())) as isize
+    let HistoryEntry::Steps(Steps { facts, mix_changes, .. }) = entry else { return 8 };
+    let changes_size = mix_changes.len() * (4 + facts.sources.len());
+    (8 + changes_size + facts.settings.len() + facts.sources.len() * (8 + 2 * facts.schedule.len())) as isize
 }

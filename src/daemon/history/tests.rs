@@ -28,6 +28,8 @@ fn begin(archive: &Archive, id: &str, mode: Mode, uid: u32) {
         ended: None,
         next_step: 0,
         may_be_further: false,
+        steered: false,
+        passes_left: Default::default(),
     };
     archive.begin(summary, 0);
 }
@@ -46,6 +48,7 @@ fn edit(archive: &Archive, id: &str, step: u64, weight: f64, source_count: usize
         digest: weight.to_string(),
         file: "/streams/mix.yaml".into(),
         total_steps: None,
+        stopping_strategy: Default::default(),
         schedule: Arc::new(vec![StageFacts { steps: 0, init_weights: vec![weight; source_count], end_weights: None }]),
         sources: Arc::new((0..source_count).map(source).collect()),
         settings: Arc::default(),

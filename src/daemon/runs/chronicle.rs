@@ -1,5 +1,6 @@
 //! Tells the history what becomes of one run.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -9,11 +10,11 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::channel::Hello;
 use crate::config::SourceConfig;
-use crate::daemon::history::{Archive, Mark, now};
+use crate::daemon::history::{Archive, Mark, TakenMix, now};
 use crate::daemon::version::{Outline, Version};
 use crate::mix::{MixSource, Mode};
 use crate::monitor::history::{MoveCause, RunSummary, SourceFacts, StageFacts, VersionFacts};
-use crate::run::{Course, Run, VersionOutline};
+use crate::run::{Course, Run, StartedStep, VersionOutline};
 
 type Chronicled = Run<Arc<Version>>;
 
@@ -26,14 +27,27 @@ pub struct Chronicle {
     newest: Mutex<Option<(u64, Arc<Outline>)>>,
     /// Whether its history has just begun, and has not heard of a rank yet.
     is_blank: AtomicBool,
+    /// Whether the run has had steps that the schedule alone does not explain, or has come from an earlier daemon.
+    may_leave_schedule: AtomicBool,
+    /// The furthest step of such a run, until the history has its passes.
+    furthest: Mutex<Option<Arc<StartedStep<Arc<Version>>>>>,
 }
 
 impl Chronicle {
     /// `id` is from the run's record. It names a folder, so nothing but an id passes for one.
     pub fn new(archive: Arc<Archive>, id: Option<String>) -> Self {
         let id = id.filter(|id| id.len() == 12 && id.bytes().all(|byte| byte.is_ascii_hexdigit()));
+        let may_leave_schedule = AtomicBool::new(id.is_some());
         let id = id.unwrap_or_else(|| format!("{:012x}", fastrand::u64(..1 << 48)));
-        Self { id, archive, course: Mutex::default(), newest: Mutex::default(), is_blank: AtomicBool::new(false) }
+        Self {
+            id,
+            archive,
+            course: Mutex::default(),
+            newest: Mutex::default(),
+            is_blank: AtomicBool::new(false),
+            may_leave_schedule,
+            furthest: Mutex::default(),
+        }
     }
 
     /// Notes the versions that the run has got since the last call, or since the last daemon's last write.
@@ -95,8 +109,23 @@ impl Chronicle {
         }
     }
 
+    /// A rank has taken that step.
+    pub fn note_mix(&self, seat: u32, step: &Arc<StartedStep<Arc<Version>>>) {
+        let (mixer, mix) = (step.version.mixer(), &step.mix);
+        if mix.is_steered || mixer.has_limits() {
+            self.may_leave_schedule.store(true, Relaxed);
+        }
+        if self.may_leave_schedule.load(Relaxed) && self.course.lock().take_lead(seat, mix.step) {
+            self.archive.note_mix(&self.id, &TakenMix { mixer, mix, state_after: &step.state_after });
+            *self.furthest.lock() = Some(step.clone());
+        }
+    }
+
     /// Gives the first step that the run has not come to.
     pub fn note_progress(&self, run: &Chronicled) -> Option<u64> {
+        if let Some(step) = self.furthest.lock().take() {
+            self.archive.note_passes_left(&self.id, passes_left(&step));
+        }
         let mut course = self.course.lock();
         for (&seat, rank) in &run.meter.ranks {
             let Some(step) = rank.step else { continue };
@@ -133,8 +162,18 @@ impl Chronicle {
             ended: None,
             next_step: 0,
             may_be_further: false,
+            steered: false,
+            passes_left: BTreeMap::new(),
         }
     }
+}
+
+fn passes_left(StartedStep { version, mix, .. }: &StartedStep<Arc<Version>>) -> BTreeMap<String, f64> {
+    let mixer = version.mixer();
+    let of_source = |(number, source): (usize, &MixSource)| {
+        Some((source.name.clone(), mixer.passes_left(number, mix.positions[number] + mix.counts[number])?))
+    };
+    mixer.sources.iter().enumerate().filter_map(of_source).collect()
 }
 
 fn mark_of(step: u64, outline: &Arc<Outline>) -> Mark {
@@ -152,19 +191,21 @@ fn facts_of(outline: &Arc<Outline>) -> VersionFacts {
         digest: outline.fingerprint(),
         file: config.file.to_string(),
         total_steps: config.total_steps,
-        schedule: Arc::new(StageFacts::of(&config.schedule)),
+        stopping_strategy: config.stopping,
+        schedule: Arc::new(StageFacts::of(&mixer.schedule)),
         sources: Arc::new(config.sources.iter().zip(&mixer.sources).map(source_facts).collect()),
         settings: Arc::new(settings),
     }
 }
 
 fn source_facts((config, MixSource { data, .. }): (&SourceConfig, &MixSource)) -> SourceFacts {
-    let SourceConfig { name, location, split, seed_type, time_range, merged } = config;
+    let SourceConfig { name, location, split, seed_type, time_range, merged, max_passes } = config;
     let keys = [
         ("split", json!(split)),
         ("type", json!(seed_type)),
         ("time_range", json!(time_range)),
         ("concat_sources", json!((!merged).then_some(false))),
+        ("max_passes", json!(max_passes)),
     ];
     SourceFacts {
         name: name.clone(),

@@ -38,7 +38,7 @@ impl Trial {
         if *level == Level::Batch {
             let in_use = || running.mixer().sources.iter().zip(running_weights).filter(|(_, weight)| **weight > 0.0);
             let is_untried = |&index: &usize| {
-                schedule.gives_weight_to(index) && !in_use().any(|(used, _)| used.data == sources[index].data)
+                schedule.gives_weight_from(0, index) && !in_use().any(|(used, _)| used.data == sources[index].data)
             };
             let alone = |index| (0..sources.len()).map(|other| f64::from(other == index)).collect();
             all.extend((0..sources.len()).filter(is_untried).take(MAX_TRIALS).map(alone));

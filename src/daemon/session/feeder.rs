@@ -29,6 +29,7 @@ const SPARE_INTERVAL: Duration = Duration::from_millis(250);
 pub struct Feeder {
     feed: Feed<Arc<Version>>,
     run: Arc<LiveRun>,
+    seat: u32,
     pool: Arc<Mutex<MemoryPool>>,
     context: JobContext,
     /// Those that no worker has.
@@ -58,6 +59,7 @@ impl Feeder {
         Self {
             feed,
             run,
+            seat,
             pool,
             context,
             slots: HashMap::new(),
@@ -151,17 +153,19 @@ impl Feeder {
                         link.send_with(&Reply::Slot { slot, bytes: slot_bytes }, descriptor.as_fd()).await?;
                     }
                 }
-                FeedOutput::Batch { step, slot, frame_bytes } => {
-                    link.send(&Reply::Batch { step, slot, bytes: frame_bytes }).await?
+                FeedOutput::Batch { step, slot, frame_bytes, call_count } => {
+                    link.send(&Reply::Batch { step, slot, bytes: frame_bytes, calls: call_count }).await?
                 }
-                FeedOutput::End { step } => link.send(&Reply::End { step }).await?,
-                FeedOutput::Failed { step, refusal } => {
+                FeedOutput::End { step, call_count } => link.send(&Reply::End { step, calls: call_count }).await?,
+                FeedOutput::Taken(step) => self.run.chronicle.note_mix(self.seat, &step),
+                FeedOutput::Failed { step, refusal, call_count } => {
                     events::batch_failed(&self.run.key.stream, &self.run.key.name, self.context.rank, step, &refusal);
                     if self.has_met_damage {
                         // The client is waiting, so it comes straight back, and its graphs are then opened anew.
                         return Err(io::Error::other(refusal));
                     }
-                    link.send(&Reply::BatchError { step, kind: refusal.kind, message: refusal.message }).await?;
+                    let Refusal { kind, message } = refusal;
+                    link.send(&Reply::BatchError { step, kind, message, calls: call_count }).await?;
                 }
                 FeedOutput::Retire { slot, is_announced } => {
                     self.slots.remove(&slot).into_iter().for_each(Slot::discard);

@@ -10,7 +10,7 @@ use crate::channel::{ErrorKind, Refusal};
 use crate::daemon::runs::{Binder, LiveRun};
 use crate::daemon::version::Outline;
 use crate::daemon::workers::Workers;
-use crate::mix::{Checkpoint, MAX_STEPS};
+use crate::mix::{Calls, Checkpoint, MAX_STEPS};
 use crate::monitor::history::MoveCause;
 use crate::run::VersionOutline;
 use crate::run::place::{self, ReplayLeg, SeekRoute};
@@ -36,9 +36,15 @@ impl PlaceFinder {
         Ok(state)
     }
 
-    /// Replays the mixer's arithmetic through the run's edits: from `origin`, the checkpoint that the rank has loaded,
-    /// or else from step 0.
-    pub async fn seek(&self, step: u64, seed: u64, origin: Option<&Value>) -> Result<Checkpoint, Refusal> {
+    /// Replays the mixer's arithmetic through the run's edits and the rank's calls: from `origin`, a checkpoint that
+    /// the rank has had, or else from step 0.
+    pub async fn seek(
+        &self,
+        step: u64,
+        seed: u64,
+        origin: Option<&Value>,
+        calls: &Arc<Calls>,
+    ) -> Result<Checkpoint, Refusal> {
         let run = &self.run;
         let too_far = |end_step| {
             ErrorKind::Stream.because(format!("cannot seek to step {step}: `{}` has {end_step} steps", run.key.stream))
@@ -57,10 +63,14 @@ impl PlaceFinder {
         };
         let SeekRoute { from, landmark } = SeekRoute::to(&run.machine(), step, seed, origin)?;
         if let Some(landmark) = landmark {
-            place::check_landmark(step, &landmark, self.replay(from.clone(), landmark.step()).await?.ok())?;
+            place::check_landmark(step, &landmark, self.replay(from.clone(), landmark.step(), calls).await?.ok())?;
+        }
+        // Only a replay tells where such a stream ends, and a seek that is refused must not count as a move.
+        if run.machine().timeline().versions().any(|(_, version)| version.mixer().has_limits()) {
+            self.replay(from.clone(), step, calls).await?.map_err(too_far)?;
         }
         self.place_at(step, from.seed(), MoveCause::Seek).await?;
-        self.replay(from, step).await?.map_err(too_far)
+        self.replay(from, step, calls).await?.map_err(too_far)
     }
 
     async fn read(&self, checkpoint: &Value, strict: bool) -> Result<Checkpoint, Refusal> {
@@ -78,10 +88,15 @@ impl PlaceFinder {
     }
 
     /// The inner error is the step at which the stream has ended.
-    async fn replay(&self, mut state: Checkpoint, step: u64) -> Result<Result<Checkpoint, u64>, Refusal> {
+    async fn replay(
+        &self,
+        mut state: Checkpoint,
+        step: u64,
+        calls: &Arc<Calls>,
+    ) -> Result<Result<Checkpoint, u64>, Refusal> {
         while state.step() < step {
-            let leg = ReplayLeg::after(&self.run.machine(), &state, step)?;
-            let replayed = self.workers.run(&self.run.worker_time, move |_| leg.replay(state));
+            let (leg, calls) = (ReplayLeg::after(&self.run.machine(), &state, step)?, calls.clone());
+            let replayed = self.workers.run(&self.run.worker_time, move |_| leg.replay(state, &calls));
             state = match replayed.await.map_err(|_| job::panicked())? {
                 Ok(state) => state,
                 ended => return Ok(ended),

@@ -15,14 +15,14 @@ use super::info::{info, send_ids};
 use super::job::JobContext;
 use super::link::{Fault, HEARTBEAT, Link, Peer};
 use super::place::{PlaceFinder, REPLAY};
-use crate::channel::{ErrorKind, Hello, PROTOCOL_VERSION, Refusal, Reply, Request};
+use crate::channel::{ErrorKind, Hello, Lap, PROTOCOL_VERSION, Refusal, Reply, Request};
 use crate::daemon::graphs::Graphs;
 use crate::daemon::runs::{Binder, LiveRun, Membership, RunOrigin, RunRegistry, WarningReader};
 use crate::daemon::version::Version;
 use crate::daemon::workers::Workers;
-use crate::mix::MAX_STEPS;
+use crate::mix::{Calls, MAX_STEPS};
 use crate::monitor::events;
-use crate::run::{FeedInput, MemoryPool, Run, RunKey, RunVersion, place};
+use crate::run::{FeedInput, MemoryPool, Outset, Run, RunKey, RunVersion, call_refusal, place};
 
 /// What serving a trainer takes.
 pub struct TrainerServices {
@@ -38,6 +38,8 @@ struct Trainer<'a> {
     place_finder: PlaceFinder,
     feeder: Feeder,
     warnings: WarningReader,
+    /// For the next `start`.
+    recalled: Calls,
 }
 
 /// Where a `start` wants to go on.
@@ -69,8 +71,8 @@ impl TrainerServices {
 
         let place_finder =
             PlaceFinder { workers: self.workers.clone(), binder: self.binder.clone(), run, seat, welcomed };
-        let mut outcome =
-            Trainer { link, graphs: &self.binder.graphs, place_finder, feeder, warnings }.converse().await;
+        let (graphs, recalled) = (&self.binder.graphs, Calls::default());
+        let mut outcome = Trainer { link, graphs, place_finder, feeder, warnings, recalled }.converse().await;
         if matches!(outcome, Err(Fault::Gone)) && read_last_requests(link, &membership).await {
             outcome = Ok(());
         }
@@ -179,11 +181,13 @@ impl Trainer<'_> {
         let (run, graphs) = (&self.place_finder.run, self.graphs);
         let answer = match request {
             Request::Next { step, released } => return Ok(self.feeder.handle(FeedInput::Next { step, released })?),
-            Request::Start { state: Some(state), strict, .. } => {
-                self.start(Target::Checkpoint { state, strict: strict.unwrap_or(true) }).await?
+            Request::Steer(call) => return Ok(self.feeder.handle(FeedInput::Steer(call))?),
+            Request::Recall(call) => return Ok(self.recalled.add(call).map_err(call_refusal)?),
+            Request::Start { state: Some(state), strict, lap, .. } => {
+                self.start(Target::Checkpoint { state, strict: strict.unwrap_or(true) }, lap).await?
             }
-            Request::Start { step, seed, origin, .. } => {
-                self.start(Target::Step { step: step.unwrap_or(0), seed, origin }).await?
+            Request::Start { step, seed, origin, lap, .. } => {
+                self.start(Target::Step { step: step.unwrap_or(0), seed, origin }, lap).await?
             }
             Request::Offer => {
                 let written = run.until_done(run.act(Run::offer));
@@ -213,8 +217,8 @@ impl Trainer<'_> {
         Ok(self.link.send(&answer.unwrap_or_else(Reply::Error)).await?)
     }
 
-    async fn start(&mut self, target: Target) -> Result<Result<Reply, Refusal>, Fault> {
-        let finder = &self.place_finder;
+    async fn start(&mut self, target: Target, lap: Lap) -> Result<Result<Reply, Refusal>, Fault> {
+        let (finder, calls) = (&self.place_finder, Arc::new(std::mem::take(&mut self.recalled)));
         finder.run.chronicle.note_progress(&finder.run.machine());
         self.feeder.handle(FeedInput::Stop)?;
         let own_seed = finder.welcomed.config.seed;
@@ -222,7 +226,7 @@ impl Trainer<'_> {
             match &target {
                 Target::Checkpoint { state, strict } => finder.load(state, *strict).await,
                 Target::Step { step, seed, origin } => {
-                    finder.seek(*step, seed.unwrap_or(own_seed), origin.as_ref()).await
+                    finder.seek(*step, seed.unwrap_or(own_seed), origin.as_ref(), &calls).await
                 }
             }
         };
@@ -242,7 +246,7 @@ impl Trainer<'_> {
         // An edit may yet reach the coming step, but not the one before.
         let switch = finder.run.machine().switch_id(found.step().saturating_sub(1));
         let started = Reply::Started { state: json!(found), switch };
-        self.feeder.handle(FeedInput::Start(found))?;
+        self.feeder.handle(FeedInput::Start(Outset { state: found, calls: Arc::unwrap_or_clone(calls), lap }))?;
         Ok(Ok(started))
     }
 }

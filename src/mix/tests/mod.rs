@@ -1,8 +1,10 @@
 //! Property tests. Each random case comes from a seed that a failure prints.
 
 mod checkpoints;
+mod limits;
 mod order;
 mod shares;
+mod steering;
 
 use fastrand::Rng;
 
@@ -14,7 +16,7 @@ fn weights(written: &[f64]) -> Weights {
 
 fn source(name: &str, seed_count: u64) -> MixSource {
     let data = SourceData { seed_count, fingerprint: u64::MAX - seed_count, version: 0xda7a, numbering: 0x1d5 };
-    MixSource { name: name.into(), data }
+    MixSource { name: name.into(), data, max_passes: None }
 }
 
 /// An endless mixer of (name, seed count, weight).
@@ -26,6 +28,7 @@ fn constant_mixer(sources: &[(&str, u64, f64)], global_batch_size: u64) -> Mixer
         mode: Mode::Train,
         global_batch_size,
         total_steps: None,
+        stopping: Stopping::Never,
         settings: r#"{"fanouts":[10,5],"level":"sample"}"#.into(),
     }
 }
@@ -50,6 +53,7 @@ fn random_mixer(rng: &mut Rng, max_sources: usize) -> Mixer {
         mode: Mode::Train,
         global_batch_size: rng.u64(1..70),
         total_steps: None,
+        stopping: Stopping::Never,
         settings: r#"{"fanouts":[10,5],"level":"sample"}"#.into(),
     }
 }

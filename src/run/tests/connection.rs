@@ -7,8 +7,11 @@ use std::time::Duration;
 use super::host::Host;
 use super::model::PlainVersion;
 use crate::channel::{ErrorKind, Refusal};
-use crate::mix::Checkpoint;
-use crate::run::{Feed, FeedInput, FeedOutput, JobOutcome, MadeFrame, SlotId, SlotOwner, StartedStep, VersionOutline};
+use crate::client::Unheard;
+use crate::mix::{Call, Calls, Checkpoint};
+use crate::run::{
+    Feed, FeedInput, FeedOutput, JobOutcome, MadeFrame, Outset, SlotId, SlotOwner, StartedStep, VersionOutline,
+};
 
 pub type Step = Arc<StartedStep<PlainVersion>>;
 
@@ -33,13 +36,19 @@ struct SlotState {
 pub enum Arrival {
     Batch(SlotId, Step),
     Failure(u64, Refusal),
+    End(u64),
 }
 
 pub struct Connection {
     pub seat: u32,
     pub feed: Feed<PlainVersion>,
     pub jobs: Vec<(SlotId, Step)>,
-    pub arrived: VecDeque<Arrival>,
+    /// Each with the number of calls that it knows of.
+    pub arrived: VecDeque<(Arrival, u64)>,
+    /// Whether the feed has sent an end since this was last cleared.
+    pub has_met_end: bool,
+    unsent_calls: Vec<Call>,
+    unheard: Unheard,
     /// What the client tells the feed of in its next request.
     pub released: Vec<SlotId>,
     pub frame_bytes: fn(&Step) -> usize,
@@ -65,6 +74,9 @@ impl Connection {
             feed: Feed::open(&mut host.pool, owner, seat, worker_count),
             jobs: Vec::new(),
             arrived: VecDeque::new(),
+            has_met_end: false,
+            unsent_calls: Vec::new(),
+            unheard: Unheard::default(),
             released: Vec::new(),
             frame_bytes: uneven_frame_bytes,
             announced_bytes: 0,
@@ -79,7 +91,7 @@ impl Connection {
     }
 
     pub fn stop(&mut self, host: &mut Host) {
-        for arrival in self.arrived.drain(..) {
+        for (arrival, _) in self.arrived.drain(..) {
             if let Arrival::Batch(slot, _) = arrival {
                 self.released.push(slot);
             }
@@ -89,11 +101,39 @@ impl Connection {
     }
 
     pub fn start(&mut self, host: &mut Host, state: Checkpoint) {
-        self.next_sent_step = state.step();
-        self.handle(host, FeedInput::Start(state));
+        self.start_steered(host, Outset { state, calls: Calls::default(), lap: (0, 0) });
+    }
+
+    pub fn start_steered(&mut self, host: &mut Host, outset: Outset) {
+        (self.next_sent_step, self.unsent_calls, self.unheard) = (outset.state.step(), Vec::new(), Unheard::default());
+        self.handle(host, FeedInput::Start(outset));
+    }
+
+    pub fn steer(&mut self, call: Call) {
+        self.unsent_calls.push(call);
+    }
+
+    /// The next answer that no call has made stale. `step` has been asked for.
+    pub fn next_arrival(&mut self, host: &mut Host, step: u64) -> Option<Arrival> {
+        loop {
+            let (arrival, call_count) = self.arrived.pop_front()?;
+            match arrival {
+                Arrival::Batch(slot, batch) if self.unheard.is_stale(batch.mix.step, call_count) => {
+                    self.released.push(slot);
+                    self.ask(host, step);
+                }
+                Arrival::Failure(at, _) | Arrival::End(at) if self.unheard.is_stale(at, call_count) || at < step => {}
+                arrival => return Some(arrival),
+            }
+        }
     }
 
     pub fn ask(&mut self, host: &mut Host, step: u64) {
+        for call in std::mem::take(&mut self.unsent_calls) {
+            self.unheard.add(call.step);
+            self.next_sent_step = self.next_sent_step.min(call.step);
+            self.handle(host, FeedInput::Steer(call));
+        }
         let released = std::mem::take(&mut self.released);
         for &slot in &released {
             self.pass(slot, Holder::Client, Holder::Feed);
@@ -103,7 +143,7 @@ impl Connection {
 
     /// The next batch, if one has arrived. It is released with the next request.
     pub fn take_batch(&mut self) -> Option<Step> {
-        let Arrival::Batch(slot, batch) = self.arrived.pop_front()? else { return None };
+        let Arrival::Batch(slot, batch) = self.arrived.pop_front()?.0 else { return None };
         self.released.push(slot);
         Some(batch)
     }
@@ -159,9 +199,15 @@ impl Connection {
                     let state = self.pass(slot, Holder::Feed, Holder::Feed);
                     assert!(!std::mem::replace(&mut state.is_announced, true), "slot {slot} was announced twice");
                 }
-                FeedOutput::Batch { step, slot, .. } => self.receive(step, slot),
-                FeedOutput::Failed { step, refusal } => self.arrived.push_back(Arrival::Failure(step, refusal)),
-                FeedOutput::End { step } => panic!("a stream with no end ended at step {step}"),
+                FeedOutput::Batch { step, slot, call_count, .. } => self.receive(step, slot, call_count),
+                FeedOutput::Failed { step, refusal, call_count } => {
+                    self.arrived.push_back((Arrival::Failure(step, refusal), call_count));
+                }
+                FeedOutput::End { step, call_count } => {
+                    self.has_met_end = true;
+                    self.arrived.push_back((Arrival::End(step), call_count));
+                }
+                FeedOutput::Taken(_) => {}
                 FeedOutput::Retire { slot, is_announced } => {
                     // A slot that was taken for a step which then could not start has never been to a worker.
                     let known = self.slots.remove(&slot).map(|state| (state.holder, state.is_announced));
@@ -171,14 +217,14 @@ impl Connection {
         }
     }
 
-    fn receive(&mut self, step: u64, slot: SlotId) {
+    fn receive(&mut self, step: u64, slot: SlotId, call_count: u64) {
         let state = self.pass(slot, Holder::Feed, Holder::Client);
         assert!(state.is_announced, "the client has not mapped slot {slot}");
         let frame = state.frame.take().expect("a slot with no frame was sent");
         assert_eq!([step, frame.mix.step], [self.next_sent_step; 2], "a batch is out of order");
         assert_eq!(self.described, Some(frame.version.digest()), "step {step} has a version that was not described");
         self.next_sent_step += 1;
-        self.arrived.push_back(Arrival::Batch(slot, frame));
+        self.arrived.push_back((Arrival::Batch(slot, frame), call_count));
     }
 
     fn pass(&mut self, slot: SlotId, from: Holder, to: Holder) -> &mut SlotState {

@@ -107,7 +107,7 @@ impl Daemon {
                 finish_jobs(connection, host);
             });
             let arrival = (0..20).find_map(|_| {
-                self.loaders[index].connection.arrived.pop_front().or_else(|| {
+                self.loaders[index].connection.arrived.pop_front().map(|(arrival, _)| arrival).or_else(|| {
                     self.pass_time();
                     None
                 })
@@ -116,6 +116,7 @@ impl Daemon {
             match arrival.expect("a trainer waits for ever") {
                 Arrival::Batch(slot, _) => loader.kept.push_back(slot),
                 Arrival::Failure(_, refusal) => return Err(refusal.message),
+                Arrival::End(_) => unreachable!("the stream is endless"),
             }
             loader.connection.released.extend(loader.kept.drain(..loader.kept.len().saturating_sub(loader.max_kept)));
             loader.step += 1;

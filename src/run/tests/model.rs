@@ -5,7 +5,9 @@ use std::rc::Rc;
 
 use fastrand::Rng;
 
-use crate::mix::{Checkpoint, DrawnSeed, Level, MixSource, Mixer, Mode, Schedule, SourceData, Stage, StepMix, Weights};
+use crate::mix::{
+    Call, Checkpoint, DrawnSeed, Level, MixSource, Mixer, Mode, Schedule, SourceData, Stage, StepMix, Stopping, Weights,
+};
 use crate::run::{RunVersion, VersionOutline};
 
 /// A seed as a trainer can tell it: source name, position and index.
@@ -52,10 +54,33 @@ impl PlainVersion {
         let source = |&number: &u64| MixSource {
             name: format!("s{number}"),
             data: SourceData { seed_count: 3 + 11 * number, fingerprint: number, ..SourceData::default() },
+            max_passes: None,
         };
         let (sources, mode, settings) = (numbers.iter().map(source).collect(), Mode::Train, "{}".into());
-        let mixer = Mixer { sources, schedule, level, mode, global_batch_size, total_steps: None, settings };
+        let mixer = Mixer {
+            sources,
+            schedule,
+            level,
+            mode,
+            global_batch_size,
+            total_steps: None,
+            stopping: Stopping::Never,
+            settings,
+        };
         Self { number, is_oversized: false, mixer: Rc::new(mixer) }
+    }
+
+    /// Limits its sources. Unless it `may_end`, the first has none, so that the schedule always has one left.
+    pub fn with_limits(mut self, random: &mut Rng, may_end: bool) -> Self {
+        let mixer = Rc::make_mut(&mut self.mixer);
+        for source in &mut mixer.sources[usize::from(!may_end)..] {
+            source.max_passes = (random.u8(..3) > 0).then(|| 0.2 + 8.0 * random.f64());
+        }
+        if may_end {
+            let all = [Stopping::Never, Stopping::AtFirst, Stopping::AtLast];
+            mixer.stopping = all[random.usize(..all.len())];
+        }
+        self
     }
 
     pub fn seeds(&self, mix: &StepMix, rank: u32, world_size: u32) -> Vec<NamedSeed> {
@@ -66,21 +91,69 @@ impl PlainVersion {
     }
 }
 
-/// The sorted seeds of the last step of an unbroken run that has these versions, one for each step. It also shows that
-/// no source skips or repeats a position.
-pub fn unbroken_seeds(seed: u64, versions: &[&PlainVersion]) -> Vec<NamedSeed> {
-    let (last, earlier) = versions.split_last().unwrap();
+/// How a job's trainers steer. All ranks come to the same calls.
+#[derive(Default)]
+pub struct Policy {
+    salt: u64,
+    calls_in_100: u8,
+    max_delay: u64,
+}
+
+impl Policy {
+    pub fn random(random: &mut Rng) -> Self {
+        let calls_in_100 = [0, 0, 5, 30, 100][random.usize(..5)];
+        Self { salt: random.u64(..), calls_in_100, max_delay: random.u64(..10) }
+    }
+
+    /// What a trainer calls when `step` is next. It may name sources that the stream lacks.
+    pub fn call_at(&self, lap: usize, step: u64) -> Option<Call> {
+        let random = &mut Rng::with_seed(self.salt ^ (lap as u64) << 32 ^ step);
+        let mut weights: BTreeMap<_, _> = (0..5).map(|number| (format!("s{number}"), random.u8(..3).into())).collect();
+        weights.insert(format!("s{}", random.u8(..5)), 0.1 + random.f64());
+        let call =
+            Call { step: step + random.u64(..=self.max_delay), weights: (random.u8(..8) > 0).then_some(weights) };
+        (random.u8(..100) < self.calls_in_100).then_some(call)
+    }
+}
+
+/// What a step of a run has: its version, and the call of `set_weights` that begins there.
+#[derive(Clone)]
+pub struct StepInputs {
+    pub version: PlainVersion,
+    pub call: Option<Call>,
+}
+
+/// The sorted seeds of the last step of an unbroken run, or None if its stream ends there. It also shows that no source
+/// skips or repeats a position, passes its limit, or gives a seed that the trainer has steered away from.
+pub fn unbroken_seeds(seed: u64, steps: &[StepInputs]) -> Option<Vec<NamedSeed>> {
     let (mut state, mut delivered) = (Checkpoint::new(seed), BTreeMap::<&str, u64>::new());
-    for mixer in earlier.iter().map(|version| version.mixer()) {
-        for (source, count) in mixer.sources.iter().zip(mixer.advance(&mut state).unwrap().counts) {
-            *delivered.entry(&source.name).or_default() += count;
+    let mut steered_to = Vec::new();
+    for (step, StepInputs { version, call }) in steps.iter().enumerate() {
+        let mixer = version.mixer();
+        if let Some(call) = call {
+            steered_to =
+                call.weights.iter().flatten().filter(|(_, weight)| **weight > 0.0).map(|(name, _)| name).collect();
         }
+        steered_to.retain(|name| mixer.sources.iter().any(|source| source.name == **name));
+        let mix = mixer.advance_steered(&mut state, call.as_ref());
+        if step + 1 < steps.len() {
+            for (source, count) in mixer.sources.iter().zip(mix.expect("a step was taken after the end").counts) {
+                *delivered.entry(&source.name).or_default() += count;
+            }
+            continue;
+        }
+        let mut seeds = version.seeds(mix.as_ref()?, 0, 1);
+        assert_eq!(mix?.is_steered, !steered_to.is_empty(), "step {step}");
+        seeds.sort();
+        for (name, position, _) in &seeds {
+            let (next, source) =
+                (delivered.entry(name).or_default(), mixer.sources.iter().find(|it| it.name == *name)?);
+            assert_eq!(std::mem::replace(next, position + 1), *position, "source {name} at step {step}");
+            let limit = source.max_passes.map_or(f64::INFINITY, |passes| passes * source.data.seed_count as f64);
+            assert!(*next as f64 <= limit.max(1.0), "source {name} is past its limit at step {step}");
+            assert!(steered_to.is_empty() || steered_to.contains(&name), "source {name} has no weight at step {step}");
+        }
+        return Some(seeds);
     }
-    let mut seeds = last.seeds(&last.mixer.advance(&mut state).unwrap(), 0, 1);
-    seeds.sort();
-    for (name, position, _) in &seeds {
-        let next = delivered.entry(name).or_default();
-        assert_eq!(std::mem::replace(next, position + 1), *position, "source {name} at step {}", earlier.len());
-    }
-    seeds
+    unreachable!("there is a last step")
 }

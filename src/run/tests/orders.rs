@@ -7,8 +7,9 @@ use fastrand::Rng;
 use super::connection::{Arrival, Connection, TRIAL_FRAME_BYTES};
 use super::host::Host;
 use super::model::PlainVersion;
-use crate::mix::{Checkpoint, Level};
-use crate::run::WRITE_PATIENCE;
+use crate::channel::ErrorKind;
+use crate::mix::{Call, Checkpoint, Level};
+use crate::run::{VersionOutline, WRITE_PATIENCE};
 
 fn version(number: usize) -> PlainVersion {
     PlainVersion::random(number, &mut Rng::with_seed(number as u64), Level::Sample, 8)
@@ -80,7 +81,60 @@ fn a_trainer_is_told_of_a_write_that_hangs_and_may_ask_again() {
     assert_eq!((take(rank, host, 0..5), rank.feed.waiting_for()), (vec![0; 3], Some("the state folder")));
     host.tick(WRITE_PATIENCE);
     rank.wake(host);
-    assert!(matches!(rank.arrived.pop_front(), Some(Arrival::Failure(3, _))));
+    assert!(matches!(rank.arrived.pop_front(), Some((Arrival::Failure(3, _), _))));
     host.end_write(true);
     assert_eq!(take(rank, host, 3..5), [1, 1]);
+}
+
+fn steer_to_first_source(connection: &mut Connection, step: u64) {
+    let name = version(0).mixer().sources[0].name.clone();
+    connection.steer(Call { step, weights: Some([(name, 1.0)].into()) });
+}
+
+/// Gives the step's answer, and how many jobs that took.
+fn answer(connection: &mut Connection, host: &mut Host, step: u64) -> (Arrival, usize) {
+    connection.ask(host, step);
+    for job_count in 0.. {
+        if let Some(arrival) = connection.next_arrival(host, step) {
+            connection.released.extend(if let Arrival::Batch(slot, _) = arrival { Some(slot) } else { None });
+            let left_count = connection.jobs.len();
+            (0..left_count).for_each(|_| connection.end_job(host, 0, true));
+            return (arrival, job_count + left_count);
+        }
+        connection.end_job(host, 0, true);
+    }
+    unreachable!()
+}
+
+#[test]
+fn a_call_at_every_step_has_no_batch_made_twice_whatever_its_delay() {
+    for delay in 0..6 {
+        let host = &mut Host::new(1, version(0), 1 << 30);
+        let [rank] = &mut started_ranks(host, 0..1)[..] else { unreachable!() };
+        rank.frame_bytes = |_| TRIAL_FRAME_BYTES;
+        let jobs = |step| {
+            steer_to_first_source(rank, step + delay);
+            answer(rank, host, step).1
+        };
+        assert_eq!((0..30).map(jobs).skip(10).sum::<usize>(), 20, "delay {delay}");
+    }
+}
+
+#[test]
+fn a_rank_that_leaves_a_call_out_fails_the_others_too() {
+    let host = &mut Host::new(2, version(0), 1 << 30);
+    let [steering, idle] = &mut started_ranks(host, 0..2)[..] else { unreachable!() };
+    steer_to_first_source(steering, 5);
+    let mut first_refusals = [None; 2];
+    for step in 0..12 {
+        for (rank, first) in
+            [&mut *steering, &mut *idle].into_iter().zip(&mut first_refusals).filter(|it| it.1.is_none())
+        {
+            if let (Arrival::Failure(_, refusal), _) = answer(rank, host, step) {
+                assert!(refusal.kind == ErrorKind::Run && refusal.message.contains("at step 5"), "{refusal}");
+                *first = Some(step);
+            }
+        }
+    }
+    assert!(first_refusals.iter().all(|step| step.is_some_and(|step| (5..10).contains(&step))), "{first_refusals:?}");
 }

@@ -1,5 +1,5 @@
-//! Random schedules of edits, rewinds, new jobs, lost connections, restarts, lost state folders and failures, on the
-//! real run and feeds. Every step must have the seeds of an unbroken run on one rank.
+//! Random schedules of edits, steering, limits, rewinds, new jobs, lost connections, restarts, lost state folders and
+//! failures, on the real run and feeds. Every step must have the seeds of an unbroken run on one rank.
 //!
 //! GRAPHFEED_SIMULATIONS sets how many schedules to try.
 
@@ -7,13 +7,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fastrand::Rng;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::connection::{Step, TRIAL_FRAME_BYTES};
 use super::host::Host;
-use super::model::{PlainVersion, unbroken_seeds};
+use super::model::{PlainVersion, Policy, StepInputs, unbroken_seeds};
 use super::trainer::{Answer, Trainer, Wish};
-use crate::mix::{Checkpoint, Level};
+use crate::mix::{Call, Checkpoint, Level};
 use crate::run::VersionOutline;
 
 const ACTIONS: usize = 3000;
@@ -33,6 +33,7 @@ struct Meeting {
 struct Job {
     hosts: Vec<Host>,
     trainers: Vec<Trainer>,
+    policy: Policy,
     /// Each rank, on reaching the first step of a pair, goes back to the second.
     rewinds: Vec<(u64, u64)>,
     /// By lap and step.
@@ -50,22 +51,35 @@ struct World {
     /// The version that the stream file gives now.
     file: usize,
     job: Job,
-    compared_steps: usize,
+    /// Whether new versions have limits on their sources.
+    has_limits: bool,
+    is_settling: bool,
+    tally: Tally,
+}
+
+/// What has been compared with the model.
+#[derive(Debug, Default)]
+struct Tally {
+    steps: usize,
+    steered_steps: usize,
+    steps_with_a_stopped_source: usize,
+    ends: usize,
 }
 
 impl World {
-    fn new(seed: u64) -> Self {
+    fn new(seed: u64, tally: Tally) -> Self {
         let mut random = Rng::with_seed(seed);
         let (level, batch_size) = (if random.u8(..4) == 0 { Level::Batch } else { Level::Sample }, random.u64(1..20));
         let versions = vec![PlainVersion::random(0, &mut random, level, batch_size)];
-        let mut world = Self { random, versions, file: 0, job: Job::default(), compared_steps: 0 };
-        world.begin_job(&Checkpoint::new(seed), Vec::new());
+        let has_limits = random.u8(..3) == 0;
+        let mut world = Self { random, versions, file: 0, job: Job::default(), has_limits, is_settling: false, tally };
+        world.begin_job(&json!(Checkpoint::new(seed)), &BTreeMap::new(), Vec::new());
         world
     }
 
     /// New loaders, on any number of ranks, load a checkpoint and take the file as it is now.
-    fn begin_job(&mut self, checkpoint: &Checkpoint, earlier: Vec<PlainVersion>) {
-        let checkpoint = Checkpoint::from_json(&json!(checkpoint)).unwrap();
+    fn begin_job(&mut self, checkpoint: &Value, calls: &BTreeMap<u64, Call>, earlier: Vec<PlainVersion>) {
+        let policy = Policy::random(&mut self.random);
         let world_size = self.random.u32(1..=4);
         let host_count = if world_size > 1 && self.random.u8(..3) == 0 { 2 } else { 1 };
         // From too little for all ranks' largest frames to more than they can prefetch.
@@ -76,22 +90,30 @@ impl World {
             host
         });
         let trainers = (0..world_size).map(|rank| {
-            let mut trainer = Trainer::new(rank, rank as usize % host_count, checkpoint.clone());
+            let mut trainer = Trainer::new(rank, rank as usize % host_count, checkpoint.clone(), calls.clone());
             trainer.seeks = self.random.bool();
             trainer.max_kept_batches = self.random.usize(..4);
             trainer
         });
-        self.job = Job { hosts: hosts.collect(), trainers: trainers.collect(), earlier, ..Job::default() };
+        self.job = Job { hosts: hosts.collect(), trainers: trainers.collect(), policy, earlier, ..Job::default() };
     }
 
     fn resume_as_new_job(&mut self, rank: usize) {
         let trainer = &self.job.trainers[rank];
-        self.begin_job(&trainer.state().clone(), [&self.job.earlier[..], &trainer.versions].concat());
+        self.begin_job(
+            &trainer.state_dict(),
+            &trainer.calls.clone(),
+            [&self.job.earlier[..], &trainer.versions].concat(),
+        );
     }
 
     fn edit(&mut self, is_oversized: bool) {
         let (number, first) = (self.versions.len(), self.versions[0].mixer());
         let mut version = PlainVersion::random(number, &mut self.random, first.level, first.global_batch_size);
+        if self.has_limits && !self.is_settling {
+            let may_end = self.random.u8(..4) == 0;
+            version = version.with_limits(&mut self.random, may_end);
+        }
         version.is_oversized = is_oversized;
         self.versions.push(version);
         self.file = number;
@@ -136,6 +158,7 @@ impl World {
             98.. => self.resume_as_new_job(rank),
             _ => {}
         }
+        self.job.compare_ends(&mut self.tally);
     }
 
     /// Lets one part make progress.
@@ -149,6 +172,7 @@ impl World {
             14..45 => self.end_job(rank, true),
             _ => self.take_turn(rank),
         }
+        self.job.compare_ends(&mut self.tally);
     }
 
     fn end_job(&mut self, rank: usize, is_success: bool) {
@@ -161,7 +185,7 @@ impl World {
 
     fn take_turn(&mut self, rank: usize) {
         let wish = self.job.wish_of(rank);
-        let Job { hosts, trainers, rewinds, meetings, .. } = &mut self.job;
+        let Job { hosts, trainers, rewinds, meetings, policy, .. } = &mut self.job;
         let trainer = &mut trainers[rank];
         let (host, step) = (&mut hosts[trainer.host], trainer.state().step());
         if trainer.connection.is_none() {
@@ -174,8 +198,12 @@ impl World {
         if let Some(&(_, back_to)) = rewinds.get(trainer.lap).filter(|(at, _)| *at == step && trainer.is_idle()) {
             return trainer.rewind(host, back_to);
         }
+        if trainer.is_idle() && trainer.steered_at.replace((trainer.lap, step)) != Some((trainer.lap, step)) {
+            policy.call_at(trainer.lap, step).into_iter().for_each(|call| trainer.set_weights(call));
+        }
         match trainer.take_turn(host, wish) {
-            Some(Answer::Batch(batch)) => self.compared_steps += usize::from(self.job.compare(rank, batch)),
+            Some(Answer::Batch(batch)) => self.job.compare(rank, batch, &mut self.tally),
+            Some(Answer::End) => self.meet_end(rank),
             Some(Answer::Offered { current, ready }) => {
                 meetings.entry(step).or_default().offers.insert(trainer.rank, (current, ready));
             }
@@ -184,9 +212,18 @@ impl World {
         }
     }
 
+    /// The job may linger there, so that the other ranks and some edits come to the end too.
+    fn meet_end(&mut self, rank: usize) {
+        if self.is_settling || self.random.u8(..4) == 0 {
+            self.edit(false);
+            self.resume_as_new_job(rank);
+        }
+    }
+
     /// With no more trouble, every rank must move on, to the file's last version, and give all its memory back.
     fn settle(&mut self) {
-        if self.versions[self.file].is_oversized {
+        self.is_settling = true;
+        if self.versions[self.file].is_oversized || self.has_limits {
             self.edit(false);
         }
         let has_settled = |world: &Self, rank: usize| {
@@ -251,28 +288,51 @@ impl Job {
         }
     }
 
-    /// Says whether that was the step's last batch, so that the step could be compared with the model.
-    fn compare(&mut self, rank: usize, batch: Step) -> bool {
+    /// Of each step up to `last_step`, as that rank must have them.
+    fn inputs_until(&self, rank: usize, last_step: u64) -> Vec<StepInputs> {
+        let Trainer { host, calls, .. } = &self.trainers[rank];
+        let inputs =
+            |step| StepInputs { version: self.version_at(*host, step).clone(), call: calls.get(&step).cloned() };
+        (0..=last_step).map(inputs).collect()
+    }
+
+    /// An end is judged as it is sent, since that of a lone rank does not keep an edit from its step.
+    fn compare_ends(&mut self, tally: &mut Tally) {
+        for rank in 0..self.trainers.len() {
+            if self.trainers[rank].connection.as_mut().is_some_and(|open| std::mem::take(&mut open.has_met_end)) {
+                let state = self.trainers[rank].state();
+                assert_eq!(unbroken_seeds(state.seed(), &self.inputs_until(rank, state.step())), None, "a false end");
+                tally.ends += 1;
+            }
+        }
+    }
+
+    /// With a step's last batch, compares the step with the model.
+    fn compare(&mut self, rank: usize, batch: Step, tally: &mut Tally) {
         let (Trainer { lap, host, .. }, world_size) = (&self.trainers[rank], self.trainers.len() as u32);
         let (step, seed) = (batch.mix.step, batch.mix.seed);
         assert_eq!(batch.version.number, self.version_at(*host, step).number, "a crash would change step {step}");
         self.given.entry((*lap, step)).or_default().insert(rank as u32, batch);
         let given = &self.given[&(*lap, step)];
         if given.len() < world_size as usize {
-            return false;
+            return;
         }
-        let versions: Vec<_> = (0..=step).map(|step| self.version_at(*host, step)).collect();
+        let inputs = self.inputs_until(rank, step);
         let mut seeds = Vec::new();
         for (&rank, batch) in given {
             assert_eq!(
-                batch.version.number, versions[step as usize].number,
+                batch.version.number, inputs[step as usize].version.number,
                 "the version of rank {rank}'s step {step}"
             );
             seeds.extend(batch.version.seeds(&batch.mix, rank, world_size));
         }
         seeds.sort();
-        assert_eq!(seeds, unbroken_seeds(seed, &versions), "step {step} of lap {lap}");
-        true
+        assert_eq!(Some(seeds), unbroken_seeds(seed, &inputs), "step {step} of lap {lap}");
+        let (mixer, mix) = (given[&0].version.mixer(), &given[&0].mix);
+        let has_stopped = |source: usize| mixer.passes_left(source, mix.positions[source]) == Some(0.0);
+        tally.steps += 1;
+        tally.steered_steps += usize::from(mix.is_steered);
+        tally.steps_with_a_stopped_source += usize::from((0..mixer.sources.len()).any(has_stopped));
     }
 
     fn check_memory(&self) {
@@ -288,10 +348,10 @@ impl Job {
 #[test]
 fn ranks_get_the_seeds_of_one_unbroken_run() {
     let schedules = std::env::var("GRAPHFEED_SIMULATIONS").map_or(300, |count| count.parse().unwrap());
-    let mut compared_steps = 0;
+    let mut tally = Tally::default();
     for seed in 0..schedules {
-        let outcome = std::panic::catch_unwind(|| {
-            let mut world = World::new(seed);
+        let outcome = std::panic::catch_unwind(move || {
+            let mut world = World::new(seed, tally);
             let trouble_in_1000 = world.random.u32(10..100);
             for _ in 0..ACTIONS {
                 if world.random.u32(..1000) < trouble_in_1000 {
@@ -302,10 +362,15 @@ fn ranks_get_the_seeds_of_one_unbroken_run() {
                 world.job.check_memory();
             }
             world.settle();
-            world.compared_steps
+            world.tally
         });
-        compared_steps += outcome.unwrap_or_else(|_| panic!("schedule {seed} failed"));
+        tally = outcome.unwrap_or_else(|_| panic!("schedule {seed} failed"));
     }
-    println!("{compared_steps} steps of {schedules} schedules agree with the model");
-    assert!(compared_steps > 20 * schedules as usize);
+    println!("{schedules} schedules agree with the model: {tally:?}");
+    let Tally { steps, steered_steps, steps_with_a_stopped_source, ends } = tally;
+    assert!(
+        [steps / 20, steered_steps / 5, steps_with_a_stopped_source, 5 * ends]
+            .iter()
+            .all(|count| *count > schedules as usize)
+    );
 }

@@ -1,15 +1,18 @@
 //! One rank as the daemon sees it: what it asks for, and in which order.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
+
+use serde_json::{Value, json};
 
 use super::connection::{Arrival, Connection, Step, TRIAL_FRAME_BYTES};
 use super::host::Host;
 use super::model::PlainVersion;
-use crate::channel::{Reply, SwitchId};
-use crate::mix::Checkpoint;
+use crate::channel::{ErrorKind, Reply, SwitchId};
+use crate::client::{Route, Waypoint, put_pending, take_pending};
+use crate::mix::{Call, Calls, Checkpoint};
 use crate::run::place::{self, ReplayLeg, SeekRoute};
-use crate::run::{SlotId, Ticket};
+use crate::run::{Outset, SlotId, Ticket};
 
 /// What a connection's next turn goes on with.
 enum Phase {
@@ -32,6 +35,7 @@ pub enum Wish {
 
 pub enum Answer {
     Batch(Step),
+    End,
     Offered { current: String, ready: String },
     Switched,
 }
@@ -43,6 +47,12 @@ pub struct Trainer {
     pub states: Vec<Checkpoint>,
     /// The version of each of those steps.
     pub versions: Vec<PlainVersion>,
+    /// By step, all its calls of `set_weights` that no later one has replaced, also those of earlier jobs.
+    pub calls: BTreeMap<u64, Call>,
+    /// The lap and the step at which it last thought of steering.
+    pub steered_at: Option<(usize, u64)>,
+    /// The Rust client's.
+    route: Route,
     /// How many of the job's rewinds it has done.
     pub lap: usize,
     pub connection: Option<Connection>,
@@ -58,23 +68,41 @@ pub struct Trainer {
 }
 
 impl Trainer {
-    pub fn new(rank: u32, host: usize, state: Checkpoint) -> Self {
-        let (lap, connection, seeks, max_kept_batches, kept, switch, rewinding_to) = Default::default();
-        let (states, versions, phase) = (vec![state], Vec::new(), Phase::Finding);
+    /// It loads `checkpoint`.
+    pub fn new(rank: u32, host: usize, mut checkpoint: Value, calls: BTreeMap<u64, Call>) -> Self {
+        let (mut route, pending) = (Route::default(), take_pending(&mut checkpoint).unwrap());
+        let state = Checkpoint::from_json(&checkpoint).unwrap();
+        route.note_load(waypoint(&state), pending);
         Self {
             rank,
             host,
-            states,
-            versions,
-            lap,
-            connection,
-            seeks,
-            max_kept_batches,
-            kept,
-            phase,
-            switch,
-            rewinding_to,
+            states: vec![state],
+            versions: Vec::new(),
+            calls,
+            steered_at: None,
+            route,
+            lap: 0,
+            connection: None,
+            seeks: false,
+            max_kept_batches: 0,
+            kept: VecDeque::new(),
+            phase: Phase::Finding,
+            switch: None,
+            rewinding_to: None,
         }
+    }
+
+    pub fn state_dict(&self) -> Value {
+        let mut checkpoint = json!(self.state());
+        put_pending(&mut checkpoint, &self.route.calls_from(self.state().step()));
+        checkpoint
+    }
+
+    pub fn set_weights(&mut self, call: Call) {
+        self.calls.split_off(&call.step);
+        self.calls.insert(call.step, call.clone());
+        self.route.add(call.clone(), waypoint(self.state())).unwrap();
+        self.connection.iter_mut().for_each(|connection| connection.steer(call.clone()));
     }
 
     pub fn state(&self) -> &Checkpoint {
@@ -132,10 +160,17 @@ impl Trainer {
                 self.phase = Phase::Placing(host.act(|run, _| run.place(connection.seat, step)), loaded);
             }
             (Phase::Placing(ticket, loaded), _) if host.lets_pass(*ticket) => {
-                let found = if self.seeks { replay(host, step, &self.states[0]) } else { loaded.clone() };
+                let sought = self.seeks.then(|| replay(host, &self.route, step, loaded.seed())).flatten();
+                let pending = self.route.calls_from(step);
+                match (self.rewinding_to, &sought) {
+                    (None, _) => {}
+                    (_, Some(_)) => self.route.note_seek(step),
+                    (_, None) => self.route.note_load(waypoint(loaded), pending.clone()),
+                }
+                let state = sought.unwrap_or_else(|| loaded.clone());
                 host.run.outlines_from(step).iter().for_each(|version| host.run.reopen(version, version));
                 self.switch = host.run.switch_id(step.saturating_sub(1));
-                connection.start(host, found);
+                connection.start_steered(host, Outset { state, calls: recalled(pending), lap: self.route.lap });
                 self.states.retain(|state| state.step() <= step);
                 self.versions.truncate(self.states.len() - 1);
                 self.lap += usize::from(self.rewinding_to.take().is_some());
@@ -166,9 +201,9 @@ impl Trainer {
         None
     }
 
-    fn receive(&mut self, host: &Host) -> Option<Answer> {
+    fn receive(&mut self, host: &mut Host) -> Option<Answer> {
         let connection = self.connection.as_mut()?;
-        let arrival = connection.arrived.pop_front()?;
+        let arrival = connection.next_arrival(host, self.states.last()?.step())?;
         self.phase = Phase::Idle;
         match arrival {
             Arrival::Batch(slot, batch) => {
@@ -179,7 +214,12 @@ impl Trainer {
                 connection.released.extend(self.kept.drain(..self.kept.len().saturating_sub(self.max_kept_batches)));
                 Some(Answer::Batch(batch))
             }
-            Arrival::Failure(step, _) => {
+            Arrival::End(step) => {
+                assert_eq!(step, self.states.last()?.step(), "the end of a step that the trainer had not asked for");
+                Some(Answer::End)
+            }
+            Arrival::Failure(step, refusal) => {
+                assert_ne!(refusal.kind, ErrorKind::Run, "ranks that agree were refused");
                 assert_eq!(step, self.states.last()?.step(), "a step failed that the trainer had not asked for");
                 connection.released.extend(self.kept.drain(..));
                 None
@@ -188,10 +228,25 @@ impl Trainer {
     }
 }
 
-fn replay(host: &Host, step: u64, origin: &Checkpoint) -> Checkpoint {
-    let mut state = SeekRoute::to(&host.run, step, origin.seed(), Some(origin.clone())).unwrap().from;
+fn waypoint(state: &Checkpoint) -> Waypoint {
+    let mut json = Vec::new();
+    state.write_json(&mut json);
+    Waypoint { step: state.step(), state: json }
+}
+
+fn recalled(calls: Vec<Call>) -> Calls {
+    let mut recalled = Calls::default();
+    calls.into_iter().for_each(|call| recalled.add(call).unwrap());
+    recalled
+}
+
+/// None if the route no longer leads there.
+fn replay(host: &Host, route: &Route, step: u64, seed: u64) -> Option<Checkpoint> {
+    let origin = route.origin_for(step).ok()?.map(|origin| serde_json::from_slice(&origin.state).unwrap());
+    let (mut state, calls) =
+        (SeekRoute::to(&host.run, step, seed, origin).unwrap().from, recalled(route.calls_from(0)));
     while state.step() < step {
-        state = ReplayLeg::after(&host.run, &state, step).unwrap().replay(state).unwrap();
+        state = ReplayLeg::after(&host.run, &state, step).unwrap().replay(state, &calls).unwrap();
     }
-    state
+    Some(state)
 }
