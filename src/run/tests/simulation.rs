@@ -1,7 +1,7 @@
 //! Random schedules of edits, steering, limits, rewinds, new jobs, lost connections, restarts, lost state folders and
 //! failures, on the real run and feeds. Every step must have the seeds of an unbroken run on one rank.
 //!
-//! GRAPHFEED_SIMULATIONS sets how many schedules to try.
+//! GRAPHFEED_SIMULATIONS sets how many schedules to try, and GRAPHFEED_FIRST_SIMULATION the first one.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -348,8 +348,9 @@ impl Job {
 #[test]
 fn ranks_get_the_seeds_of_one_unbroken_run() {
     let schedules = std::env::var("GRAPHFEED_SIMULATIONS").map_or(300, |count| count.parse().unwrap());
+    let first_seed: u64 = std::env::var("GRAPHFEED_FIRST_SIMULATION").map_or(0, |seed| seed.parse().unwrap());
     let mut tally = Tally::default();
-    for seed in 0..schedules {
+    for seed in first_seed..first_seed + schedules {
         let outcome = std::panic::catch_unwind(move || {
             let mut world = World::new(seed, tally);
             let trouble_in_1000 = world.random.u32(10..100);
