@@ -296,3 +296,86 @@ def test_sync_joins_its_collective_though_the_daemon_fails(script):
     script.peer.send("error", kind="internal", message="no luck")
     assert "no luck" in script.client.end()["error"]
     assert [offer["failure"] for offer in script.client.gathered] == ["no luck"]
+
+
+STEERED = {"weights": {"a": 1.0}, "delay": 1}
+
+
+def test_a_call_goes_out_with_the_next_request_and_makes_stale_what_did_not_know_of_it(script):
+    script.open()
+    script.take(0, starts=True)
+    assert script.client.call("steer", STEERED) == NOTHING
+    script.send_batch(1)
+    stale_slot = script.send_batch(2)
+    script.peer.send("end", step=3)
+    assert script.client.call("next") == {"value": 1}
+    script.peer.expect("steer", step=2, weights={"a": 1})
+    script.peer.expect("next", step=1)
+    script.client.begin("next")
+    script.peer.expect("next", step=2)
+    script.peer.expect("next", step=2, released=[stale_slot])
+    script.send_batch(2, calls=1)
+    script.send_batch(3, calls=1)
+    assert [script.client.end(), script.client.call("next")] == [{"value": 2}, {"value": 3}]
+
+
+def test_pending_calls_are_in_the_checkpoint_and_are_sent_again_before_each_start(script):
+    def expect_start(step, lap):
+        script.peer.expect("recall", step=2, weights={"a": 1})
+        script.start(step, lap=lap)
+
+    script.open()
+    script.take(0, starts=True)
+    script.client.call("steer", STEERED)
+    state = script.client.call("state")["value"]
+    assert json.loads(state["pending"]) == [{"step": 2, "weights": {"a": 1}}]
+    assert state | {"pending": None} == script.recorded.states[1]
+
+    script.peer.hang_up()
+    script.client.begin("next")
+    script.accept(resume=True, step=1)
+    script.welcome()
+    expect_start(1, lap=[0, 0])
+    script.peer.expect("next", step=1)
+    script.send_batch(1)
+    assert script.client.end() == {"value": 1}
+    script.client.begin("load", state)
+    expect_start(1, lap=[1, 1])
+    assert script.client.end() == NOTHING
+    script.client.begin("seek", 4)
+    script.peer.expect("recall", step=2)
+    script.peer.expect("start", step=4, origin=script.recorded.states[1], lap=[2, 4])
+    script.peer.send("started", state=script.recorded.states[4])
+    assert script.client.end() == NOTHING
+    assert script.client.call("state") == {"value": script.recorded.states[4]}
+
+
+@pytest.mark.parametrize("weights", [{}, {"a": 0}, {"a": -1, "b": 2}, {"absent": 1}], ids=str)
+def test_bad_weights_change_nothing(script, weights):
+    script.open()
+    assert script.client.call("steer", {"weights": weights})["kind"] == "argument"
+    script.take(0, starts=True)
+
+
+@pytest.mark.parametrize(
+    "pending",
+    [[], "[", '{"step": 2}', '[{"step": 0, "weights": null}]', '[{"step": 2, "weights": {"a": 0}}]', "[[3, null]]1"],
+)
+def test_a_checkpoint_with_garbled_calls_is_refused(script, pending):
+    script.open()
+    assert script.client.call("load", script.recorded.states[1] | {"pending": pending})["kind"] == "checkpoint_key"
+    script.take(0, starts=True)
+
+
+def test_a_real_daemon_replays_the_last_256_calls(script, daemon):
+    assert script.client.call("open", {"socket": str(daemon.socket), "timeout": support.DEADLINE_S}) == NOTHING
+    places = []
+    for step in range(300):
+        places.append(script.client.call("state")["value"]["sources"])
+        script.client.call("steer", {"weights": {"a": 1 + step % 7, "b": 3}, "delay": 2})
+        assert script.client.call("next") == {"value": step}
+    assert script.client.call("seek", 43)["kind"] == "limit"
+    for step in (44, 299, 100):
+        assert script.client.call("seek", step) == NOTHING
+        assert script.client.call("state")["value"]["sources"] == places[step]
+    script.client.call("close")

@@ -1,5 +1,6 @@
 """Real processes, killed with SIGKILL."""
 
+import collections
 import itertools
 import os
 import random
@@ -226,7 +227,8 @@ class Chaos:
 
     def __init__(self, daemon, mix, small_graphs, tmp_path, kills, seed):
         self.daemon, self.mix, self.small_graphs, self.tmp_path = daemon, mix, small_graphs, tmp_path
-        self.dice, self.versions = random.Random(seed), [BEFORE]
+        # Each version's stream keys. Its first source has a name of its own, by which batches show it.
+        self.dice, self.versions = random.Random(seed), [version_keys(0, BEFORE, {})]
         self.thread = threading.Thread(target=self.disturb, args=(kills,))
         self.kills = 0
 
@@ -248,8 +250,24 @@ class Chaos:
             graph = self.tmp_path / f"graph-{len(self.versions)}"
             support.write_random_graph(graph, nodes=20_000, edges=200_000, seed=len(self.versions))
             weights[str(graph)] = 0.5
-        self.versions.append(weights)
-        return self.mix(weights)
+        limits = {name: self.dice.uniform(1, 3 * len(self.versions)) for name in weights if self.dice.random() < 0.5}
+        self.versions.append(version_keys(len(self.versions), weights, limits))
+        return self.mix(**self.versions[-1])
+
+
+def version_keys(number, weights, limits):
+    all_weights = {f"v{number}": 0, "always": 0.1} | weights
+    sources = ["d", "d", *({"path": name, "max_passes": limits.get(name)} for name in weights)]
+    return {"weights": all_weights, "sources": sources, "names": list(all_weights)}
+
+
+def steer(loader, batch):
+    """Calls that follow from the batch alone. The source that has no limit keeps the stream from ending."""
+    dice = random.Random(batch.step)
+    if dice.random() < 0.3:
+        weights = {name: dice.random() + 0.01 for name in batch.sources if name in "abcd" and dice.random() < 0.7}
+        weights["always"] = 0.2
+        loader.set_weights(weights if dice.random() < 0.8 else None, delay=dice.choice([0, 1, 5, 20]))
 
 
 def start_job(daemon, world_size, run, chaos):
@@ -265,7 +283,7 @@ def start_job(daemon, world_size, run, chaos):
 
 @pytest.mark.parametrize("kills", [15, pytest.param(200, marks=pytest.mark.long)])
 def test_training_through_sigkills_equals_an_undisturbed_daemon(serve, mix, small_graphs, tmp_path, kills):
-    mix(BEFORE)
+    mix(**version_keys(0, BEFORE, {}))
     daemon = serve(mix.folder)
     daemon.wait_for_event("stream_loaded")
     chaos, dice = Chaos(daemon, mix, small_graphs, tmp_path, kills, seed=1), random.Random(2)
@@ -281,8 +299,8 @@ def test_training_through_sigkills_equals_an_undisturbed_daemon(serve, mix, smal
             while behind := [rank for rank in range(len(loaders)) if len(taken[rank]) < length]:
                 rank = dice.choice(behind)
                 for batch in itertools.islice(loaders[rank], min(dice.randint(1, 12), length - len(taken[rank]))):
-                    version = next(n for n, weights in enumerate(chaos.versions) if has_weights(batch, weights))
-                    taken[rank].append((version, digest(batch)))
+                    taken[rank].append((int(batch.sources[0].removeprefix("v")), digest(batch)))
+                    steer(loaders[rank], batch)
                 time.sleep(0.03)
             state = dice.choice(loaders).state_dict()
             close_all(loaders)
@@ -298,15 +316,24 @@ def test_training_through_sigkills_equals_an_undisturbed_daemon(serve, mix, smal
 
     # The model: one thread, no edit, no prefetch that matters and no crash; each version is a stream of its own.
     for version in set(used):
-        keys = mixes.keys(small_graphs, chaos.versions[version])
+        keys = mixes.keys(small_graphs, **chaos.versions[version])
         support.write_stream(tmp_path / "model" / f"v{version}.yaml", **keys)
     model, state = serve(tmp_path / "model", "--threads", 1), None
+    tally = collections.Counter()
     for (version, world_size), stretch in itertools.groupby(steps, lambda step: (step[0], len(step[1]))):
         loaders = ranks(model, f"v{version}", world_size, "model")
         for loader in loaders if state else []:
             loader.load_state_dict(state)
         for _, frames in stretch:
-            assert tuple(digest(next(loader)) for loader in loaders) == frames
+            batches = [next(loader) for loader in loaders]
+            assert tuple(map(digest, batches)) == frames
+            for loader, batch in zip(loaders, batches, strict=True):
+                steer(loader, batch)
+            is_steered = batch.state["sources"]["weight"] is not None
+            tally.update(
+                steered=is_steered, with_a_stopped_source=not is_steered and 0 in [*batch.weights.values()][1:]
+            )
         state = loaders[0].state_dict()
         close_all(loaders)
-    print(f"{kills} kills, {job + 1} jobs, {len(steps)} steps, {len(set(used))} versions in force")
+    print(f"{kills} kills, {job + 1} jobs, {len(steps)} steps, {len(set(used))} versions in force, steps {dict(tally)}")
+    assert tally["steered"] > 0 and (kills < 100 or tally["with_a_stopped_source"] > 0)

@@ -12,6 +12,9 @@ import pytest
 import support
 
 EXAMPLES = support.ROOT / "examples"
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+TORCHRUN += ["--nproc-per-node", "2"]
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
 
 
 def classify(*args, **options):
@@ -23,10 +26,33 @@ def test_node_classification_learns_from_the_edges():
     assert classify()["toy"] > 0.85  # A node's own features give about 0.55.
 
 
+def steer(*args, **options):
+    """Gives what it printed at each call, and the test accuracies."""
+    output = support.run_command(*TORCHRUN, EXAMPLES / "steered_mix.py", *args, env=LOOPBACK, **options).stdout
+    calls, accuracy = output.rsplit("test accuracy: ", 1)
+    return [json.loads(line) for line in calls.splitlines()], json.loads(accuracy)
+
+
+def test_the_steered_mix_moves_toward_the_worst_loss():
+    calls, accuracy = steer("--steps", 75)
+    assert max(calls[0]["next"], key=calls[0]["next"].get) == max(calls[0]["losses"], key=calls[0]["losses"].get)
+    assert [call["had"] for call in calls[1:]] == [pytest.approx(call["next"]) for call in calls[:2]]
+    assert min(accuracy.values()) > 0.8
+
+
+@pytest.mark.long
+def test_the_worst_accuracy_of_each_mix_of_the_citation_graphs(shared_data):
+    graphs = [shared_data / name for name in ("acmv9", "citationv1", "dblpv7")]
+    worst = {}
+    for mix in ("steered", "size", "equal"):
+        runs = [steer(*graphs, "--classes", 5, "--mix", mix, "--seed", seed, timeout=1200) for seed in range(3)]
+        worst[mix] = [round(100 * min(accuracy.values()), 1) for _, accuracy in runs]
+        print(mix, worst[mix], [(calls[-1:], accuracy) for calls, accuracy in runs])
+    assert min(map(statistics.mean, worst.values())) > 75
+
+
 def test_a_killed_torchrun_job_resumes_with_the_same_batches_and_losses(tmp_path):
-    command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-    command += ["--nproc-per-node", "2", str(EXAMPLES / "distributed_mix.py"), str(tmp_path)]
-    env = {"GLOO_SOCKET_IFNAME": "lo"}
+    command, env = [*TORCHRUN, str(EXAMPLES / "distributed_mix.py"), str(tmp_path)], LOOPBACK
 
     before = []
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=support.environment(env)) as job:

@@ -78,6 +78,11 @@ log["from_file"] = train(graphfeed.Loader.from_file(f"host-{rank}/differs.yaml")
 log["seeds"] = train(graphfeed.Loader("mix", seed=rank, run="named"))
 log["replicas"] = train(graphfeed.Loader("differs", rank=0, replicas=2))
 
+for name, weights in {"same calls": dict([("a", 1), ("b", 2)][:: 1 - 2 * rank]), "own calls": {"a": 1, "b": rank}}.items():
+    loader = graphfeed.Loader("mix")
+    loader.set_weights(weights, delay=5)
+    log[name] = train(loader)
+
 loader = graphfeed.Loader("mix")
 if rank == 0:
     loader.load_state_dict(states[4])
@@ -157,6 +162,11 @@ def test_so_are_ranks_that_load_different_checkpoints(two_hosts):
     assert [shown(log["checkpoints"]) for log in two_hosts] == [[1, 2, "error"], ["error"] * 3]
     assert [shown(log["one rank loads"]) for log in two_hosts] == [[5, 6, "error"], [0, "error", "error"]]
     assert [log["mended"] for log in two_hosts] == [[7, 8, 9]] * 2
+
+
+def test_so_are_ranks_that_steer_by_their_own_losses(two_hosts):
+    assert [log["same calls"] for log in two_hosts] == [[0, 1, 2]] * 2
+    assert all("has called set_weights with other weights" in log["own calls"][-1] for log in two_hosts)
 
 
 def test_a_rank_may_look_at_a_batch_alone(two_hosts):

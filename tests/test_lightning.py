@@ -124,6 +124,31 @@ def test_training_on_whole_passes_resumes(job):
     assert_every_checkpoint_resumes(passes, [0, 1, 2, 3] * 2)
 
 
+@pytest.mark.parametrize("case", ["epochs", "reload", "limit", "endless", "on a device"])
+def test_a_steered_job_resumes(job, case):
+    steered = job(**CASES[case])
+
+    class Steering(steered.module):
+        def train_dataloader(self):
+            self.loader = super().train_dataloader()
+            if self.trainer.global_step == 0:
+                self.loader.set_weights({"b": 1})
+            return self.loader
+
+        def on_train_epoch_start(self):
+            if self.trainer.global_step == 3 * self.current_epoch > 0:
+                self.loader.set_weights({"a": 1})
+
+        def training_step(self, batch):
+            if batch.step in (0, 1, 4):
+                self.loader.set_weights({"a": 1, "b": 2 + batch.step}, delay=batch.step % 3)
+            return super().training_step(batch)
+
+    plain, steered.module = steered.fit(), Steering
+    assert steered.fit()[-1] != plain[-1]
+    assert_every_checkpoint_resumes(steered, list(range(6)))
+
+
 def test_several_loaders_each_keep_their_place(job, daemon):
     def loaders(_):
         return [daemon.loader("mix", steps_per_epoch=3), daemon.loader("single", steps_per_epoch=3)]

@@ -92,6 +92,17 @@ def test_eval_runs_have_series_of_their_own_and_no_part_in_the_weights(metered):
     assert metered.status()["streams"][0]["totals"]["batches"] == 10 + len(counts)
 
 
+def test_metrics_show_steered_runs_and_the_fewest_passes_left(serve, mix):
+    mix({"a": 1, "b": 1}, sources=[{"path": "a", "max_passes": 4}, "b"], names=["a", "b"], total_steps=5)
+    daemon = serve(mix.folder, "--metrics", "localhost:0")
+    with daemon.loader("mix") as plain, daemon.loader("mix") as steered:
+        steered.set_weights({"a": 1})
+        assert [next(loader).step for loader in (plain, steered) for _ in range(5)][-1] == 4
+        now = scrape(daemon)
+    assert (now["runs_steered", "mix"], now["source_passes_left", "mix", "a"]) == (1, 2)
+    assert ("source_passes_left", "mix", "b") not in now
+
+
 def test_a_stream_that_serves_only_eval_runs_is_not_stalled(tmp_path):
     values = {"trainers_waiting": "1+0x60", "batches_total": "0+0x60", "eval_batches_total": "0+600x60"}
     series = [{"series": f'graphfeed_{name}{{stream="mix"}}', "values": values[name]} for name in values]

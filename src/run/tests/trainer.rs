@@ -63,7 +63,7 @@ pub struct Trainer {
     phase: Phase,
     /// The last that it was told of, once it has joined.
     pub switch: Option<SwitchId>,
-    /// As in the clients, it stays at its old place until the daemon has answered.
+    /// As in the clients, it stays at its old place until the daemon has answered, and asks again after a reconnect.
     rewinding_to: Option<u64>,
 }
 
@@ -118,7 +118,6 @@ impl Trainer {
         let (seat, ticket) = host.join(self.rank, self.switch.clone().map(|switch| (self.state().step(), switch)))?;
         (self.connection, self.phase) = (Some(Connection::new(host, seat, worker_count)), Phase::Joining(ticket));
         self.kept.clear();
-        self.rewinding_to = None;
         Some(())
     }
 
