@@ -78,7 +78,8 @@ log["from_file"] = train(graphfeed.Loader.from_file(f"host-{rank}/differs.yaml")
 log["seeds"] = train(graphfeed.Loader("mix", seed=rank, run="named"))
 log["replicas"] = train(graphfeed.Loader("differs", rank=0, replicas=2))
 
-for name, weights in {"same calls": dict([("a", 1), ("b", 2)][:: 1 - 2 * rank]), "own calls": {"a": 1, "b": rank}}.items():
+same = {"a": 1, "b": 2} if rank else {"b": 2.0, "a": 1}
+for name, weights in {"same calls": same, "own calls": {"a": 1, "b": rank}}.items():
     loader = graphfeed.Loader("mix")
     loader.set_weights(weights, delay=5)
     log[name] = train(loader)

@@ -137,8 +137,11 @@ def test_prometheus_reads_the_metrics_whatever_the_names(metered, mix, small_gra
     assert r'graphfeed_source_weight{stream="line\nbreak\"",source="a\"} 1\\"} 1' in text
 
 
-def test_the_docs_and_the_alerts_name_the_metrics_that_are_served(metered):
-    served = {f"graphfeed_{key[0]}" for key in scrape(metered)}
+def test_the_docs_and_the_alerts_name_the_metrics_that_are_served(metered, mix):
+    mix({"a": 1}, max_passes=1)
+    with metered.loader("mix") as loader:
+        next(loader)
+        served = {f"graphfeed_{key[0]}" for key in scrape(metered)}
     assert documented("Metrics") == served
     assert set() < set(re.findall(r"graphfeed_\w+", RULES.read_text())) <= served
     promtool("check", "rules", RULES)

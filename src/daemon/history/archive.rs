@@ -87,6 +87,7 @@ impl Archive {
                     if let Some(&last_segment) = book.segments.keys().next_back() {
                         book.cover.catch_up(&files.read_segment(last_segment));
                     }
+                    book.unseen_from = Some(book.cover.summary.next_step);
                     book.cover.summary.may_be_further = true;
                     book.cover.summary.ended = (!live_ids.contains(&*id)).then(now);
                 }

@@ -28,6 +28,8 @@ pub struct Book {
     pub latest: Option<Taken>,
     /// The one in force. None if only an earlier daemon knew it.
     latest_mix: Option<MixChange>,
+    /// For a run from an earlier daemon, until it takes a step: the first one whose mix may not have been written.
+    pub unseen_from: Option<u64>,
     /// A daemon never adds to an earlier one's segment, whose last line may be cut short.
     has_own_segment: bool,
     pub follows_gap: bool,
@@ -51,6 +53,7 @@ impl Book {
             segments,
             unwritten: VecDeque::new(),
             latest: None,
+            unseen_from: None,
             has_own_segment: false,
             follows_gap: false,
             writer: Arc::default(),
@@ -71,13 +74,17 @@ impl Book {
         self.make_room();
         self.cover.note_move(&moved);
         self.add(&Line::Move(moved));
-        self.latest_mix = Some(MixChange::default());
+        (self.latest_mix, self.unseen_from) = (Some(MixChange::default()), None);
     }
 
     /// Says whether that added a line.
     pub fn note_mix(&mut self, taken: &TakenMix) -> bool {
+        let unseen_from = self.unseen_from.take();
         let Some(change) = taken.change_from(self.latest_mix.as_ref(), self.cover.mix_bytes) else { return false };
         self.make_room();
+        if let Some(first_step) = unseen_from.filter(|first_step| *first_step < change.step) {
+            self.add(&Line::Unseen { first_step, end_step: change.step });
+        }
         self.cover.mix_bytes += self.add(&Line::Mix(change.clone()));
         self.cover.summary.steered |= change.steered_weights.is_some();
         self.latest_mix = Some(change);

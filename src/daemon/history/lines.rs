@@ -54,6 +54,11 @@ pub enum Line {
     },
     /// It holds until the next one, or a move.
     Mix(MixChange),
+    /// A daemon went away, and changes of mix in these steps may have gone with it.
+    Unseen {
+        first_step: u64,
+        end_step: u64,
+    },
     Version(VersionLine),
     Move(Move),
     #[serde(other)]

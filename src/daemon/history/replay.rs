@@ -98,6 +98,14 @@ impl<'a> Replay<'a> {
                 self.mix_changes.truncate(self.mix_changes.partition_point(|earlier| earlier.step < change.step));
                 self.mix_changes.push(change);
             }
+            Line::Unseen { first_step, end_step } => {
+                let last_seen = self.mix_changes.last().cloned().unwrap_or_default();
+                // The step before is known, unless it is in the shadow of the last change.
+                let step = first_step.saturating_sub(1);
+                let step = if step < last_seen.step.saturating_add(last_seen.spacing) { last_seen.step } else { step };
+                self.mix_changes.retain(|earlier| earlier.step < step);
+                self.mix_changes.push(MixChange { step, spacing: end_step.saturating_sub(step), ..last_seen });
+            }
             Line::Version(line) => {
                 let taken = line.completed(self.previous.as_ref())?;
                 self.previous = Some(taken.facts.clone());

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 
 use super::book::MAX_RUN_BYTES;
-use super::{Archive, Mark, Question, now};
+use super::{Archive, Mark, Question, TakenMix, now};
+use crate::config::StreamConfig;
 use crate::daemon::state::children;
-use crate::mix::Mode;
+use crate::mix::{Call, Checkpoint, Mode, SourceData};
 use crate::monitor::history::{HistoryEntry, MoveCause, RunHistory, RunSummary, SourceFacts, StageFacts, VersionFacts};
 
 fn open(state: &Path) -> Arc<Archive> {
@@ -226,4 +227,33 @@ fn a_newer_format_is_left_alone_and_a_newer_kind_of_line_is_passed_over() {
     fs::write(folder.join("run.json"), cover.to_string()).unwrap();
     let archive = open(state.path());
     assert!(archive.write_all() && ask(&archive, None, None).is_empty() && folder.join("0.jsonl").exists());
+}
+
+#[test]
+fn a_call_at_each_of_many_steps_leaves_the_edits_and_says_what_is_exact() {
+    const STEPS: u64 = 200_000;
+    let state = tempfile::tempdir().unwrap();
+    let archive = open(state.path());
+    begin(&archive, "job", Mode::Train, 0);
+    edit(&archive, "job", 0, 1.0, 2);
+    let stream = StreamConfig::parse(b"names_weights: {s0: 1, s1: 1}", &"/s/mix.yaml".parse().unwrap(), &Map::new());
+    let (mixer, mut state_after) =
+        (stream.unwrap().mixer([SourceData { seed_count: 3, ..Default::default() }; 2]), Checkpoint::new(0));
+    for step in 0..STEPS {
+        // The last call holds for long.
+        let weights = [("s0".to_owned(), 1.0), ("s1".to_owned(), step.min(STEPS - 1000) as f64)];
+        let mix = mixer.advance_steered(&mut state_after, Some(&Call { step, weights: Some(weights.into()) })).unwrap();
+        archive.note_mix("job", &TakenMix { mixer: &mixer, mix: &mix, state_after: &state_after });
+    }
+    archive.note_progress("job", STEPS);
+    assert!(archive.write_all() && bytes_in(&state.path().join("history/job")) < MAX_RUN_BYTES / 4);
+    let exact_weight = |step| {
+        let runs = ask(&archive, Some("job"), Some(step));
+        let [HistoryEntry::Steps(steps)] = &runs[0].entries.as_ref().unwrap()[..] else { panic!("step {step}") };
+        let change = &steps.mix_changes[0];
+        (step == change.step || step >= change.step + change.spacing)
+            .then(|| change.steered_weights.as_ref().unwrap()["s1"])
+    };
+    assert_eq!([1, 1500, STEPS - 1].map(exact_weight), [1.0, 1500.0, (STEPS - 1000) as f64].map(Some));
+    assert!((100_000..100_002).any(|step| exact_weight(step).is_none()));
 }
