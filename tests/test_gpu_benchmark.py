@@ -12,8 +12,8 @@ WITH_WRONG_RESIDENT_ROWS = """
 import runpy, sys
 from graphfeed._resident import ResidentTables
 
-right_rows = ResidentTables._rows
-ResidentTables._rows = lambda *arguments: right_rows(*arguments).roll(1, 0)
+right_rows = ResidentTables._gather_type
+ResidentTables._gather_type = lambda *given: {name: rows.roll(1, 0) for name, rows in right_rows(*given).items()}
 sys.argv.pop(0)
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
