@@ -335,16 +335,16 @@ def test_pending_calls_are_in_the_checkpoint_and_are_sent_again_before_each_star
     script.client.begin("next")
     script.accept(resume=True, step=1)
     script.welcome()
-    expect_start(1, lap=[0, 0])
+    expect_start(1, lap=[0, 0, 0])
     script.peer.expect("next", step=1)
     script.send_batch(1)
     assert script.client.end() == {"value": 1}
     script.client.begin("load", state)
-    expect_start(1, lap=[1, 1])
+    expect_start(1, lap=[1, 2, 1])
     assert script.client.end() == NOTHING
     script.client.begin("seek", 4)
     script.peer.expect("recall", step=2)
-    script.peer.expect("start", step=4, origin=script.recorded.states[1], lap=[2, 4])
+    script.peer.expect("start", step=4, origin=script.recorded.states[1], lap=[2, 1, 4])
     script.peer.send("started", state=script.recorded.states[4])
     assert script.client.end() == NOTHING
     assert script.client.call("state") == {"value": script.recorded.states[4]}

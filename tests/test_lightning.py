@@ -151,6 +151,18 @@ def test_a_steered_job_resumes(job, case):
     assert_every_checkpoint_resumes(steered, list(range(6)), but="batch-step=3.ckpt")
 
 
+def test_a_stream_that_runs_out_is_trained_on_once_and_then_says_so(job, serve, mix):
+    mix({"a": 1}, max_passes=2)
+    served = serve(mix.folder)
+    limited = job(loader=lambda _: served.loader("mix"), max_epochs=1)
+    assert_every_checkpoint_resumes(limited, list(range(5)))
+    with pytest.raises(graphfeed.StreamError, match="has ended at step 5"):
+        limited.fit(max_epochs=3)
+    assert steps_of(limited.taken) == list(range(5))
+    mix({"a": 1}, max_passes=3)
+    assert steps_of(limited.fit(ckpt_path=limited.folder / "epoch-step=5.ckpt", max_epochs=2)) == [5, 6, 7]
+
+
 def test_several_loaders_each_keep_their_place(job, daemon):
     def loaders(_):
         return [daemon.loader("mix", steps_per_epoch=3), daemon.loader("single", steps_per_epoch=3)]

@@ -101,6 +101,14 @@ def test_steering_keeps_to_the_limits_and_may_go_on_after_an_end(serve, mix, lim
         assert [batch.counts for batch in loader] == [{"a": 0, "b": 12}] * 47
 
 
+@pytest.mark.parametrize("stopping_strategy", [None, "first_exhausted"])
+def test_a_limit_that_no_steering_can_reach_leaves_the_length(serve, mix, limited, stopping_strategy):
+    limited(a=4, b=1000, total_steps=10, stopping_strategy=stopping_strategy)
+    with serve(mix.folder).loader("mix") as loader:
+        loader.set_weights({"a": 1})
+        assert len(loader) == 10 == len([batch.step for batch in loader])
+
+
 def test_an_eval_pass_ignores_the_limits(serve, mix, limited):
     limited(a=0.1, b=0.1, stopping_strategy="first_exhausted")
     with serve(mix.folder).loader("mix", mode="eval", split="train") as loader:

@@ -265,3 +265,20 @@ def test_operators_see_that_a_run_is_steered_and_history_has_each_steps_weights(
             assert [entry["weights"] for entry in entries] == [got[step]] + [mixes.shares(SCHEDULE)] * (step == 50)
     assert run["steered"]
     assert "from step 59: steered to b 1, c 3" in daemon.command("history", "job").stdout
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("looked_at", [1, 2])
+def test_a_rank_may_look_at_batches_alone_before_all_steer(served, looked_at, order):
+    loaders = ranks(served, "mix", 2, "job")
+    train(loaders[:1], range(looked_at), calls_in_100=0)
+    loaders[0].seek(0)
+    for weights in (ONLY_A, MOSTLY_C):
+        plans = []
+        for loader in loaders[::order]:
+            if weights is MOSTLY_C:
+                loader.seek(0)
+            loader.set_weights(weights)
+            plans.append([next(loader).plan for _ in range(20)])
+        assert plans[0] == plans[1]
+    close_all(loaders)

@@ -134,16 +134,16 @@ class Feed:
 
     def load(self, state: dict[str, Any], strict: bool) -> None:
         """If the daemon refuses, the feed stays where it was. So it does in `seek`."""
-        pending = take_pending(state)
-        self._move(_start_lines(pending, state=state, strict=strict, lap=self.route.lap_to(step_of(state))))
-        self.route.note_load(self.step, self.state, pending)
+        pending, lap = take_pending(state), self.route.next_lap(self.step, step_of(state))
+        self._move(_start_lines(pending, state=state, strict=strict, lap=lap))
+        self.route.note_load(self.step, self.state, pending, lap)
 
     def seek(self, step: int) -> None:
         # A checkpoint holds a seed of 2**53 or more as a string.
         route, seed = self.route, int(json.loads(self.state)["seed"])
-        place = {"step": step, "seed": seed, "origin": route.origin_for(step), "lap": route.lap_to(step)}
-        self._move(_start_lines(route.calls_from(0), **place))
-        route.note_seek(step)
+        lap = route.next_lap(self.step, step)
+        self._move(_start_lines(route.calls_from(0), step=step, seed=seed, origin=route.origin_for(step), lap=lap))
+        route.note_seek(step, lap)
 
     def _move(self, lines: bytes) -> None:
         self._with_connection(lambda connection: self._start(connection, lines))

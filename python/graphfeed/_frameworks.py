@@ -9,6 +9,7 @@ class Progress(NamedTuple):
 
     steps_taken: int
     steps_left: float
+    may_be_empty: bool
 
 
 class Framework(Protocol):

@@ -33,6 +33,16 @@ class _Place(NamedTuple):
 class _Followed(NamedTuple):
     loader: Any
     reads_ahead: bool  # Lightning does so by one batch if it does not know the epoch's length.
+    has_length: bool
+
+    @classmethod
+    def by(cls, fetcher: Any, loader: Any) -> "_Followed":
+        """For the epoch that begins now. An edit or steering may give the loader a length, or take it away."""
+        return cls(loader, fetcher.length is None and hasattr(fetcher, "batches"), loader._epoch_steps() is not None)
+
+    @property
+    def has_read_ahead(self) -> bool:
+        return self.reads_ahead and not self.loader._has_met_end
 
 
 class _KeepLoadersPlace:
@@ -93,8 +103,9 @@ class _KeepLoadersPlace:
         if position is None:
             return None
         if self._is_followed(position, loader):
-            if self._followed[position].reads_ahead and loader._epoch_steps() is None:
+            if self._followed[position].has_read_ahead and not self._followed[position].has_length:
                 loader.load_state_dict(loader._state_before(1))  # A new iterator drops the batch that was read ahead.
+            self._followed[position] = _Followed.by(fetcher, loader)
             return None
         self._let_go(trainer, self._followed.keys() & {position})
         state = self._state_for(trainer, self._places, position, loader)
@@ -106,11 +117,14 @@ class _KeepLoadersPlace:
                 for weights, delay in self._early_calls.pop(loader, ()):
                     loader.set_weights(weights, delay)
         self._early_calls.pop(loader, None)
-        self._followed[position] = _Followed(loader, fetcher.length is None and hasattr(fetcher, "batches"))
+        self._followed[position] = _Followed.by(fetcher, loader)
         if state is None:
             return None
         # Lightning's count decides, since its epochs need not end at multiples of `steps_per_epoch`.
-        return _frameworks.Progress(fetcher.fetched, (fetcher.length or math.inf) - fetcher.fetched)
+        steps_left = (fetcher.length or math.inf) - fetcher.fetched
+        # On a resume it reads ahead before it has looked whether any step is left to train.
+        may_be_empty = self._is_resuming and self._followed[position].reads_ahead
+        return _frameworks.Progress(fetcher.fetched, steps_left, may_be_empty)
 
     def check_batch(self, loader: Any) -> None:
         if trainer := self._trainer() if self._trainer else None:
@@ -137,9 +151,9 @@ class _KeepLoadersPlace:
 
     def _trained_state(self, trainer: Any, position: int) -> dict[str, Any]:
         """The state after the last batch whose training step has ended."""
-        loader, reads_ahead = self._followed[position]
+        followed = self._followed[position]
         progress = trainer.fit_loop.epoch_loop.batch_progress.current
-        return dict(loader._state_before(reads_ahead + (progress.ready > progress.processed)))
+        return dict(followed.loader._state_before(followed.has_read_ahead + (progress.ready > progress.processed)))
 
     def _let_go(self, trainer: Any, positions: Collection[int]) -> None:
         for position in positions:
@@ -150,7 +164,7 @@ class _KeepLoadersPlace:
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         places = self._places
-        for position, (loader, _) in self._followed.items():
+        for position, (loader, *_) in self._followed.items():
             places = _with_place(places, _Place(position, loader._sequence, self._trained_state(trainer, position)))
         for position, loader in _loaders_of(trainer).items():
             if self._is_followed(position, loader):

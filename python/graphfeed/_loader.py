@@ -73,6 +73,7 @@ class Loader:
             steps_per_epoch = _ranks.whole_number("steps_per_epoch", steps_per_epoch, least=1)
         self._steps_per_epoch = steps_per_epoch
         self._was_placed = True  # by its start, a load or a seek; cleared by the next batch
+        self._has_met_end = False  # of the stream, in the last request for a batch
         self._has_been_placed = False  # ever, by a load or a seek
         self._follows_edits = bool(follow_edits)
 
@@ -184,7 +185,7 @@ class Loader:
             elif delivery := self._feed.fetch():
                 batch = Batch(delivery.frame, self._ids)
                 self._feed.advance(delivery)
-            self._was_placed = False
+            self._was_placed, self._has_met_end = False, batch is None
             if batch is None:
                 raise StopIteration
             if member.plans:
@@ -227,7 +228,7 @@ class Loader:
             steps_left = epoch_steps - steps_taken
         if is_eval and not self._was_placed and steps_left > 0:
             self.seek(0)
-        return steps_left, is_eval or steps_taken > 0
+        return steps_left, is_eval or steps_taken > 0 or bool(progress and progress.may_be_empty)
 
     def _epoch_steps(self) -> int | None:
         limits = [steps for steps in (self._steps_per_epoch, self._stream_steps()) if steps is not None]
@@ -235,12 +236,12 @@ class Loader:
 
     def _stream_steps(self) -> int | None:
         info = self._feed.info
-        # A trainer may steer to sources that run out.
-        if info["mode"] == "train" and any(source.get("max_passes") for source in info["sources"].values()):
-            state = self.state_dict()
-            if state["pending"] or state["sources"]["weight"]:
-                return None
         steps: int | None = info["steps"]
+        limits = [it["max_passes"] * it["seeds"] for it in info["sources"].values() if it.get("max_passes")]
+        # A trainer may steer to sources that run out.
+        if steps and info["mode"] == "train" and min(limits, default=math.inf) < steps * info["global_batch_size"]:
+            state = self.state_dict()
+            return None if state["pending"] or state["sources"]["weight"] else steps
         return steps
 
     def __len__(self) -> int:
@@ -315,7 +316,7 @@ class Loader:
         self._drop_copies()
         move_feed()
         self._feed.earlier_states.clear()
-        self._was_placed = self._has_been_placed = True
+        self._was_placed, self._has_been_placed, self._has_met_end = True, True, False
 
     def _drop_copies(self) -> None:
         if self._device_feed:
@@ -394,5 +395,5 @@ class _Epoch:
                 raise StopIteration
             raise StreamError(
                 f"stream `{loader._feed.info['stream']}` has ended at step {loader._feed.step}, so this loop would be "
-                "empty; run fewer epochs, raise `total_steps` in its file, or seek to an earlier step"
+                "empty; run fewer epochs, raise `total_steps` or `max_passes` in its file, or seek to an earlier step"
             )

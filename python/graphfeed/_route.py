@@ -5,7 +5,7 @@ src/client/route.rs has the same rules.
 
 import json
 from bisect import bisect_left
-from typing import Any
+from typing import Any, TypeAlias
 
 from graphfeed._errors import CheckpointKeyError, LimitError
 from graphfeed._steering import MAX_STEP, Call, call_of
@@ -14,10 +14,13 @@ _REMEMBERED_CALLS = 256  # How many a seek goes back through, and how many may b
 # Going back makes checkpoints stale. With this many calls, the present one serves in their place.
 _MAX_CALLS = 3 * _REMEMBERED_CALLS
 
+# How often a loader has moved, and the steps from and to which it went last.
+Lap: TypeAlias = tuple[int, int, int]
+
 
 class Route:
     def __init__(self) -> None:
-        self.lap = (0, 0)  # how often the loader has moved, and the step that it went to last
+        self.lap: Lap = (0, 0, 0)
         self._calls: list[Call] = []  # by ascending step
         self._made_at: list[tuple[int, bytes] | None] = []  # for each call, the loader's step and checkpoint then
         self._origin: tuple[int, bytes] | None = None  # from which a seek counts
@@ -59,23 +62,23 @@ class Route:
             )
         return self._origin and json.loads(self._origin[1])
 
-    def lap_to(self, step: int) -> tuple[int, int]:
-        """The lap that a move to `step` begins."""
-        return self.lap[0] + 1, step
+    def next_lap(self, from_step: int, step: int) -> Lap:
+        """The lap that such a move begins."""
+        return self.lap[0] + 1, from_step, step
 
-    def note_seek(self, step: int) -> None:
-        self.lap = self.lap_to(step)
+    def note_seek(self, step: int, lap: Lap) -> None:
+        self.lap = lap
         if self._origin and step < max(self._origin[0], 1):
             self._origin = None
         # An edit may now reach those steps.
         self._made_at = [waypoint if waypoint and waypoint[0] <= step else None for waypoint in self._made_at]
 
-    def note_load(self, step: int, state: bytes, pending: list[Call]) -> None:
+    def note_load(self, step: int, state: bytes, pending: list[Call], lap: Lap) -> None:
         earlier = self._calls[: self._count_before(step)]
         if self._has_forgotten or len(earlier) + len(pending) > 2 * _REMEMBERED_CALLS:
             earlier, self._has_forgotten = [], step > 0
         self._calls, self._made_at = earlier + pending, [None] * (len(earlier) + len(pending))
-        self.lap, self._origin = self.lap_to(step), (step, state)
+        self.lap, self._origin = lap, (step, state)
 
     def _count_before(self, step: int) -> int:
         return bisect_left(self._calls, (step,))

@@ -59,8 +59,8 @@ pub struct Parent {
     pub step: u64,
 }
 
-/// How often a loader has loaded a checkpoint or sought, and the step that it went to last.
-pub type Lap = (u64, u64);
+/// How often a loader has loaded a checkpoint or sought, and the steps from and to which it went last.
+pub type Lap = [u64; 3];
 
 fn is_zero(count: &u64) -> bool {
     *count == 0

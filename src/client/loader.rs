@@ -200,9 +200,9 @@ impl Loader {
     pub fn load_state_dict(&mut self, state: &Value, strict: bool) -> Result<(), Error> {
         let mut state = state.clone();
         let pending = take_pending(&mut state)?;
-        let lap = self.route.lap_to(state["step"].as_f64().unwrap_or(0.0) as u64);
+        let lap = self.route.next_lap(self.step, state["step"].as_f64().unwrap_or(0.0) as u64);
         self.move_to(&Departure { start: load_request(state, strict, lap), calls: pending.clone() })?;
-        self.route.note_load(self.here(), pending);
+        self.route.note_load(self.here(), pending, lap);
         Ok(())
     }
 
@@ -212,10 +212,10 @@ impl Loader {
         // A checkpoint holds a seed of 2^53 or more as a string.
         let seed = seed.as_u64().or_else(|| seed.as_str()?.parse().ok());
         let origin = self.route.origin_for(step)?.map(|origin| parse(&origin.state)).transpose()?;
-        let lap = self.route.lap_to(step);
+        let lap = self.route.next_lap(self.step, step);
         let start = Request::Start { state: None, strict: None, step: Some(step), seed, origin, lap };
         self.move_to(&Departure { start, calls: self.route.calls_from(0) })?;
-        self.route.note_seek(step);
+        self.route.note_seek(step, lap);
         Ok(())
     }
 

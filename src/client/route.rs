@@ -67,20 +67,20 @@ impl Route {
         }
     }
 
-    /// The lap that a move to `step` begins.
-    pub fn lap_to(&self, step: u64) -> Lap {
-        (self.lap.0 + 1, step)
+    /// The lap that such a move begins.
+    pub fn next_lap(&self, from_step: u64, step: u64) -> Lap {
+        [self.lap[0] + 1, from_step, step]
     }
 
-    pub fn note_seek(&mut self, step: u64) {
-        self.lap = self.lap_to(step);
+    pub fn note_seek(&mut self, step: u64, lap: Lap) {
+        self.lap = lap;
         self.origin.take_if(|origin| step < origin.step.max(1));
         // An edit may now reach those steps.
         self.calls.iter_mut().for_each(|(_, waypoint)| drop(waypoint.take_if(|waypoint| waypoint.step > step)));
     }
 
-    pub fn note_load(&mut self, loaded: Waypoint, pending: Vec<Call>) {
-        self.lap = self.lap_to(loaded.step);
+    pub fn note_load(&mut self, loaded: Waypoint, pending: Vec<Call>, lap: Lap) {
+        self.lap = lap;
         self.calls.truncate(self.count_before(loaded.step));
         self.calls.iter_mut().for_each(|(_, waypoint)| *waypoint = None);
         self.calls.extend(pending.into_iter().map(|call| (call, None)));

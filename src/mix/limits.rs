@@ -30,7 +30,14 @@ impl Mixer {
         let mut corners = self.schedule.stages().iter().flat_map(|stage| [&stage.init, &stage.end]);
         let may_run_out =
             self.stopping != Stopping::Never || corners.any(|weights| has_only_limited(weights.as_slice()));
-        self.end_step().filter(|_| self.mode == Mode::Eval || !may_run_out)
+        let is_out_of_reach = |end_step: u64| {
+            (0..self.sources.len()).all(|source| {
+                let first_pass = (self.stopping == Stopping::AtLast).then_some(self.sources[source].data.seed_count);
+                let mut limits = self.seed_limit(source).into_iter().chain(first_pass);
+                limits.all(|limit| limit / self.global_batch_size >= end_step)
+            })
+        };
+        self.end_step().filter(|end_step| self.mode == Mode::Eval || !may_run_out || is_out_of_reach(*end_step))
     }
 
     /// Whether a source may stop, or the stream end for lack of seeds.

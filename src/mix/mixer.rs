@@ -32,6 +32,8 @@ pub struct StepMix {
     pub weights: Vec<f64>,
     /// Whether they come from `set_weights`.
     pub is_steered: bool,
+    /// Whether a call begins at this step.
+    pub has_call: bool,
     pub counts: Vec<u64>,
     /// How many seeds each source gave before this step.
     pub positions: Vec<u64>,
@@ -47,9 +49,10 @@ pub struct DrawnSeed {
 }
 
 impl StepMix {
-    /// Equal for ranks that have made the same calls.
-    pub fn steering_hash(&self) -> u64 {
-        if self.is_steered { self.weights.iter().map(|weight| weight.to_bits()).fold(1, hash) } else { 0 }
+    /// Of the weights and the seeds. It is equal for ranks that have made the same calls.
+    pub fn seeds_hash(&self) -> u64 {
+        let weights = self.weights.iter().map(|weight| weight.to_bits());
+        weights.chain(self.positions.iter().chain(&self.counts).copied()).fold(0, hash)
     }
 
     pub fn has_seeds_for(&self, rank: u32, world_size: u32) -> bool {
@@ -112,7 +115,15 @@ impl Mixer {
             let weights = steered.into_iter().chain(std::iter::repeat(0.0));
             state.places.iter_mut().zip(weights).for_each(|(place, weight)| place.steered_weight = weight);
         }
-        let mix = StepMix { step: state.step, seed: state.seed, weights, is_steered, counts, positions };
+        let mix = StepMix {
+            step: state.step,
+            seed: state.seed,
+            weights,
+            is_steered,
+            has_call: call.is_some(),
+            counts,
+            positions,
+        };
         state.step += 1;
         Some(mix)
     }

@@ -220,7 +220,7 @@ impl<V: RunVersion> Feed<V> {
         let out_of_turn = || ErrorKind::Protocol.because(format!("`steer` for step {step} is out of turn"));
         let trail = trail.ok_or_else(out_of_turn)?;
         trail.calls.add(call).map_err(call_refusal)?;
-        trail.call_count += 1;
+        (trail.call_count, around.run.meter.has_been_steered) = (trail.call_count + 1, true);
         if step < self.asked_below.min(self.sent_below) {
             around.run.accord.retract(trail.lap, step);
         }
@@ -430,7 +430,7 @@ impl<V: RunVersion> Feed<V> {
         (self.sent_below, self.is_failing) = (step + 1, false);
         around.run.note_sent(self.seat, step);
         self.outputs.extend(waits.map(|_| FeedOutput::Taken(started.clone())));
-        let is_counted = waits.is_some() || call_count == 0;
+        let is_counted = waits.is_some() || !(around.run.meter.has_been_steered || started.mix.is_steered);
         if is_counted {
             let waits = waits.unwrap_or_default();
             around.run.meter.count_batch(self.seat, &started, (&frame.counts, frame.bytes), waits, around.now);

@@ -300,7 +300,7 @@ impl<V: RunVersion> Run<V> {
 
     /// The error says that the ranks steer differently.
     pub(super) fn note_taken(&mut self, lap: Lap, step: &StartedStep<V>) -> Result<(), Refusal> {
-        if self.shape.seat_count() > 1 { self.accord.note_taken(lap, step.version.digest(), &step.mix) } else { Ok(()) }
+        if self.shape.seat_count() > 1 { self.accord.note_taken(lap, step) } else { Ok(()) }
     }
 
     pub(super) fn note_sent(&mut self, seat: u32, step: u64) {

@@ -18,6 +18,8 @@ pub struct Meter<V> {
     pub latest: Option<Arc<StartedStep<V>>>,
     /// Each batch that was sent, as a share of its step.
     pub steps_sent: f64,
+    /// Whether a rank has steered. Prefetched batches may then become stale, and count only once they are asked for.
+    pub has_been_steered: bool,
 }
 
 #[derive(Clone)]
@@ -65,7 +67,13 @@ impl RankMeter {
 
 impl<V> Default for Meter<V> {
     fn default() -> Self {
-        Self { totals: Totals::default(), ranks: BTreeMap::new(), latest: None, steps_sent: 0.0 }
+        Self {
+            totals: Totals::default(),
+            ranks: BTreeMap::new(),
+            latest: None,
+            steps_sent: 0.0,
+            has_been_steered: false,
+        }
     }
 }
 

@@ -56,7 +56,7 @@ pub fn run(args: Args) -> Outcome {
     } else {
         config.mixer(std::iter::repeat(SourceData { seed_count: 1, ..SourceData::default() }))
     };
-    let outlook = if mixer.has_limits() { mixer.outlook(args.steps) } else { Outlook::default() };
+    let outlook = if mixer.has_limits() { mixer.outlook(args.steps.or(mixer.total_steps)) } else { Outlook::default() };
     let end_step = outlook.end_step.or(mixer.total_steps);
     // An endless stream is shown until its weights no longer change.
     let last_change = outlook.stop_steps.iter().flatten().map(|step| step + DEFAULT_STEPS).chain(outlook.unknown_from);

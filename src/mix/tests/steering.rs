@@ -29,7 +29,11 @@ fn a_call_gives_the_seeds_of_a_schedule_with_its_weights_until_the_next_one() {
             }
             steered = Checkpoint::from_json(&json!(steered)).unwrap();
             let mix = mixer.advance_steered(&mut steered, call.as_ref()).unwrap();
-            assert_eq!(StepMix { is_steered: false, ..mix }, stand_in.advance(&mut edited).unwrap(), "seed {seed}");
+            assert_eq!(
+                StepMix { is_steered: false, has_call: false, ..mix },
+                stand_in.advance(&mut edited).unwrap(),
+                "seed {seed}"
+            );
         }
     }
 }

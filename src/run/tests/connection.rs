@@ -101,7 +101,7 @@ impl Connection {
     }
 
     pub fn start(&mut self, host: &mut Host, state: Checkpoint) {
-        self.start_steered(host, Outset { state, calls: Calls::default(), lap: (0, 0) });
+        self.start_steered(host, Outset { state, calls: Calls::default(), lap: [0; 3] });
     }
 
     pub fn start_steered(&mut self, host: &mut Host, outset: Outset) {

@@ -86,8 +86,12 @@ fn a_trainer_is_told_of_a_write_that_hangs_and_may_ask_again() {
     assert_eq!(take(rank, host, 3..5), [1, 1]);
 }
 
+fn several_sources() -> PlainVersion {
+    (0..).map(version).find(|version| version.mixer().sources.len() > 3).unwrap()
+}
+
 fn steer_to_first_source(connection: &mut Connection, step: u64) {
-    let name = version(0).mixer().sources[0].name.clone();
+    let name = several_sources().mixer().sources[0].name.clone();
     connection.steer(Call { step, weights: Some([(name, 1.0)].into()) });
 }
 
@@ -109,7 +113,7 @@ fn answer(connection: &mut Connection, host: &mut Host, step: u64) -> (Arrival, 
 #[test]
 fn a_call_at_every_step_has_no_batch_made_twice_whatever_its_delay() {
     for delay in 0..6 {
-        let host = &mut Host::new(1, version(0), 1 << 30);
+        let host = &mut Host::new(1, several_sources(), 1 << 30);
         let [rank] = &mut started_ranks(host, 0..1)[..] else { unreachable!() };
         rank.frame_bytes = |_| TRIAL_FRAME_BYTES;
         let jobs = |step| {
@@ -122,11 +126,11 @@ fn a_call_at_every_step_has_no_batch_made_twice_whatever_its_delay() {
 
 #[test]
 fn a_rank_that_leaves_a_call_out_fails_the_others_too() {
-    let host = &mut Host::new(2, version(0), 1 << 30);
+    let host = &mut Host::new(2, several_sources(), 1 << 30);
     let [steering, idle] = &mut started_ranks(host, 0..2)[..] else { unreachable!() };
     steer_to_first_source(steering, 5);
     let mut first_refusals = [None; 2];
-    for step in 0..12 {
+    for step in 0..16 {
         for (rank, first) in
             [&mut *steering, &mut *idle].into_iter().zip(&mut first_refusals).filter(|it| it.1.is_none())
         {
@@ -136,5 +140,5 @@ fn a_rank_that_leaves_a_call_out_fails_the_others_too() {
             }
         }
     }
-    assert!(first_refusals.iter().all(|step| step.is_some_and(|step| (5..10).contains(&step))), "{first_refusals:?}");
+    assert!(first_refusals.iter().all(|step| step.is_some_and(|step| (5..13).contains(&step))), "{first_refusals:?}");
 }

@@ -72,7 +72,7 @@ impl Trainer {
     pub fn new(rank: u32, host: usize, mut checkpoint: Value, calls: BTreeMap<u64, Call>) -> Self {
         let (mut route, pending) = (Route::default(), take_pending(&mut checkpoint).unwrap());
         let state = Checkpoint::from_json(&checkpoint).unwrap();
-        route.note_load(waypoint(&state), pending);
+        route.note_load(waypoint(&state), pending, route.next_lap(0, state.step()));
         Self {
             rank,
             host,
@@ -160,11 +160,12 @@ impl Trainer {
             }
             (Phase::Placing(ticket, loaded), _) if host.lets_pass(*ticket) => {
                 let sought = self.seeks.then(|| replay(host, &self.route, step, loaded.seed())).flatten();
-                let pending = self.route.calls_from(step);
+                let (pending, lap) =
+                    (self.route.calls_from(step), self.route.next_lap(self.states.last()?.step(), step));
                 match (self.rewinding_to, &sought) {
                     (None, _) => {}
-                    (_, Some(_)) => self.route.note_seek(step),
-                    (_, None) => self.route.note_load(waypoint(loaded), pending.clone()),
+                    (_, Some(_)) => self.route.note_seek(step, lap),
+                    (_, None) => self.route.note_load(waypoint(loaded), pending.clone(), lap),
                 }
                 let state = sought.unwrap_or_else(|| loaded.clone());
                 host.run.outlines_from(step).iter().for_each(|version| host.run.reopen(version, version));
