@@ -2,13 +2,13 @@
 
 import json
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from graphfeed import _adapters
+from graphfeed._cached import cached_property
 from graphfeed._errors import BadArgument, Error
 from graphfeed._frame import Array, Columns, decode
 from graphfeed._ids import OriginalIds

@@ -128,8 +128,8 @@ class Feed:
         self.route.add(call, self.step, self.state)
         self._unheard = self._unheard or Unheard()
         self._unheard.add(call)
-        for step in [step for step in self._arrived if step >= call[0]]:
-            del self._arrived[step]
+        while self._arrived and (last_step := max(self._arrived)) >= call[0]:
+            del self._arrived[last_step]
         self._is_flowing = was_flowing
 
     def load(self, state: dict[str, Any], strict: bool) -> None:
@@ -246,7 +246,7 @@ class Feed:
         kind = message["type"]
         if kind == "batch":
             data, parts, slot = connection.lease(message["slot"], message["bytes"])
-            if self._is_flowing and not (self._unheard and self._is_stale(message)):
+            if self._is_flowing and not (self._unheard and self._unheard.makes_stale(message)):
                 self._arrived[message["step"]] = Delivery(
                     Frame(data, parts), slot, self._coming_info, self._coming_tables, self._coming_switch_id
                 )
@@ -254,15 +254,13 @@ class Feed:
             self._coming_info, self._coming_tables = message["info"], dict(connection.tables)
             self._coming_switch_id = message.get("switch")
         elif kind in ("end", "batch_error"):
-            if self._is_flowing and message["step"] >= self.step and not self._is_stale(message):
+            is_stale = message["step"] < self.step or (self._unheard and self._unheard.makes_stale(message))
+            if self._is_flowing and not is_stale:
                 self._arrived.setdefault(message["step"], message)
         elif kind == "warning":
             self.warnings.add(message["message"])
         elif kind == "error":
             raise error_from(message)
-
-    def _is_stale(self, answer: Message) -> bool:
-        return self._unheard is not None and self._unheard.is_stale(answer["step"], answer.get("calls", 0))
 
     def _with_connection(self, action: Callable[[Connection], _Result]) -> _Result:
         """Runs `action`, again on a new connection each time the daemon goes away, until the timeout."""

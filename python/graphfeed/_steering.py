@@ -73,9 +73,9 @@ class Unheard:
         self.unsent.clear()
         return lines
 
-    def is_stale(self, step: int, heard_count: int) -> bool:
-        """Whether a call changes an answer for `step` that knows of so many. Answers must be judged in their order."""
-        sent = self._sent
+    def makes_stale(self, answer: dict[str, Any]) -> bool:
+        """Whether a call that the daemon's answer does not know of changes it. Answers must come in their order."""
+        sent, step, heard_count = self._sent, answer["step"], answer.get("calls", 0)
         while sent and sent[0][0] <= heard_count:
             sent.popleft()
         return bool((sent and sent[0][1] <= step) or (self.unsent and self.unsent[0][0] <= step))

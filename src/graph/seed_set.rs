@@ -117,17 +117,25 @@ pub(super) struct RowSet {
     words: Vec<u64>,
     /// The number of rows before each block of words, then in all.
     ranks: Vec<u64>,
+    /// The rows of a small set, or none. Searching the bits for its seeds takes a tenth of a small batch's time.
+    listed: Vec<u32>,
 }
 
 impl RowSet {
     const BLOCK_WORDS: usize = 8;
+    const MAX_LISTED: u64 = 1 << 20;
 
     pub fn new(words: Vec<u64>) -> Self {
         let mut ranks = vec![0];
         for block in words.chunks(Self::BLOCK_WORDS) {
             ranks.push(ranks[ranks.len() - 1] + block.iter().map(|word| u64::from(word.count_ones())).sum::<u64>());
         }
-        Self { words, ranks }
+        let mut set = Self { words, ranks, listed: Vec::new() };
+        if set.len() <= Self::MAX_LISTED {
+            set.listed = set.iter().map_while(|row| row.try_into().ok()).collect();
+            set.listed.shrink_to_fit();
+        }
+        set
     }
 
     fn len(&self) -> u64 {
@@ -143,6 +151,10 @@ impl RowSet {
 
     /// The row that has `index` rows of the set before it.
     fn select(&self, index: u64) -> usize {
+        self.listed.get(index as usize).map_or_else(|| self.search(index), |row| *row as usize)
+    }
+
+    fn search(&self, index: u64) -> usize {
         let block = self.ranks.partition_point(|&rank| rank <= index) - 1;
         let mut to_skip = (index - self.ranks[block]) as u32;
         let mut word_index = block * Self::BLOCK_WORDS;
@@ -152,5 +164,18 @@ impl RowSet {
         }
         let word = (0..to_skip).fold(self.words[word_index], |word, _| word & (word - 1));
         word_index * 64 + word.trailing_zeros() as usize
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_list_and_the_bits_give_the_same_rows() {
+        let mut dice = fastrand::Rng::with_seed(0);
+        let set = RowSet::new((0..300).map(|_| [0, u64::MAX, dice.u64(..)][dice.usize(..3)]).collect());
+        assert_eq!(set.listed.len() as u64, set.len());
+        assert!(set.iter().zip(0..).all(|(row, index)| [set.select(index), set.search(index)] == [row; 2]));
     }
 }

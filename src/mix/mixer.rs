@@ -137,16 +137,18 @@ impl Mixer {
         // Counted from the start of the current source's group.
         let mut offset = mix.first_seed_of(rank, world_size);
         for (number, source) in self.sources.iter().enumerate() {
-            let source_key = xxh3_64_with_seed(source.name.as_bytes(), mix.seed);
+            let first = out.len();
             while offset < mix.counts[number] {
                 let position = mix.positions[number] + offset;
-                let (pass, index) = (position / source.data.seed_count, position % source.data.seed_count);
-                let index = match self.mode {
-                    Mode::Train => permute(hash(source_key, pass), source.data.seed_count, index),
-                    Mode::Eval => index,
-                };
-                out.push(DrawnSeed { source: number as u32, index, position });
+                out.push(DrawnSeed { source: number as u32, index: position % source.data.seed_count, position });
                 offset += u64::from(world_size);
+            }
+            if self.mode == Mode::Train && out.len() > first {
+                let source_key = xxh3_64_with_seed(source.name.as_bytes(), mix.seed);
+                let (fours, rest) = out[first..].as_chunks_mut::<4>();
+                fours.iter_mut().for_each(|seeds| shuffle(source_key, source.data.seed_count, seeds));
+                rest.iter_mut()
+                    .for_each(|seed| shuffle(source_key, source.data.seed_count, std::array::from_mut(seed)));
             }
             offset -= mix.counts[number];
         }
@@ -242,4 +244,11 @@ fn settle(claims: Vec<Claim>, places: &mut [SourcePlace], counts: &mut [u64]) {
     for claim in claims {
         (places[claim.source].debt, counts[claim.source]) = (claim.debt, claim.granted);
     }
+}
+
+/// Puts the seeds' indices in the order of their passes.
+fn shuffle<const N: usize>(source_key: u64, seed_count: u64, seeds: &mut [DrawnSeed; N]) {
+    let keys = seeds.map(|seed| hash(source_key, seed.position / seed_count));
+    let indices = permute(keys, seed_count, seeds.map(|seed| seed.index));
+    seeds.iter_mut().zip(indices).for_each(|(seed, index)| seed.index = index);
 }

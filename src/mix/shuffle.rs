@@ -18,19 +18,23 @@ fn scramble(word: u64) -> u64 {
     word ^ (word >> 31)
 }
 
-/// Where the permutation of `0..length` that `key` names sends `index`.
-pub fn permute(key: u64, length: u64, index: u64) -> u64 {
-    debug_assert!(index < length);
+/// Where the permutation of `0..length` that each key names sends its index.
+///
+/// Each round waits for the one before, so several indices at once take little longer than one.
+pub fn permute<const N: usize>(keys: [u64; N], length: u64, indices: [u64; N]) -> [u64; N] {
+    debug_assert!(indices.iter().all(|index| *index < length));
     if length <= SHORT_LENGTH {
-        return follow_fisher_yates(key, length, index);
+        return std::array::from_fn(|lane| follow_fisher_yates(keys[lane], length, indices[lane]));
     }
     // Permute the next power of two, and go on along the cycle until it is back in range: under two rounds on average.
     let bits = u64::BITS - (length - 1).leading_zeros();
-    let mut index = feistel(key, bits, index);
-    while index >= length {
-        index = feistel(key, bits, index);
+    let mut indices = feistel(keys, bits, indices);
+    for (key, index) in keys.into_iter().zip(&mut indices) {
+        while *index >= length {
+            [*index] = feistel([key], bits, [*index]);
+        }
     }
-    index
+    indices
 }
 
 /// Follows one element through the swaps of a Fisher-Yates shuffle.
@@ -46,13 +50,17 @@ fn follow_fisher_yates(key: u64, length: u64, mut index: u64) -> u64 {
     index
 }
 
-fn feistel(key: u64, bits: u32, index: u64) -> u64 {
+fn feistel<const N: usize>(keys: [u64; N], bits: u32, indices: [u64; N]) -> [u64; N] {
     let low_bits = bits / 2;
     let (low_mask, high_mask) = ((1 << low_bits) - 1, (1 << (bits - low_bits)) - 1);
-    let (mut high, mut low) = (index >> low_bits, index & low_mask);
+    let (mut high, mut low) = (indices.map(|index| index >> low_bits), indices.map(|index| index & low_mask));
     for round in (0..FEISTEL_ROUNDS).step_by(2) {
-        high = high.wrapping_add(hash(key, round << 32 | low)) & high_mask;
-        low = low.wrapping_add(hash(key, (round + 1) << 32 | high)) & low_mask;
+        for lane in 0..N {
+            high[lane] = high[lane].wrapping_add(hash(keys[lane], round << 32 | low[lane])) & high_mask;
+        }
+        for lane in 0..N {
+            low[lane] = low[lane].wrapping_add(hash(keys[lane], (round + 1) << 32 | high[lane])) & low_mask;
+        }
     }
-    high << low_bits | low
+    std::array::from_fn(|lane| high[lane] << low_bits | low[lane])
 }

@@ -77,7 +77,7 @@ impl Book {
         (self.latest_mix, self.unseen_from) = (Some(MixChange::default()), None);
     }
 
-    /// Says whether that added a line.
+    /// Says whether that added a line that should be written at once. Those that are thinned out come too fast.
     pub fn note_mix(&mut self, taken: &TakenMix) -> bool {
         let unseen_from = self.unseen_from.take();
         let Some(change) = taken.change_from(self.latest_mix.as_ref(), self.cover.mix_bytes) else { return false };
@@ -87,8 +87,7 @@ impl Book {
         }
         self.cover.mix_bytes += self.add(&Line::Mix(change.clone()));
         self.cover.summary.steered |= change.steered_weights.is_some();
-        self.latest_mix = Some(change);
-        true
+        self.latest_mix.insert(change).spacing == 1
     }
 
     fn make_room(&mut self) {

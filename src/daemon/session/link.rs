@@ -67,6 +67,11 @@ impl Link {
         }
     }
 
+    /// Whether [`Self::receive`] would not wait.
+    pub fn has_request(&self) -> bool {
+        self.socket.buffer().contains(&b'\n')
+    }
+
     pub async fn send(&mut self, reply: &Reply) -> io::Result<()> {
         self.socket.write_all(&encode_line(reply)?).await
     }

@@ -164,10 +164,18 @@ impl Trainer<'_> {
                 biased;
                 message = self.warnings.next() => self.link.send(&Reply::Warning { message }).await?,
                 input = self.feeder.next_input() => self.feeder.handle(input)?,
-                request = self.link.receive() => match request? {
-                    Request::Close => return Ok(()),
-                    request => self.answer(request).await?,
-                },
+                request = self.link.receive() => {
+                    let mut request = request?;
+                    // A call has no output, and comes in one piece with a `next`.
+                    while matches!(request, Request::Steer(_)) && self.link.has_request() {
+                        self.answer(request).await?;
+                        request = self.link.receive().await?;
+                    }
+                    match request {
+                        Request::Close => return Ok(()),
+                        request => self.answer(request).await?,
+                    }
+                }
                 _ = heartbeat.tick(), if waiting_for.is_some() => {
                     let reason = format!("waiting for {}", waiting_for.unwrap_or_default());
                     self.link.send(&Reply::Waiting { reason }).await?;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde_json::{Value, json};
 
-use super::super::shuffle::{hash, permute};
+use super::super::shuffle::{self, hash};
 use super::*;
 
 /// Fails if Pearson's statistic for equal frequencies is more than five standard deviations from its mean.
@@ -14,6 +14,10 @@ fn assert_uniform<K>(counts: &HashMap<K, u64>, outcomes: u64, what: &str) {
     let statistic = seen + (outcomes - counts.len() as u64) as f64 * expected;
     let freedom = (outcomes - 1) as f64;
     assert!((statistic - freedom).abs() < 5.0 * (2.0 * freedom).sqrt(), "{what}: {statistic} for {freedom}");
+}
+
+fn permute(key: u64, length: u64, index: u64) -> u64 {
+    shuffle::permute([key], length, [index])[0]
 }
 
 #[test]
