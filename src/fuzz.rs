@@ -41,11 +41,13 @@ const YAML_FILES: &str = r#"{nodes: [{type: a, files: "*.csv", id: 0, feat: [x, 
 {numbered: no, edges: [{header: off, delimiter: '\t', comment: '#', null_values: [NA], undirected: yes, dangling: drop}]}
 {threads: 0x8, cache_limit: 1.5 TB, metrics: 'localhost:9', hdfs: {principal: p, keytab: k, timeout: 1:30}}
 {x-a: &a {schedule_type: const, weights: [1e-3]}, sources: [hdfs://n:1/g], names: [g], schedule: [{<<: *a}], level: batch}
-{sources: [{path: g, time_range: [2024-01-31, ~]}], names: [g], fanouts: {e: [-1]}, concat_sources: [no], mode: eval}"#;
+{sources: [{path: g, time_range: [2024-01-31, ~]}], names: [g], fanouts: {e: [-1]}, concat_sources: [no], mode: eval}
+{sources: [{path: g, max_passes: 0.5}], names: [g], names_weights: {temperature: 2}, stopping_strategy: all_exhausted}"#;
 
 const MESSAGES: &str = r#"{"type":"hello","protocol":1,"stream":"s","run":"r","rank":0,"world_size":1,"local_world_size":1,"overrides":{"seed":1,"split":"val","mode":"eval","fanouts":{"e":[2]},"global_batch_size":9}}
 {"type":"start","state":{"type":"graphfeed.checkpoint"},"step":3,"strict":true}
 {"type":"next","step":3,"released":[1,2]}
+{"type":"steer","step":4,"weights":{"a":0.5}}
 {"type":"ids","source":"a","node_type":null}
 {"type":"switch","version":"00ff","step":3}
 {"type":"table","table":0,"dtype":"float32","shape":[2,3]}
@@ -101,7 +103,10 @@ fn read_checkpoint(bytes: &[u8]) -> bool {
             [{schedule_type: changing, init_weights: [1, 0], end_weights: [1, 3], steps: 9e15}]}";
         StreamConfig::parse(text.as_bytes(), &FILE, &Map::new()).unwrap()
     });
-    let Ok(state) = serde_json::from_slice::<Checkpoint>(bytes) else { return false };
+    let Ok(mut stored) = serde_json::from_slice(bytes) else { return false };
+    let (Ok(_), Ok(state)) = (crate::client::take_pending(&mut stored), Checkpoint::from_json(&stored)) else {
+        return false;
+    };
     let stored = serde_json::to_value(&state).unwrap();
     assert_eq!(Checkpoint::from_json(&stored).unwrap(), state);
     // With the stored fingerprints, the stored positions and debts are used.

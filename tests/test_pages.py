@@ -15,11 +15,12 @@ from graphfeed._mapping import Mapping
 HUGE_PAGE_BYTES = 2 << 20
 NODE_COUNT, DEGREE = 200_000, 40
 SENDER_BYTES = 4 * NODE_COUNT * DEGREE
-FEW_SEEDS = {"global_batch_size": 8, "fanouts": [3, 2], "total_steps": 1}
+FEW_SEEDS = {"global_batch_size": 2, "fanouts": [2, 2], "total_steps": 1}
 STREAMS = {
     "uniform": FEW_SEEDS,
     "weighted": FEW_SEEDS | {"sampler": "weighted", "edge_ids": True, "concat_sources": [False]},
     "labor": FEW_SEEDS | {"sampler": "labor", "layout": "blocks"},
+    "spread": {"global_batch_size": 8, "fanouts": [3, 2], "total_steps": 1},
     "large": {"global_batch_size": 256, "fanouts": [10, 5, 5], "total_steps": 1},
 }
 
@@ -67,8 +68,9 @@ def test_a_small_batch_reads_only_its_own_edges_from_disk(folder, stream):
     assert 0 < read_bytes < SENDER_BYTES / 8
 
 
-def test_a_batch_that_touches_much_of_the_edges_reads_them_whole(folder):
-    read_bytes, fault_count = take_cold(folder, "large")
+@pytest.mark.parametrize("stream", ["large", "spread"])
+def test_a_batch_that_touches_much_of_the_edges_or_most_of_their_huge_pages_reads_them_whole(folder, stream):
+    read_bytes, fault_count = take_cold(folder, stream)
     # Reading ahead makes small pages. Only faults make huge ones.
     assert read_bytes >= SENDER_BYTES and fault_count > 0
 

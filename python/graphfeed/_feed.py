@@ -247,8 +247,9 @@ class Feed:
         if kind == "batch":
             data, parts, slot = connection.lease(message["slot"], message["bytes"])
             if self._is_flowing and not (self._unheard and self._unheard.makes_stale(message)):
+                frame = Frame(data, parts, is_from_daemon=True)
                 self._arrived[message["step"]] = Delivery(
-                    Frame(data, parts), slot, self._coming_info, self._coming_tables, self._coming_switch_id
+                    frame, slot, self._coming_info, self._coming_tables, self._coming_switch_id
                 )
         elif kind == "info":
             self._coming_info, self._coming_tables = message["info"], dict(connection.tables)

@@ -66,7 +66,7 @@ class Frame:
         "schema",
     )
 
-    def __init__(self, data: Array, parts: Parts | None = None) -> None:
+    def __init__(self, data: Array, parts: Parts | None = None, is_from_daemon: bool = False) -> None:
         """Keeps `parts` up to date, which tells what is still in use once the frame has gone."""
         view = self._view = data.data
         payload_at, end = _read_header(view)
@@ -82,7 +82,12 @@ class Frame:
             batch_at = _message_end(view, payload_at)
             self.schema = read_schema(view[payload_at:batch_at].tobytes())
             self.body_at = _message_end(view, batch_at)
-            self._nodes_at, self._buffers_at = _find_vectors(view, batch_at + _MESSAGE_PREFIX.size, self.schema)
+            # The daemon lays out all record batches of one schema alike.
+            known = self.schema.vector_offsets if is_from_daemon else {}
+            if (offsets := known.get(self.body_at - batch_at)) is None:
+                nodes_at, buffers_at = _find_vectors(view, batch_at + _MESSAGE_PREFIX.size, self.schema)
+                offsets = known[self.body_at - batch_at] = nodes_at - batch_at, buffers_at - batch_at
+            self._nodes_at, self._buffers_at = batch_at + offsets[0], batch_at + offsets[1]
         except _MALFORMED as error:
             raise FrameError(f"the frame's Arrow stream is malformed: {error!r}") from error
 

@@ -56,6 +56,8 @@ class Schema:
         # a fixed_size_list one (validity), and the values two (validity, data).
         self.columns: dict[str, Column] = {}
         self.node_count = self.buffer_count = 0
+        # By the length of a daemon's record batch message: where in it the field nodes and the buffers start.
+        self.vector_offsets: dict[int, tuple[int, int]] = {}
         for field in schema:
             dtype_name, width = _describe(field)
             depth = 0 if width is None else 1

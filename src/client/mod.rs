@@ -16,8 +16,10 @@ pub use error::Error;
 pub use ids::OriginalId;
 pub use loader::Loader;
 pub use options::LoaderOptions;
+#[cfg(any(test, fuzzing))]
+pub(crate) use route::take_pending;
 #[cfg(test)]
-pub(crate) use route::{Route, Waypoint, put_pending, take_pending};
+pub(crate) use route::{Route, Waypoint, put_pending};
 #[cfg(test)]
 pub(crate) use steering::Unheard;
 pub use sync::SyncOffer;

@@ -19,6 +19,7 @@ const TRUST: Duration = Duration::from_millis(250);
 const PROBES: usize = 64;
 /// A hub's edges are left to page faults if they have more bytes than this for each that will be picked.
 const MAX_BYTES_PER_PICK: usize = 256 << 10;
+const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 /// What a hop reads.
 #[derive(Clone, Copy)]
@@ -38,6 +39,8 @@ pub struct ReadAhead {
     trusted_until: Option<Instant>,
     /// The arrays that were read whole and did not stay in memory.
     too_large: Vec<Weak<Mapped>>,
+    /// Those that were read whole for a small batch. Once is enough, since free memory says nothing of a cgroup's.
+    read_once: Vec<Weak<Mapped>>,
 }
 
 impl ReadAhead {
@@ -95,12 +98,22 @@ impl ReadAhead {
     }
 
     /// Pages that are read ahead are small ones, and stay so. So an array of which a batch touches a good share is read
-    /// whole, into huge pages, until it proves not to fit. Returns whether it is now in memory.
+    /// whole, into huge pages, until it proves not to fit. So is, once, one that fits in free memory and of which a batch
+    /// touches most huge pages. Returns whether it is now in memory.
     fn load_whole(&mut self, array: &Arc<Mapped>, column_count: usize) -> bool {
         let size_bytes = array.bytes().len();
         let is_good_share = column_count.saturating_mul(4 * rustix::param::page_size()) >= size_bytes;
-        if !is_good_share || self.too_large.iter().any(|known| known.as_ptr() == Arc::as_ptr(array)) {
+        let is_in = |arrays: &[Weak<Mapped>]| arrays.iter().any(|known| known.as_ptr() == Arc::as_ptr(array));
+        if is_in(&self.too_large) {
             return false;
+        }
+        if !is_good_share {
+            let is_spread = column_count.saturating_mul(2 * HUGE_PAGE_BYTES) >= size_bytes;
+            if !is_spread || is_in(&self.read_once) || size_bytes as u64 > free_memory_bytes() / 2 {
+                return false;
+            }
+            self.read_once.retain(|known| known.strong_count() > 0);
+            self.read_once.push(Arc::downgrade(array));
         }
         let mut offsets = (0..size_bytes).step_by(size_bytes.div_ceil(PROBES).max(1));
         let fits = array.load(0, size_bytes) && offsets.all(|offset| array.is_in_memory(offset));
@@ -133,6 +146,12 @@ fn edge_arrays<'a>(reads: HopReads, relation: &Relation<'a>) -> impl Iterator<It
         csc.cumulative_weights.as_ref().map(|sums| (sums, size_of::<f64>())),
     ];
     arrays.into_iter().flatten()
+}
+
+/// What can be filled without pushing anything out of the page cache.
+fn free_memory_bytes() -> u64 {
+    let host = rustix::system::sysinfo();
+    host.freeram.saturating_mul(host.mem_unit.into())
 }
 
 fn index_bytes(relation: &Relation<'_>) -> usize {

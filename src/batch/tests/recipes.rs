@@ -119,6 +119,7 @@ fn info_tells_how_to_size_a_model() {
         "splits": "831154110e30ac6a",
         "label_range": null,
         "seeds": 2,
+        "max_passes": null,
         "seed_type": "node",
         "node_types": {"node": {"count": 2, "columns": {"Feat": {"dtype": "float32", "shape": [2, 3]}}}},
         "edge_types": {"edge": {"from": "node", "to": "node", "count": 1, "columns": {}}},
