@@ -127,7 +127,8 @@ fn read_checkpoint(bytes: &[u8]) -> bool {
 fn take_steps(mixer: &Mixer, mut state: Checkpoint) {
     let mut seeds = Vec::new();
     for mix in (0..3).map_while(|_| mixer.advance(&mut state)) {
-        assert!(mixer.mode == crate::mix::Mode::Eval || mix.counts.iter().sum::<u64>() == mixer.global_batch_size);
+        let may_be_short = mixer.mode == crate::mix::Mode::Eval || mixer.has_limits();
+        assert!(may_be_short || mix.counts.iter().sum::<u64>() == mixer.global_batch_size);
         mixer.rank_seeds(&mix, 0, mixer.global_batch_size.div_ceil(8) as u32, &mut seeds);
         assert!(seeds.iter().all(|seed| seed.index < mixer.sources[seed.source as usize].data.seed_count));
     }

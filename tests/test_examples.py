@@ -47,7 +47,7 @@ def test_the_worst_accuracy_of_each_mix_of_the_citation_graphs(shared_data):
     for mix in ("steered", "size", "equal"):
         runs = [steer(*graphs, "--classes", 5, "--mix", mix, "--seed", seed, timeout=1200) for seed in range(3)]
         worst[mix] = [round(100 * min(accuracy.values()), 1) for _, accuracy in runs]
-        print(mix, worst[mix], [(calls[-1:], accuracy) for calls, accuracy in runs])
+        print(mix, worst[mix], [call["next"] for calls, _ in runs for call in calls[-1:]])
     assert min(map(statistics.mean, worst.values())) > 75
 
 
