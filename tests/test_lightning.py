@@ -201,6 +201,18 @@ def test_fit_validate_save_and_fit_again(job, tmp_path, package, case, limit, fi
     assert steps_of(own.fit(ckpt_path=tmp_path / "saved.ckpt")) == [3, 4, 5]
 
 
+def test_a_call_between_two_fits_skips_no_batch(job, daemon):
+    with daemon.loader("mix") as loader, daemon.loader("mix") as plain:
+        own = job(loader=lambda _: loader)
+        trainer, module = own.trainer(max_steps=3), own.module()
+        trainer.fit(module)
+        loader.set_weights({"a": 1})
+        trainer.fit_loop.epoch_loop.max_steps = 6
+        trainer.fit(module)
+        plain.set_weights({"a": 1}, delay=4)
+        assert [taken[1] for taken in own.taken] == [(step, next(plain).plan) for step in range(6)]
+
+
 @pytest.mark.parametrize("case", ["epochs", "endless"])
 def test_a_batch_that_failed_is_trained_on_after_the_resume(job, tmp_path, case):
     own = job(**CASES[case])

@@ -21,7 +21,7 @@ use super::settings::{Launch, Settings};
 use super::state::StateFolder;
 use super::streams::{StreamFiles, Streams};
 use super::workers::Workers;
-use super::{listener, parent, scrapes, systemd, upkeep};
+use super::{heap, listener, parent, scrapes, systemd, upkeep};
 use crate::compile::GraphStore;
 use crate::monitor::{events, logging, metrics};
 use crate::run::MemoryPool;
@@ -40,6 +40,7 @@ pub fn serve(launch: Launch) -> Result<(), StartError> {
     let settings = launch.settings()?;
     let logging = logging::start(settings.fixed.log_format, settings.log_level);
     crate::graph::raise_descriptor_limit();
+    heap::keep_little_spare();
 
     let runtime =
         tokio::runtime::Builder::new_current_thread().thread_keep_alive(SPARE_THREAD_LIFETIME).enable_all().build()?;
