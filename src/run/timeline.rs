@@ -228,9 +228,10 @@ impl<V> Timeline<V> {
 
     /// The first step that a rank may yet ask for. `asked_step` gives the one that a connected rank asked for last.
     pub fn first_wanted_step(&self, asked_step: impl Fn(u32) -> Option<u64>) -> u64 {
-        let wanted = |(&number, seat): (&u32, &Seat)| match seat.connected {
-            true => asked_step(number).or(seat.next_step).unwrap_or(0),
-            false => seat.next_step.unwrap_or(0).saturating_sub(MAX_PREFETCH_STEPS),
+        let wanted = |(&number, seat): (&u32, &Seat)| {
+            // Prefetched steps may have to be made again, also before a rank has asked for any.
+            let earliest_step = seat.next_step.unwrap_or(0).saturating_sub(MAX_PREFETCH_STEPS);
+            asked_step(number).filter(|_| seat.connected).unwrap_or(earliest_step)
         };
         self.seats.iter().filter(|(_, seat)| seat.pid.is_some()).map(wanted).min().unwrap_or(0)
     }

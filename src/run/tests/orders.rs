@@ -142,3 +142,15 @@ fn a_rank_that_leaves_a_call_out_fails_the_others_too() {
     }
     assert!(first_refusals.iter().all(|step| step.is_some_and(|step| (5..13).contains(&step))), "{first_refusals:?}");
 }
+
+#[test]
+fn a_rank_that_has_only_prefetched_past_an_edit_can_still_steer_its_first_step() {
+    let host = &mut Host::new(2, several_sources(), 1 << 30);
+    let [ahead, idle] = &mut started_ranks(host, 0..2)[..] else { unreachable!() };
+    host.follow(&version(1000));
+    host.end_write(true);
+    assert_eq!(take(ahead, host, 0..5)[3..], [1000; 2]);
+    host.tick(Duration::from_secs(1));
+    steer_to_first_source(idle, 0);
+    assert!(matches!(answer(idle, host, 0).0, Arrival::Batch(..)));
+}
