@@ -72,7 +72,7 @@ def test_mix_report_gives_wanted_beside_delivered(serve, mix, tmp_path):
             lambda: [event for event in daemon.find_events("mix_report") if event["sources"]["a"]["passes"] == 3],
             "a report of the last step",
         )[0]
-    assert report["sources"]["b"] == {"wanted": 0.25, "delivered": 0.25, "passes": 30 / 45}
+    assert report["sources"]["b"] == {"wanted": 0.25, "delivered": 0.25, "passes": 30 / 45, "passes_left": None}
     assert report["batches_per_second"] > 0
 
 

@@ -220,7 +220,7 @@ def test_the_example_daemon_file_shows_every_key_with_a_valid_value(tmp_path):
     shown = yaml.safe_load(file.read_text())
     for keys, wrong in [(shown, shown | {"zzz": 1}), (shown["hdfs"], {"hdfs": {"zzz": 1}})]:
         known = support.run("validate", support.write_stream(file, **wrong), check=False).stderr.split("one of")[1]
-        assert set(re.findall("`(.*?)`", known)) == set(keys)
+        assert set(re.findall("`(.*?)`", known)) == {*keys, "x-"}
 
 
 def test_the_daemons_file_reloads_what_it_can_and_names_what_needs_a_restart(serve, mix, tmp_path):

@@ -222,7 +222,9 @@ impl<V: RunVersion> Run<V> {
     /// Notes where a rank goes on from. From here on, no edit picks a step before that. The rank's feed starts only
     /// once the ticket is done, or a crash could forget how far the rank had been.
     pub fn place(&mut self, seat: u32, step: u64) -> Ticket {
-        self.edits.record.timeline.place(seat, step);
+        if self.edits.record.timeline.place(seat, step) {
+            self.edits.told_end_step = None;
+        }
         self.save()
     }
 

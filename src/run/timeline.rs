@@ -168,17 +168,19 @@ impl<V> Timeline<V> {
         (seat.pid, seat.connected) = (None, false);
     }
 
-    /// Notes that the rank goes on from `step`.
-    pub fn place(&mut self, seat: u32, step: u64) {
+    /// Notes that the rank goes on from `step`. Says whether all ranks have now said so equally often.
+    pub fn place(&mut self, seat: u32, step: u64) -> bool {
         self.keep_started(seat);
         let seat = self.seats.entry(seat).or_default();
         (seat.next_step, seat.starts) = (Some(step), seat.starts.map(|starts| starts + 1));
         // Once all ranks have gone back, the steps that they took before no longer keep an edit waiting.
         let starts = seat.starts;
         let as_far = self.seats.values().filter(|seat| starts.is_some() && seat.starts == starts).count();
-        if self.seat_count == 1 || as_far == self.seat_count as usize {
+        let have_all_moved = self.seat_count == 1 || as_far == self.seat_count as usize;
+        if have_all_moved {
             self.started_below = 0;
         }
+        have_all_moved
     }
 
     /// Fixes the version of `step`: no edit will reach it any more.
