@@ -226,6 +226,11 @@ impl World {
         if self.versions[self.file].is_oversized || self.has_limits {
             self.edit(false);
         }
+        // The run then keeps an undo from the steps that this rank had, and only new loaders get past a large frame.
+        let has_oversized = self.job.hosts[0].run.timeline().versions().any(|(_, it)| it.outline.is_oversized);
+        if has_oversized && self.job.trainers.iter().any(|trainer| trainer.has_reconnected_in_a_rewind) {
+            self.resume_as_new_job(0);
+        }
         let has_settled = |world: &Self, rank: usize| {
             let (job, trainer) = (&world.job, &world.job.trainers[rank]);
             let last = trainer.state().step().checked_sub(1).and_then(|step| job.given.get(&(job.rewinds.len(), step)));

@@ -51,6 +51,7 @@ pub struct Trainer {
     pub calls: BTreeMap<u64, Call>,
     /// The lap and the step at which it last thought of steering.
     pub steered_at: Option<(usize, u64)>,
+    pub has_reconnected_in_a_rewind: bool,
     /// The Rust client's.
     route: Route,
     /// How many of the job's rewinds it has done.
@@ -80,6 +81,7 @@ impl Trainer {
             versions: Vec::new(),
             calls,
             steered_at: None,
+            has_reconnected_in_a_rewind: false,
             route,
             lap: 0,
             connection: None,
@@ -118,6 +120,7 @@ impl Trainer {
         let (seat, ticket) = host.join(self.rank, self.switch.clone().map(|switch| (self.state().step(), switch)))?;
         (self.connection, self.phase) = (Some(Connection::new(host, seat, worker_count)), Phase::Joining(ticket));
         self.kept.clear();
+        self.has_reconnected_in_a_rewind |= self.rewinding_to.is_some();
         Some(())
     }
 
