@@ -5,22 +5,18 @@ use std::iter::from_fn;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, NullArray, RecordBatch, StringArray};
-use arrow_ipc::reader::{FileReader, StreamReader};
-use arrow_schema::ArrowError;
-use arrow_schema::SchemaRef;
 
 use super::bytes::PartBytes;
 use super::error::TableError;
 use super::field::{IdKind, TableField};
-use super::listing::Part;
+use super::ipc::{self, Batches, Ipc};
 use super::parquet::{self, Parquet};
+use super::parts::Part;
 use super::rows::{Places, Rows};
 use super::text::{Compression, Lines, Text};
 use crate::config::{ColumnRef, TableConfig};
 use crate::storage::{Location, Storage};
 use crate::work::{Emit, Pipeline, PipelineError, Progress};
-
-const IPC: &str = "Arrow IPC";
 
 /// What reading a table takes.
 #[derive(Clone, Copy)]
@@ -28,6 +24,8 @@ pub struct Reading<'a> {
     pub storage: &'a Storage,
     pub pipeline: Pipeline,
     pub progress: &'a Progress,
+    /// Where to make nameless files.
+    pub scratch_folder: &'a std::path::Path,
 }
 
 pub struct Table<'a> {
@@ -48,8 +46,7 @@ struct OpenPart<'a> {
 
 enum FileFormat {
     Parquet(Parquet),
-    IpcFile,
-    IpcStream,
+    Ipc(Ipc),
     Text(Compression),
 }
 
@@ -247,7 +244,7 @@ impl<'a> Table<'a> {
             FileFormat::Parquet(parquet) => {
                 (Box::new(parquet.read(&bytes, piece.group, &positions)?) as Batches, parquet::FORMAT)
             }
-            FileFormat::IpcFile | FileFormat::IpcStream => (open_ipc(&bytes, format, Some(positions))?.1, IPC),
+            FileFormat::Ipc(ipc) => (ipc.read(&bytes, &positions, self.reading.scratch_folder)?, ipc::FORMAT),
             FileFormat::Text(compression) => {
                 let mut text = Text::open(bytes, *compression, self.config)?;
                 let stored = |(columns, lines): Lines| StoredRows { columns, len: lines.len(), lines: Some(lines) };
@@ -268,19 +265,15 @@ fn describe(file_bytes: &PartBytes, config: &TableConfig) -> Result<(FileFormat,
     let format = match &magic[..] {
         [b'P', b'A', b'R', b'1', ..] => FileFormat::Parquet(Parquet::open(file_bytes)?),
         _ if file_bytes.location.file_name().ends_with(".parquet") => FileFormat::Parquet(Parquet::open(file_bytes)?),
-        b"ARROW1" => FileFormat::IpcFile,
-        [0xff, 0xff, 0xff, 0xff, ..] => FileFormat::IpcStream,
+        b"ARROW1" => FileFormat::Ipc(Ipc::File),
+        [0xff, 0xff, 0xff, 0xff, ..] => FileFormat::Ipc(Ipc::Stream),
         [0x1f, 0x8b, ..] => FileFormat::Text(Compression::Gzip),
         [0x28, 0xb5, 0x2f, 0xfd, ..] => FileFormat::Text(Compression::Zstd),
         _ => FileFormat::Text(Compression::None),
     };
     let (schema, has_rows) = match &format {
         FileFormat::Parquet(parquet) => (parquet.schema().clone(), parquet.group_row_counts().any(|count| count > 0)),
-        FileFormat::IpcFile | FileFormat::IpcStream => {
-            let (schema, mut batches) = open_ipc(file_bytes, &format, None)?;
-            let first = || batches.find(|batch| !batch.as_ref().is_ok_and(|batch| batch.num_rows() == 0)).transpose();
-            (schema, file_bytes.decode(IPC, first)?.is_some())
-        }
+        FileFormat::Ipc(ipc) => ipc.describe(file_bytes).map(|(schema, row_count)| (schema, row_count > 0))?,
         FileFormat::Text(compression) => {
             let (fields, has_rows) = Text::open(file_bytes.clone(), *compression, config)?.infer()?;
             return Ok((format, fields, has_rows));
@@ -288,20 +281,4 @@ fn describe(file_bytes: &PartBytes, config: &TableConfig) -> Result<(FileFormat,
     };
     let field = |field: &Arc<_>| TableField::from_arrow(field, format!("{}, row 0", file_bytes.location));
     Ok((format, schema.fields().iter().map(field).collect(), has_rows))
-}
-
-type Batches = Box<dyn Iterator<Item = Result<RecordBatch, ArrowError>>>;
-
-fn open_ipc(
-    file_bytes: &PartBytes,
-    format: &FileFormat,
-    columns: Option<Vec<usize>>,
-) -> Result<(SchemaRef, Batches), TableError> {
-    let bytes = file_bytes.reader_at(0);
-    file_bytes.decode(IPC, || match format {
-        FileFormat::IpcFile => {
-            FileReader::try_new(bytes, columns).map(|file| (file.schema(), Box::new(file) as Batches))
-        }
-        _ => StreamReader::try_new(bytes, columns).map(|stream| (stream.schema(), Box::new(stream) as Batches)),
-    })
 }

@@ -11,7 +11,12 @@ use crate::tables::{Listing, Reading};
 /// Compiles the tables, and the adjacency of all their edges.
 pub fn compile(storage: &Storage, listing: &Listing, context: &CompileContext) -> Result<Catalog, CompileError> {
     let config = &listing.config;
-    let reading = Reading { storage, pipeline: context.pipeline, progress: context.progress };
+    let reading = Reading {
+        storage,
+        pipeline: context.pipeline,
+        progress: context.progress,
+        scratch_folder: context.staging.scratch_folder(),
+    };
     // Every table is opened before any is read, so that a wrong column name is reported at once.
     let mut node_inputs = Vec::new();
     for (nodes, parts) in config.nodes.iter().zip(&listing.nodes) {
