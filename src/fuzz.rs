@@ -25,12 +25,13 @@ struct Target {
     seeds: fn() -> Vec<Vec<u8>>,
 }
 
-const TARGETS: [Target; 5] = [
+const TARGETS: [Target; 6] = [
     Target {
         name: "files",
         read: read_file,
         seeds: || [files("config", "graphfeed"), files("config/streams", ""), lines(YAML_FILES)].concat(),
     },
+    Target { name: "tables", read: read_table, seeds: || TABLES.map(Vec::from).into() },
     Target { name: "messages", read: read_message, seeds: || lines(MESSAGES) },
     Target { name: "frames", read: read_frame, seeds: || files("tests/golden", "frame") },
     Target { name: "checkpoints", read: read_checkpoint, seeds: || files("tests/golden", "checkpoint") },
@@ -43,6 +44,22 @@ const YAML_FILES: &str = r#"{nodes: [{type: a, files: "*.csv", id: 0, feat: [x, 
 {x-a: &a {schedule_type: const, weights: [1e-3]}, sources: [hdfs://n:1/g], names: [g], schedule: [{<<: *a}], level: batch}
 {sources: [{path: g, time_range: [2024-01-31, ~]}], names: [g], fanouts: {e: [-1]}, concat_sources: [no], mode: eval}
 {sources: [{path: g, max_passes: 0.5}], names: [g], names_weights: {temperature: 2}, stopping_strategy: all_exhausted}"#;
+
+/// The first byte of each chooses among [`TABLE_DESCRIPTIONS`].
+const TABLES: [&[u8]; 6] = [
+    b"\0src,dst,feat,time\r\n1.0E1,\"a \\\"b\",\"[1, 2]\",2024-01-31\r\n",
+    b"\x01# a\n1\t2\t0.5\n2\t1\tNA\nTotal\t3\t1\n",
+    b"\x02a\n0 1 2\n3\n",
+    b"\0%%MatrixMarket matrix coordinate real symmetric\n3 3 1\n2 1 0.5\n",
+    b"\x03id,label,feat\n1,2,\"1 2\"\n",
+    b"\x03\x93NUMPY\x01\0\x39\0{'descr': '<u1', 'fortran_order': False, 'shape': (2, 2)}\0\x01\x02\x03",
+];
+const TABLE_DESCRIPTIONS: [&str; 4] = [
+    "edges: [{files: table}]",
+    "edges: [{files: table, header: false, comment: '#', feat: '*', nulls: fill, skip_last_lines: 1}]",
+    "edges: [{files: table, adjacency: true, skip_lines: 1}]",
+    "nodes: [{id_from_row: 0, files: plain.csv, nulls: fill, join: [table]}]\nedges: [{files: plain.csv}]",
+];
 
 const MESSAGES: &str = r#"{"type":"hello","protocol":1,"stream":"s","run":"r","rank":0,"world_size":1,"local_world_size":1,"overrides":{"seed":1,"split":"val","mode":"eval","fanouts":{"e":[2]},"global_batch_size":9}}
 {"type":"start","state":{"type":"graphfeed.checkpoint"},"step":3,"strict":true}
@@ -76,6 +93,26 @@ fn read_file(bytes: &[u8]) -> bool {
         );
     }
     stream.is_ok() | GraphConfig::parse(bytes, &FILE).is_ok() | DaemonConfig::parse(bytes, &FILE).is_ok()
+}
+
+fn read_table(bytes: &[u8]) -> bool {
+    let Some((choice, table)) = bytes.split_first() else { return false };
+    // A matrix may rightly declare billions of nodes in a few bytes.
+    if table.starts_with(b"%") && table.split(|byte| !byte.is_ascii_digit()).any(|digits| digits.len() > 6) {
+        return false;
+    }
+    let folder = TempDir::new().unwrap();
+    let description = TABLE_DESCRIPTIONS[usize::from(*choice) % TABLE_DESCRIPTIONS.len()];
+    for (name, contents) in
+        [("graph.yaml", description.as_bytes()), ("table", table), ("plain.csv", b"src,dst\n0,1\n1,0")]
+    {
+        fs::write(folder.path().join(name), contents).unwrap();
+    }
+    let cache_dir = folder.path().join("cache");
+    let settings = StoreSettings { cache_dir, cache_limit_bytes: None, memory_limit_bytes: None, threads: 1 };
+    let (store, location) =
+        (GraphStore::new(Storage::default(), settings), Location::parse(folder.path().to_str().unwrap()));
+    store.unwrap().open(&location.unwrap(), &GraphOptions::default(), &Progress::default()).is_ok()
 }
 
 fn read_message(bytes: &[u8]) -> bool {
@@ -218,7 +255,7 @@ fn a_manifest_may_name_only_files_in_its_own_folder() {
 fn each_target_takes_its_seeds_and_refuses_noise() {
     for Target { name, read, seeds } in TARGETS {
         let seeds = seeds();
-        assert!(!seeds.is_empty() && !read(b"{\xff"), "{name}");
+        assert!(!seeds.is_empty() && !read(b"{\xff\0"), "{name}");
         for seed in seeds {
             assert!(read(&seed), "{name}: {}", String::from_utf8_lossy(&seed));
         }

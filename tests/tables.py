@@ -34,6 +34,13 @@ def write(folder, files):
     return folder
 
 
+def link_files(source, folder, description):
+    """A graph of the files in `source`, which stay as and where they are."""
+    for file in source.iterdir():
+        (folder / file.name).symlink_to(file)
+    return write(folder, {"graph.yaml": description})
+
+
 def as_bytes(save):
     """What `save(sink)` writes."""
     sink = pa.BufferOutputStream()

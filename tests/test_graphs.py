@@ -1,6 +1,7 @@
 """What graph.yaml describes: types, directions, weights and times; and `graphfeed inspect` on real data."""
 
 import datetime
+import json
 import math
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import support
-from tables import compile_error, inspect, write
+from tables import compile_error, inspect, link_files, write
 
 GOLDEN = support.ROOT / "tests" / "golden"
 
@@ -141,6 +142,24 @@ RAW = {
         7_698,
         66_771,
     ),
+    "codex-s": (
+        "edges: [{files: {train: train.txt, val: valid.txt, test: test.txt}, header: false, dst: 2, directed: true}]",
+        2_034,
+        32_888 + 1_827 + 1_828,
+    ),
+    "tu-mutag": (
+        "nodes: [{files: MUTAG_node_labels.txt, header: false, id_from_row: 1, label: 0}]\n"
+        "edges: [{files: MUTAG_A.txt, header: false}]",
+        3_371,
+        7_442,
+    ),
+    "tu-cuneiform": (
+        "nodes: [{files: Cuneiform_node_attributes.txt, header: false, id_from_row: 1, feat: '*',\n"
+        "         join: [{files: Cuneiform_node_labels.txt, header: false, label: 0}]}]\n"
+        "edges: [{files: Cuneiform_A.txt, header: false}]",
+        5_680,
+        23_922,
+    ),
     "spark-flights": (
         "edges: [{files: 2010-summary.parquet, src: ORIGIN_COUNTRY_NAME, dst: DEST_COUNTRY_NAME, weight: count}]",
         135,
@@ -149,17 +168,11 @@ RAW = {
 }
 
 
-def link_files(source, folder, description):
-    for file in source.iterdir():
-        (folder / file.name).symlink_to(file)
-    return write(folder, {"graph.yaml": description})
-
-
 @pytest.mark.parametrize("name", RAW)
 def test_raw_public_data_loads_with_a_short_description(name, shared_data, tmp_path, read_graph):
     description, node_count, edge_count = RAW[name]
     summary = inspect(link_files(shared_data / "raw" / name, tmp_path, description))
-    graph = read_graph(tmp_path)
+    graph = read_graph(tmp_path, **({"message_splits": ["train", "val", "test"]} if name == "codex-s" else {}))
     assert (summary["nodes"], summary["edges"]) == (len(graph.ids), len(graph.edges)) == (node_count, edge_count)
 
 
@@ -182,3 +195,20 @@ edges:
         **{"user": 610, "movie": 9_742, "genre": 19},
         **{"user_rates_movie": 100_836, "rated_by": 100_836, "user_tags_movie": 3_683, "movie_has_genre": 22_050},
     }
+
+
+def test_a_relational_database_loads_by_its_foreign_keys(shared_data, tmp_path):
+    rows = {"Artist": 275, "Album": 347, "Genre": 25, "Track": 3_503, "Customer": 59, "Invoice": 412}
+    rows["InvoiceLine"] = 2_240
+    keys = {"Album": ["Artist"], "Track": ["Album", "Genre"], "Invoice": ["Customer"]}
+    keys["InvoiceLine"] = ["Invoice", "Track"]
+    edges = [
+        {"type": f"{table}_{to}", "from": table, "to": to, "files": f"{table}.parquet", "dst": f"{to}Id"}
+        for table, targets in keys.items()
+        for to in targets
+    ]
+    description = {"nodes": [{"type": table, "id": f"{table}Id"} for table in rows], "edges": edges}
+    summary = inspect(link_files(shared_data / "chinook", tmp_path, json.dumps(description)))
+    assert {name: found["count"] for name, found in summary["node_types"].items()} == rows
+    counts = {name: found["count"] for name, found in summary["edge_types"].items()}
+    assert counts == {edge["type"]: rows[edge["from"]] for edge in edges}

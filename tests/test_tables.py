@@ -3,7 +3,9 @@
 import datetime
 import decimal
 import gzip
+import json
 import math
+import uuid
 
 import numpy as np
 import pyarrow as pa
@@ -147,6 +149,7 @@ def test_how_a_table_is_cut_into_files_changes_no_batch(layout, tmp_path, read_g
         pa.array([2**64 - 1, 0, 2**63, 7], pa.uint64()),
         pa.array([3, 1, 2, 4], pa.int8()),
         pa.array([2**62, 1, 3, 2], pa.decimal128(38, 0)),
+        pa.array([2**64 - 1, 0, 2**63, 7], pa.decimal128(20, 0)),
         pa.array(["7", "007", "10", "7.0"]),
         pa.array(["é", "Z", "東京, 日本", "a b"], pa.large_string()),
         pa.array(["a/long/prefix/1234567890b", "a/long/prefix/1234567890a", "a/long/prefix/", "NA"], pa.string_view()),
@@ -165,6 +168,78 @@ def test_a_nodes_number_is_the_rank_of_its_id(ids, has_nodes, name, tmp_path, re
         write(tmp_path, {"nodes": FORMATS[name]({"id": ids, "label": range(4)})})
     labels = {"label": [values.index(value) for value in sorted(values)]} if has_nodes else {}
     assert read_graph(tmp_path) == (sorted(values), labels, list(zip(values[:3], values[1:], strict=True)), {})
+
+
+UUIDS = [uuid.UUID(int=2**127 + number) for number in (1, 2)]
+DAYS = [datetime.date(2024, 1, day) for day in (1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("ids", "expected"),
+    [
+        (pa.array([10**30, 2 * 10**30], pa.decimal128(38, 0)), [str(10**30), str(2 * 10**30)]),
+        (pa.array([1, 2], pa.decimal128(10, 2)), [1, 2]),
+        (pa.array(np.array([1, 2], np.float16)), [1, 2]),
+        (pa.array([1, 2], pa.duration("s")), [1, 2]),
+        (pa.array([value.bytes for value in UUIDS], pa.uuid()), list(map(str, UUIDS))),
+        (pa.array([b"\xfe\0", b"\xff\1"]), ["0xfe00", "0xff01"]),
+        (pa.array([b"ab", b"cd"], pa.binary(2)), ["ab", "cd"]),
+        (pa.array([b"ab", b"cd"]).dictionary_encode(), ["ab", "cd"]),
+        (pa.array([False, True]), ["false", "true"]),
+        (pa.array(DAYS), ["2024-01-01", "2024-01-02"]),
+        (pa.array(DAYS).cast(pa.timestamp("ms", "Asia/Tokyo")), ["2024-01-01T00:00:00", "2024-01-02T00:00:00"]),
+    ],
+    ids=lambda ids: str(getattr(ids, "type", "")),
+)
+@pytest.mark.parametrize("name", ["none.parquet", "plain.arrow"])
+def test_ids_of_any_type_are_read(ids, expected, name, tmp_path, read_graph):
+    write(tmp_path, {"nodes": FORMATS[name]({"id": ids}), "edges": FORMATS[name]({"src": ids[1:], "dst": ids[:1]})})
+    assert read_graph(tmp_path) == (expected, {}, [(expected[1], expected[0])], {})
+
+
+@pytest.mark.parametrize(("start", "step"), [(0, 1), (9, -3)])
+def test_the_ids_may_be_an_index_that_pandas_saves_as_a_note(start, step, tmp_path, read_graph):
+    ids = range(start, start + 3 * step, step)
+    note = {"index_columns": [{"kind": "range", "name": "id", "start": ids.start, "stop": ids.stop, "step": step}]}
+    nodes = pa.table({"label": ids}, metadata={"pandas": json.dumps(note)})
+    write(tmp_path, {"nodes": parquet(row_group_size=2)(nodes), "edges.pq": {"src": [start], "dst": [start]}})
+    assert read_graph(tmp_path)[:2] == (sorted(ids), {"label": sorted(ids)})
+    write(tmp_path, {"nodes": parquet()(nodes.slice(1))})
+    assert "there is no column `id`" in compile_error(tmp_path)
+
+
+@pytest.mark.parametrize("header", [",id,a", "Unnamed: 0,id,a", "__index_level_0__,id,a"])
+def test_a_glob_of_features_leaves_out_the_index_of_pandas(header, tmp_path, read_graph):
+    files = {"nodes.csv": f"{header},\n0,1,0.5,\n1,0,1.5,\n", "graph.yaml": "nodes: [{feat: '*'}]"}
+    assert read_graph(write(tmp_path, files | {"edges.pq": ONE_EDGE})).nodes == {"feat": [[1.5], [0.5]]}
+
+
+def test_a_time_in_a_folders_name_needs_its_zone(tmp_path, read_graph):
+    write(tmp_path, {"edges/time=1970-01-02 08%3A00%3A00/part": ONE_EDGE})
+    assert "set `partition_timezone` in graph.yaml" in read_graph.error(tmp_path, sampler="recent", fanouts=[1])
+    write(tmp_path, {"graph.yaml": "edges: [{partition_timezone: Asia/Shanghai}]"})
+    assert read_graph(tmp_path, edge_columns=["time"]).edge_columns == {"time": [86_400 * 10**9]}
+    write(tmp_path, {"edges/time=1991-09-15 01%3A30%3A00/part": ONE_EDGE})
+    assert "show twice or never" in read_graph.error(tmp_path, edge_columns=["time"])
+
+
+@pytest.mark.parametrize("level", ["sample", "batch"])
+def test_sources_join_their_features_in_one_order(level, tmp_path, serve):
+    def set_up(feat):
+        for name, nodes in {"a": "id,f_age,f_pay\n0,30,5000\n", "b": "id,f_pay,f_age\n0,6000,40\n"}.items():
+            files = {"nodes.csv": nodes, "edges.csv": "src,dst\n0,0\n", "graph.yaml": f"nodes: [{{feat: {feat}}}]"}
+            write(tmp_path / name, files)
+
+    keys = {"names": ["a", "b"], "global_batch_size": 2, "fanouts": [1], "level": level, "total_steps": 2}
+    keys["names_weights"] = {"a": 1, "b": 1}
+    stream = tmp_path / "streams/mix.yaml"
+    support.write_stream(stream, sources=[tmp_path / "a", tmp_path / "b"], **keys)
+    set_up("'f_*'")
+    refusal = support.run("validate", "--data", stream, check=False)
+    assert "feature 0 is `f_age` in one and `f_pay` in the other" in refusal.stdout + refusal.stderr
+    set_up("[f_age, f_pay]")
+    with serve(stream.parent).loader("mix") as loader:
+        assert {tuple(row) for batch in loader for row in batch.nodes["feat"].tolist()} == {(30, 5000), (40, 6000)}
 
 
 SPARK_VECTOR = pa.struct(

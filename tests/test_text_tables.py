@@ -26,6 +26,19 @@ SAME_AS_CLEAN = {
     "null values": (CLEAN + "?,1,?\n1,NA,3\n", "null_values: '?', dangling: drop"),
     "commas in a TSV's values": ("1\t2\t0.5\ta,b,c,d,e\n2\t10\t2\ta,b,c,d,e\n", BY_POSITION),
     "a note whose lines hold commas": ('src,dst,weight,note\n1,2,0.5,"a\nb,c,d,e"\n2,10,2,\n', ""),
+    "a title": ("My edges\n\n" + CLEAN, "skip_lines: 1"),
+    "totals": (CLEAN + "Total,12,2.5\n\n", "skip_last_lines: 1"),
+    "names that are plainly no row": ("a,b,c\n1,2,0.5\n2,10,2\n", "src: 0, dst: 1, weight: 2"),
+    "numpy's savetxt": ("".join(f"{a:.18e} {b:.18e} {w:.18e}\n" for a, b, w in [(1, 2, 0.5), (2, 10, 2)]), BY_POSITION),
+    "Spark's doubles": ("src,dst,weight\n1.0,2.0,0.5\n2.0,1.0E1,2.0\n", ""),
+    "Spark's quotes": ('src,note,dst,weight\n1,"a \\"b\\", c",2,0.5\n2,"\\"",10,2\n', ""),
+    "a backslash before a closing quote": ('src,note,dst,weight\n1,"C:\\",2,0.5\n2,"x",10,2\n', ""),
+    "quotes that quote nothing": ('src\tdst\tweight\tnote\n1\t2\t0.5\t"a\n2\t10\t2\tb"\n', "quotes: none"),
+    "a stray quote in a note": ('src,dst,weight,note\n1,2,0.5,"Al" Y\n2,10,2,5" disk\n', ""),
+    "a cell of several lines": ('src,dst,weight,note\n1,2,0.5,"a\n3,4,5,b"\n2,10,2,\n', "quotes: doubled"),
+    "spaces and tabs": ("1 2\t0.5\n2 10\t2\n", f"delimiter: ' ', {BY_POSITION}"),
+    "networkx's attributes": ("1 2 0.5 {'a': 1, 'b': 2}\n2 10 2 {'a': 1, 'b': 2}\n", f"delimiter: ' ', {BY_POSITION}"),
+    "a time with a space": ("1,2,0.5,2024-01-31 12:00\n2,10,2,2024-01-31 12:00\n", BY_POSITION),
     "numbers for names": ("0,1,2\n1,2,0.5\n2,10,2\n", BY_POSITION.replace("false", "true")),
 }
 
@@ -56,7 +69,7 @@ def test_a_saved_file_reads_as_a_clean_one(form, tmp_path, read_graph):
         ("1|2|a,b,c,d\n", "header: false", "has both `,` and `|`; set `delimiter`"),
         ("from,to\n" + "1,2\n" * 5, "header: false", "line 1: `src` is `from`, but nearly all the others are integers"),
         ("src,dst\n" + "1,2\n" * 5 + "# a,b\n", "", "line 7: `src` is `# a`, but nearly all the others are integers"),
-        ("src,dst\n" + "1,2\n" * 5 + "1,1.2E11\n", "", "line 7: `dst` is `1.2E11`, but nearly all the others"),
+        ("src,dst\n" + "1,2\n" * 5 + "1,1.2E11\n", "", "line 7: `dst` is `1.2E11`, which looks like a rounded"),
         ('src,dst,note\r\n1,2,"a\r\nb"\r\n\r\n3,,c\r\n', "", "edges.csv, line 5: `dst` is null"),
         ("src,dst\n1,é\n".encode("latin-1"), "", "edges.csv, line 2: it is not UTF-8 text"),
         ("src,dst\n1,2\n1.23457E+11,2\n", "", "edges.csv, line 3: `src` is `1.23457E+11`, which looks like a rounded"),
@@ -65,7 +78,29 @@ def test_a_saved_file_reads_as_a_clean_one(form, tmp_path, read_graph):
         ("1,2\n3,4\n", "src: 0, dst: 1", "the first line has `1` for `src`, and may be a row or a header"),
         (CLEAN, "header: false", "edges.csv, line 1: it looks like a header"),
         ("src;dst;feat\n1;2;1\n1;2;0,5\n", "", "edges.csv, line 3: `feat` is `0,5`, but must be a number such as"),
-        ('src,dst,feat\n1,2,"[1, 2]"\n', "", "line 2: `feat` is `[1, 2]`, but a cell holds one number"),
+        ('src,dst,feat\n1,2,"[1, 2]"\n1,2,3\n', "", "line 2: `feat` is `[1, 2]`, but must be a number such as"),
+        ('src,dst,feat\n1,2,"1, 2"\n1,2,"1, 2, 3"\n', "", "line 3: `feat` has 3 values, but another row has 2"),
+        ('src,dst,feat\n1,2,"1,234"\n1,2,"0,5"\n', "", "if it is a list, set `lists: true`"),
+        ('src,dst,feat\n1,2,"[1, 1e39]"\n', "", "`feat` at position 1 is `1e39`, which is too large for float32"),
+        ("ana,bo\nbo,cy\n", "src: 0, dst: 1", "the first line has `ana` for `src`, and may be a row or a header"),
+        ("ana,bo,0.5\nbo,cy,1\n", "src: 0, dst: 1", "may be a row or a header; set `header`"),
+        ("ana,bo,?\nbo,cy,1\n", "src: 0, dst: 1, null_values: '?'", "may be a row or a header; set `header`"),
+        ("0 1 {'a': 2, 'b': 5}\n", "header: false", "has both ` ` and `,`; set `delimiter`"),
+        ("1 2\t5\n", "header: false", "has both ` ` and `\\t`; set `delimiter`"),
+        ("1,2,a\tb\n", "header: false", "has both `,` and `\\t`; set `delimiter`"),
+        ("1\t2 5\n", "header: false", "line 1: `dst` is `2 5`, which is several numbers; set `delimiter`"),
+        ("1\t2,3\n", "adjacency: true", "line 1: `dst` is `2,3`, which is several numbers"),
+        ("1: 2 3\n", "adjacency: true", "line 1: `src` is `1:`; remove the colon"),
+        ("1 2 3\n4 5\n", "header: false", "set `adjacency: true`"),
+        ("src,dst,all\n1,2,3,4\n", "", "set `header: false` and `skip_lines: 1`"),
+        ('src,dst,note\na,b,"x\nc,d,y\ne,f,z"\n', "", "line 2: a quote opens and takes in the rows below"),
+        ('src,dst,note\na,b,"x\nc,d,5" disk\n', "", "line 2: a quote opens and takes in the rows below"),
+        ('src\tdst\n"Weird Al" Y\tb\n', "", "line 2: a cell goes on after its closing quote; if no cell is quoted"),
+        ('src,dst,note\n1,2,"a\\",\n3,4,b"\n', "", "can be read two ways; set `quotes`"),
+        ('src,dst\n"a\\\\b,c",d\n', "", "line 2: `src` has two backslashes in quotes; set `quotes`"),
+        (CLEAN + "Summe,12,2.5\n", "", "line 4: `src` is `Summe`, which looks like a row of totals"),
+        ("src,dst,weight\na,b,1\nTotal,c,1\n", "", "line 3: `src` is `Total`, which looks like a row of totals"),
+        ("note,src,dst\na,1,2\nTotal,1,2\n", "", "line 3: `note` is `Total`, which looks like a row of totals"),
         ("src,dst,feat_0,feat_1\n1,2,3,4\n1,2,3,NA\n", "", "edges.csv, line 3: `feat_1` is `NA`"),
         ("src,dst\n1,\n", "dangling: drop", "`dangling: drop` would leave no edge"),
         (b"PK\3\4\0\0", "", "it is binary, and neither Parquet nor Arrow"),
@@ -97,3 +132,51 @@ def test_times_and_booleans_are_read_from_text(tmp_path, read_graph):
     write(tmp_path, {"edges.csv": "src,dst,time,flag\n" + "".join(f"0,1,{line}\n" for line in lines)})
     times = [86_400 * 10**9 + ns for ns in (0, 10**9, 10**9 // 2)]
     assert read_graph(tmp_path, edge_columns=["time", "flag"]).edge_columns == {"time": times, "flag": [1, 0, 0]}
+
+
+@pytest.mark.parametrize(
+    ("contents", "keys", "edges"),
+    [
+        ('src,dst\n"a \\"b\\", c",d\n', "", [('a "b", c', "d")]),
+        ('src,dst\n"a\\\\b,c",d\n', "quotes: backslash", [("a\\b,c", "d")]),
+        ('src\tdst\n"Weird Al" Y\t"b"\n', "quotes: none", [('"Weird Al" Y', '"b"')]),
+        ("New York\tLima, Peru\n", "header: false", [("New York", "Lima, Peru")]),
+        ("src,dst\n1,2\n2,1\nx,1\n", "string_ids: true", [("1", "2"), ("2", "1"), ("x", "1")]),
+        ("src,dst\nmean,sum\nsum,mean\n", "skip_last_lines: 0", [("mean", "sum"), ("sum", "mean")]),
+        ('src,dst\n"(0, 1)","(1, 1)"\n', "", [("(0, 1)", "(1, 1)")]),
+    ],
+)
+def test_string_ids_keep_their_text(contents, keys, edges, tmp_path, read_graph):
+    assert read_graph(write_edges(tmp_path, contents, keys)).edges == edges
+
+
+@pytest.mark.parametrize(
+    ("cells", "keys"),
+    [
+        (["0, 1", "2, 3"], ""),
+        (["0.0,1.0", "2,3"], ""),
+        (["[0, 1]", "[2,3]"], ""),
+        (["[0. 1.]", "[ 2.\n  3.]"], ""),
+        (["{0,1}", "(2, 3)"], ""),
+        (["0 1", "2 3"], ""),
+        (["0,1", "2,3"], "lists: true"),
+    ],
+)
+def test_a_cell_may_hold_a_list(cells, keys, tmp_path, read_graph):
+    write_edges(tmp_path, "src,dst,feat\n" + "".join(f'0,1,"{cell}"\n' for cell in cells), keys)
+    feat = read_graph.batch(tmp_path, edge_columns=["feat"])[0].edges["feat"]
+    assert (feat.tolist(), feat.dtype) == ([[0, 1], [2, 3]], "float32")
+
+
+@pytest.mark.parametrize("keys", ["src: 0, dst: 1", "src: 0, dst: 1, header: true"])
+def test_a_header_in_a_file_of_its_own_costs_no_row(keys, tmp_path, read_graph):
+    write(tmp_path, {"head.csv": ":START_ID,:END_ID\n", "rows.csv": "ana,bo\nbo,cy\n"})
+    write(tmp_path, {"graph.yaml": f"edges: [{{files: [head.csv, rows.csv], {keys}}}]"})
+    assert "head.csv: its only line has `:start_id`, `:end_id`, but the other parts" in compile_error(tmp_path)
+    write(tmp_path, {"graph.yaml": "edges: [{files: rows.csv, header: false}]"})
+    assert read_graph(tmp_path).edges == [("ana", "bo"), ("bo", "cy")]
+
+
+def test_an_error_prints_no_control_character(tmp_path):
+    write(tmp_path, {"edges/a\x1b[2J\n.csv": "a\x1b[2J\x01b\n1\x012\x013\n"})
+    assert compile_error(tmp_path).strip().isprintable()

@@ -1,6 +1,6 @@
 //! Refuses streams that would give batches, but not those that were meant. Each message names the key that settles it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use super::source::Source;
 use crate::config::{BatchConfig, SourceConfig, StreamConfig, Task};
@@ -22,6 +22,7 @@ pub fn check(stream: &StreamConfig, sources: &[Source]) -> Result<(), String> {
         };
         check_source().map_err(|problem| format!("source `{}` {problem}", source.name))?;
     }
+    check_feature_order(sources)?;
     check_all_are_split(stream, sources)?;
     check_message_splits_exist(&stream.batch, sources)
 }
@@ -134,6 +135,32 @@ pub fn doubt_timeless_parts(batch: &BatchConfig, source: &Source) -> Option<Stri
          give those nodes a `time`, or `time: false` in graph.yaml",
         source.name, part.name, whole.name
     ))
+}
+
+/// A glob joins columns in their file's order, which may differ between files.
+pub fn check_feature_order<'a>(sources: impl IntoIterator<Item = &'a Source>) -> Result<(), String> {
+    let mut orders = HashMap::new();
+    for source in sources {
+        let of_nodes = source.graph.node_types.iter().map(|nodes| ("node", &nodes.name)).zip(&source.node_columns);
+        let of_edges = source.graph.edge_types.iter().map(|edges| ("edge", &edges.name)).zip(&source.edge_columns);
+        for ((kind, type_name), columns) in of_nodes.chain(of_edges) {
+            for names in columns.iter().map(|column| &column.feature_names).filter(|names| !names.is_empty()) {
+                let key = (kind, source.is_typed().then_some(type_name), BTreeSet::from_iter(names.iter()));
+                let (first, first_names) = *orders.entry(key).or_insert((source, names));
+                if let Some(position) = first_names.iter().zip(names.iter()).position(|(one, other)| one != other) {
+                    return Err(format!(
+                        "sources `{}` and `{}` join the same {kind} columns in different orders: feature {position} is {} \
+                         in one and {} in the other. List them in one order under `feat` in each graph.yaml",
+                        first.name,
+                        source.name,
+                        listed([&first_names[position]]),
+                        listed([&names[position]])
+                    ));
+                }
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Beside graphs that hold rows out, one without splits has most likely lost them.

@@ -89,6 +89,8 @@ impl Recipe {
 
     /// Whether trainers that were built for `running` can take this recipe's batches.
     pub fn check_follows(&self, running: &Recipe) -> Result<(), BatchError> {
+        checks::check_feature_order(running.sources.iter().chain(&self.sources))
+            .map_err(|problem| BatchError::Stream { file: self.config.file.clone(), problem })?;
         let old = &running.sources[0];
         let new = self.sources.iter().find(|source| source.name != old.name).unwrap_or(&self.sources[0]);
         match new.mismatch(old, self.config.batch.task).filter(|_| self.config.level == Level::Sample) {

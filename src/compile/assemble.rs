@@ -130,8 +130,8 @@ fn columns(
     for column in &catalog.usable {
         let row_bytes = column.dtype.size_bytes().saturating_mul(column.width.unwrap_or(1));
         let data = ColumnData::new(entry.column(&column.file, row_count, row_bytes)?);
-        let ColumnCatalog { name, alias, dtype, width, duration_unit, .. } = column.clone();
-        usable.push(Column { name, alias, dtype, width, duration_unit, data });
+        let ColumnCatalog { name, alias, dtype, width, duration_unit, feature_names, .. } = column.clone();
+        usable.push(Column { name, alias, dtype, width, duration_unit, feature_names, data });
     }
     let splits = catalog.splits.clone().map(|splits| {
         let (split_names, counts) = splits.into_iter().unzip();

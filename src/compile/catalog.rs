@@ -1,5 +1,7 @@
 //! What the manifest of a compiled graph says, and the names of its files.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::frame::Dtype;
@@ -8,7 +10,7 @@ use crate::storage::Location;
 
 /// Part of each entry's name. Raise it with any change here, or to what a compile makes of the same tables: older
 /// entries are then never found, and leave by eviction.
-pub const CATALOG_VERSION: u64 = 3;
+pub const CATALOG_VERSION: u64 = 4;
 /// In the cache, this stands for the graph's folder at the start of a message. No path holds it.
 const FOLDER_MARK: &str = "\0";
 
@@ -116,30 +118,43 @@ pub struct ColumnCatalog {
     pub dtype: Dtype,
     pub width: Option<usize>,
     pub duration_unit: Option<DurationUnit>,
+    pub feature_names: Arc<[String]>,
     pub file: String,
 }
 
 /// Names the files of one type.
 #[derive(Clone, Debug)]
-pub struct FileNames(String);
+pub struct FileNames {
+    of_type: String,
+    /// Sets the columns of a joined table apart.
+    of_table: String,
+}
 
 impl FileNames {
+    fn new(of_type: String) -> Self {
+        Self { of_type, of_table: String::new() }
+    }
+
+    pub fn joined(&self, index: usize) -> Self {
+        Self { of_table: format!("join{index}."), ..self.clone() }
+    }
+
     pub fn nodes(index: usize) -> Self {
-        Self(format!("nodes{index}"))
+        Self::new(format!("nodes{index}"))
     }
 
     pub fn edges(index: usize) -> Self {
-        Self(format!("edges{index}"))
+        Self::new(format!("edges{index}"))
     }
 
     /// For the reverse of an edge type, which has adjacency files of its own.
     pub fn direction(self, is_reverse: bool) -> Self {
-        if is_reverse { Self(self.file("reverse")) } else { self }
+        if is_reverse { Self::new(self.file("reverse")) } else { self }
     }
 
     /// `src`, `dst` and `split`; `offsets`, `senders`, `numbers`, `times` and `weights`; `by_time`.
     pub fn file(&self, kind: &str) -> String {
-        format!("{}.{kind}", self.0)
+        format!("{}.{kind}", self.of_type)
     }
 
     pub fn ids(&self) -> String {
@@ -147,7 +162,7 @@ impl FileNames {
     }
 
     pub fn column(&self, index: usize) -> String {
-        self.file(&format!("column{index}"))
+        self.file(&format!("{}column{index}", self.of_table))
     }
 }
 

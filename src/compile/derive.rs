@@ -7,7 +7,8 @@ use std::sync::Arc;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::assemble::csc;
-use super::build::adjacency::{self, EdgeTimes};
+use super::build::adjacency;
+use super::build::edge_rows::{EdgeTimes, Edges};
 use super::build::{Allowance, CompileContext, derived};
 use super::cache::{Cache, CacheEntry, Lookup};
 use super::catalog::{Catalog, FileNames};
@@ -125,8 +126,7 @@ impl Deriver<'_> {
         for (index, edges) in graph.edge_types.iter().enumerate() {
             let is_reverse = edges.reverse_of.is_some();
             let ends = if is_reverse { [&edges.dst, &edges.src] } else { [&edges.src, &edges.dst] };
-            let mut wanted =
-                adjacency::Edges::all(self.catalog, edges.table_index, is_reverse, ends.map(|end| end.values()));
+            let mut wanted = Edges::all(self.catalog, edges.table_index, is_reverse, ends.map(|end| end.values()));
             let mut changes = String::new();
             if let (Some(splits), Some(is_kept)) = (&edges.columns.splits, edges.message_codes) {
                 wanted.splits = Some((splits.codes.bytes(), is_kept));

@@ -12,7 +12,7 @@ use crate::work::PipelineError;
 #[derive(Debug, thiserror::Error)]
 pub enum CompileError {
     #[error(transparent)]
-    Table(#[from] TableError),
+    Table(TableError),
     /// The tables hold what no graph can, or lack what was asked of them.
     #[error(transparent)]
     Data(#[from] GraphError),
@@ -29,6 +29,15 @@ pub enum CompileError {
     Disturbed { folder: PathBuf, source: io::Error },
     #[error("cannot use the graph cache {}: {source}; {}", folder.display(), write_advice(source))]
     Cache { folder: PathBuf, source: io::Error },
+}
+
+impl From<TableError> for CompileError {
+    fn from(error: TableError) -> Self {
+        match error {
+            TableError::Scratch { folder, source } => Self::of_cache(&folder, source),
+            error => Self::Table(error),
+        }
+    }
 }
 
 impl CompileError {

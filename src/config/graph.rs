@@ -3,17 +3,15 @@
 use serde::Serialize;
 
 use super::ConfigError;
+use super::table::{TABLE_KEYS, TableConfig};
 use super::yaml::{self, Fields, Node};
 use crate::storage::Location;
 
 const MAX_TYPES: usize = 256;
-const MAX_POSITION: usize = 1 << 20;
-const TABLE_KEYS: [&str; 6] = ["type", "files", "header", "delimiter", "comment", "null_values"];
+const MAX_JOINS: usize = 64;
 const NODE_ROLES: [&str; 5] = ["id", "feat", "label", "split", "time"];
 const EDGE_ROLES: [&str; 7] = ["src", "dst", "feat", "label", "split", "time", "weight"];
-/// The roles for which `false` says that no column plays them.
-const DENIABLE_ROLES: [&str; 3] = ["label", "split", "time"];
-const EDGE_KEYS: [&str; 6] = ["from", "to", "reverse", "undirected", "directed", "dangling"];
+const EDGE_KEYS: [&str; 8] = ["type", "from", "to", "reverse", "undirected", "directed", "dangling", "adjacency"];
 const PLAIN_NODE_TYPE: &str = "node";
 const PLAIN_EDGE_TYPE: &str = "edge";
 
@@ -29,6 +27,8 @@ pub struct GraphConfig {
 pub struct NodeConfig {
     pub name: String,
     pub table: TableConfig,
+    /// Tables with more of its columns.
+    pub joins: Vec<TableConfig>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -41,55 +41,45 @@ pub struct EdgeConfig {
     pub undirected: bool,
     /// The user's word that a row the other way, in this table or another, is a different fact.
     pub directed: bool,
-    pub drops_dangling: bool,
     pub table: TableConfig,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct TableConfig {
-    /// Paths and globs. If there are none, the table is found by its type's name.
-    pub files: Vec<String>,
-    /// Whether the first line of a text file names the columns. Unless it is stated, it is taken to.
-    pub header: Option<bool>,
-    pub delimiter: Option<u8>,
-    pub comment: Option<u8>,
-    pub null_values: Vec<String>,
-    /// Such as `src`, with the column that plays that role. Only `feat` may have several.
-    pub roles: Vec<(&'static str, Vec<ColumnRef>)>,
-    /// The roles that were set to `false`.
-    pub denied_roles: Vec<&'static str>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub enum ColumnRef {
-    Name(String),
-    Position(usize),
 }
 
 /// What a folder with no `graph.yaml` is taken to be.
 impl Default for GraphConfig {
     fn default() -> Self {
-        let nodes = vec![NodeConfig { name: PLAIN_NODE_TYPE.to_owned(), table: TableConfig::default() }];
+        let nodes = vec![NodeConfig::plain(PLAIN_NODE_TYPE.to_owned())];
         Self { numbered: false, nodes, edges: vec![EdgeConfig::plain()] }
     }
 }
 
-impl ColumnRef {
-    pub fn position(&self) -> Option<usize> {
-        if let Self::Position(position) = self { Some(*position) } else { None }
+impl NodeConfig {
+    fn plain(name: String) -> Self {
+        Self { name, table: TableConfig::default(), joins: Vec::new() }
     }
-}
 
-impl TableConfig {
-    pub fn is_headerless(&self) -> bool {
-        self.header == Some(false)
+    fn read(fields: &Fields, name: String) -> Result<Self, ConfigError> {
+        let table = TableConfig::read(fields, &NODE_ROLES)?;
+        let joins = fields.read("join", Node::list)?.unwrap_or_default();
+        if joins.len() > MAX_JOINS {
+            return Err(fields.error(format!("`join` has {} tables, over the limit of {MAX_JOINS}", joins.len())));
+        }
+        let read_join = |node: &Node| {
+            if node.value().is_string() {
+                return Ok(TableConfig::of_path(node.text()?).joined_to(&table));
+            }
+            let fields = node.fields(&[&TABLE_KEYS[..], &["dangling"], &NODE_ROLES].concat())?;
+            fields.require("files")?;
+            Ok(TableConfig::read(&fields, &NODE_ROLES)?.joined_to(&table))
+        };
+        let joins = joins.iter().map(read_join).collect::<Result<_, _>>()?;
+        Ok(Self { name, table, joins })
     }
 }
 
 impl EdgeConfig {
     fn plain() -> Self {
         let (name, table) = (PLAIN_EDGE_TYPE.to_owned(), TableConfig::default());
-        Self { name, from: 0, to: 0, reverse: None, undirected: false, directed: false, drops_dangling: false, table }
+        Self { name, from: 0, to: 0, reverse: None, undirected: false, directed: false, table }
     }
 }
 
@@ -104,12 +94,12 @@ impl GraphConfig {
 
         let entries = fields.read("nodes", type_entries)?.unwrap_or_default();
         for entry in &entries {
-            let fields = entry.fields(&[&TABLE_KEYS[..], &NODE_ROLES].concat())?;
+            let fields = entry.fields(&[&["type", "join"], &TABLE_KEYS[..], &NODE_ROLES].concat())?;
             let name = type_name(&fields, entries.len(), PLAIN_NODE_TYPE)?;
             if config.nodes.iter().any(|nodes| nodes.name == name) {
                 return Err(entry.error(format!("the node type {name:?} is listed twice; give `files` a list instead")));
             }
-            config.nodes.push(NodeConfig { name, table: read_table(&fields, &NODE_ROLES)? });
+            config.nodes.push(NodeConfig::read(&fields, name)?);
         }
 
         let listed_count = config.nodes.len();
@@ -141,17 +131,20 @@ impl GraphConfig {
     }
 
     fn read_edges(&mut self, fields: &Fields, name: String, listed_count: usize) -> Result<EdgeConfig, ConfigError> {
-        let edges = EdgeConfig {
+        let mut edges = EdgeConfig {
             name,
             from: self.end_type(fields, "from", listed_count)?,
             to: self.end_type(fields, "to", listed_count)?,
             reverse: fields.read("reverse", read_name)?,
             undirected: fields.read("undirected", Node::boolean)?.unwrap_or(false),
             directed: fields.read("directed", Node::boolean)?.unwrap_or(false),
-            drops_dangling: fields.read("dangling", |node| node.keyword(&[("error", false), ("drop", true)]))?
-                == Some(true),
-            table: read_table(fields, &EDGE_ROLES)?,
+            table: TableConfig::read(fields, &EDGE_ROLES)?,
         };
+        // A table with a foreign key is listed twice, and its rows have the same ids both times.
+        let mut ends = [edges.from, edges.to].into_iter().map(|end| &self.nodes[end].table);
+        if let Some(own) = ends.find(|nodes| !nodes.files.is_empty() && nodes.files == edges.table.files) {
+            edges.table.id_from_row = edges.table.id_from_row.or(own.id_from_row);
+        }
         if edges.undirected && edges.from != edges.to {
             return Err(fields.error("`undirected` needs one node type at both ends; between two types, use `reverse`"));
         }
@@ -187,7 +180,7 @@ impl GraphConfig {
                 format!("unknown node type {name:?}; did you mean {:?}? If not, list it in `nodes`", near.name);
             return Err(fields.require(key)?.error(problem));
         }
-        self.nodes.push(NodeConfig { name, table: TableConfig::default() });
+        self.nodes.push(NodeConfig::plain(name));
         Ok(self.nodes.len() - 1)
     }
 }
@@ -215,63 +208,10 @@ fn read_name(node: &Node) -> Result<String, ConfigError> {
     Ok(name)
 }
 
-fn read_table(fields: &Fields, roles: &[&'static str]) -> Result<TableConfig, ConfigError> {
-    let null_value = |node: &Node| match node.value() {
-        serde_yaml::Value::String(text) => Ok(text.clone()),
-        _ => node.text(),
-    };
-    let mut table = TableConfig {
-        files: fields.read("files", |node| one_or_more(node, Node::text))?.unwrap_or_default(),
-        header: fields.read("header", Node::boolean)?,
-        delimiter: fields.read("delimiter", character)?,
-        comment: fields.read("comment", character)?,
-        null_values: fields.read("null_values", |node| one_or_more(node, null_value))?.unwrap_or_default(),
-        roles: Vec::new(),
-        denied_roles: Vec::new(),
-    };
-    for &role in roles {
-        if DENIABLE_ROLES.contains(&role) && fields.get(role).is_some_and(|node| node.value().as_bool() == Some(false))
-        {
-            table.denied_roles.push(role);
-            continue;
-        }
-        let read = |node: &Node| if role == "feat" { one_or_more(node, column) } else { Ok(vec![column(node)?]) };
-        table.roles.extend(fields.read(role, read)?.map(|columns| (role, columns)));
-    }
-    Ok(table)
-}
-
-fn one_or_more<'a, T>(
-    node: &Node<'a>,
-    read: impl Fn(&Node<'a>) -> Result<T, ConfigError>,
-) -> Result<Vec<T>, ConfigError> {
-    match node.value().as_sequence() {
-        None => Ok(vec![read(node)?]),
-        Some(items) if items.is_empty() => Err(node.expected("at least one value")),
-        Some(_) => node.list_of(read),
-    }
-}
-
-fn column(node: &Node) -> Result<ColumnRef, ConfigError> {
-    match node.value().as_str() {
-        Some(name) => Ok(ColumnRef::Name(name.to_owned())),
-        None => (node.integer(0..=MAX_POSITION).map(ColumnRef::Position))
-            .map_err(|_| node.expected("a column's name, or its position from 0")),
-    }
-}
-
-fn character(node: &Node) -> Result<u8, ConfigError> {
-    match node.value().as_str().map(str::as_bytes) {
-        // Outside double quotes YAML leaves `\t` as two characters, and nothing else can be meant by them.
-        Some(br"\t") => Ok(b'\t'),
-        Some(&[byte]) if !matches!(byte, b'"' | b'\n' | b'\r') => Ok(byte),
-        _ => Err(node.expected(r#"one ASCII character in quotes, such as "|" or "\t""#)),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::ColumnRef;
 
     fn parse(text: &str) -> Result<GraphConfig, String> {
         GraphConfig::parse(text.as_bytes(), &Location::parse("/g/graph.yaml").unwrap())
@@ -297,7 +237,7 @@ edges:
         assert_eq!(config.nodes[0].table.roles[1], ("feat", vec![ColumnRef::Name("a".into()), ColumnRef::Position(2)]));
         let [rates] = &config.edges[..] else { panic!("one edge type") };
         assert_eq!((rates.from, rates.to, rates.reverse.as_deref()), (1, 0, Some("rated_by")));
-        assert!(rates.drops_dangling && rates.table.is_headerless() && rates.table.delimiter == Some(b'\t'));
+        assert!(rates.table.drops_dangling && rates.table.is_headerless() && rates.table.text.delimiter == Some(b'\t'));
     }
 
     #[test]
@@ -314,6 +254,11 @@ edges:
             ("edges: [{directed: true, undirected: true}]", "cannot both be true"),
             ("edges: [{directed: false}]", "write `undirected: true`"),
             ("edges: [{feat: false}]", "`edges[0].feat`: expected a column's name"),
+            ("nodes: [{id: a, id_from_row: 0}]", "`id` and `id_from_row` both give the ids"),
+            ("nodes: [{join: [{label: a}]}]", "`nodes[0].join[0]`: `files` is missing"),
+            ("edges: [{files: {train: a}, split: s}]", "`files` gives each row its split"),
+            ("edges: [{adjacency: true, header: true}]", "`adjacency` lines have no columns"),
+            ("edges: [{partition_timezone: Mars}]", "expected a zone such as `UTC`"),
             ("edges: [{from: a}]", "`to` is missing"),
             ("nodes: [{type: user}]\nedges: [{from: users, to: user}]", "did you mean \"user\"?"),
             ("nodes: [{type: a}, {type: b}]", "`edges` is missing"),

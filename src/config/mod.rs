@@ -8,6 +8,7 @@ mod lists;
 mod schedule;
 mod sources;
 mod stream;
+mod table;
 #[cfg(test)]
 mod tests;
 pub mod yaml;
@@ -15,10 +16,11 @@ pub mod yaml;
 pub use batch::{BatchConfig, Exclude, FeatureDtype, Layout, PerType, SamplerKind, Task};
 pub use changes::Changes;
 pub use daemon::{DaemonConfig, LogFormat, default_cache_dir, parse_address, parse_bytes};
-pub use graph::{ColumnRef, EdgeConfig, GraphConfig, TableConfig};
+pub use graph::{EdgeConfig, GraphConfig};
 pub use schedule::WrittenSchedule;
 pub use sources::{SourceConfig, Time};
 pub use stream::StreamConfig;
+pub use table::{ColumnRef, Quotes, TableConfig, WrittenRoles};
 
 /// The largest stream, graph or daemon file.
 pub const MAX_FILE_BYTES: u64 = 1 << 20;

@@ -64,6 +64,14 @@ impl Dtype {
     }
 
     /// numpy's name for the type, or `bfloat16`.
+    pub(crate) const fn is_float(self) -> bool {
+        matches!(self, Self::Float16 | Self::Bfloat16 | Self::Float32 | Self::Float64)
+    }
+
+    pub(crate) const fn is_signed_integer(self) -> bool {
+        matches!(self, Self::Int8 | Self::Int16 | Self::Int32 | Self::Int64)
+    }
+
     pub const fn name(self) -> &'static str {
         match self {
             Self::Bool => "bool",

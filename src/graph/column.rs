@@ -32,6 +32,8 @@ pub struct Column {
     pub duration_unit: Option<DurationUnit>,
     /// Its name in the table, if that is another.
     pub alias: Option<String>,
+    /// Of the columns that it joins, if the table gives them names.
+    pub feature_names: Arc<[String]>,
     pub data: Arc<ColumnData>,
 }
 
@@ -99,8 +101,7 @@ impl Column {
 
     /// Whether `feature_dtype` applies: to `feat`, and to other lists of floats that are not labels.
     pub fn is_feature(&self) -> bool {
-        let is_float = matches!(self.dtype, Dtype::Float16 | Dtype::Bfloat16 | Dtype::Float32 | Dtype::Float64);
-        self.name == "feat" || is_float && self.width.is_some() && self.name != "label"
+        self.name == "feat" || self.dtype.is_float() && self.width.is_some() && self.name != "label"
     }
 
     /// The value at a row of a column of single values.

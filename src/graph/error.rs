@@ -1,8 +1,10 @@
 //! Why a graph cannot give what is asked of it.
 
+use crate::text::printable;
+
 /// The text starts with the file or graph at fault.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
+#[error("{}", printable(.0))]
 pub struct GraphError(pub String);
 
 impl GraphError {

@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::{Columns, EdgeType, Graph};
 use crate::frame::Dtype;
 use crate::storage::Location;
+use crate::text::printable;
 
 #[derive(Debug, Serialize)]
 pub struct Summary {
@@ -173,9 +174,9 @@ impl fmt::Display for ColumnsSummary {
         for (name, count) in &self.splits {
             writeln!(out, "  split       {}: {count}", name.escape_debug())?;
         }
-        self.problems
-            .iter()
-            .try_for_each(|(name, problem)| writeln!(out, "  unusable    {}: {problem}", name.escape_debug()))
+        self.problems.iter().try_for_each(|(name, problem)| {
+            writeln!(out, "  unusable    {}: {}", name.escape_debug(), printable(problem))
+        })
     }
 }
 

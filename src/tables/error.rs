@@ -2,11 +2,12 @@
 
 use crate::config::ConfigError;
 use crate::storage::{LocationError, StorageError};
+use crate::text::printable;
 use crate::work::PipelineError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TableError {
-    #[error(transparent)]
+    #[error("{}", printable(&.0.to_string()))]
     Storage(#[from] StorageError),
     #[error(transparent)]
     Location(#[from] LocationError),
@@ -14,8 +15,10 @@ pub enum TableError {
     Config(#[from] ConfigError),
     #[error(transparent)]
     Pipeline(#[from] PipelineError),
+    #[error("cannot use a scratch file in {}: {source}", folder.display())]
+    Scratch { folder: std::path::PathBuf, source: std::io::Error },
     /// The files are wrong. The text starts with the one at fault.
-    #[error("{0}")]
+    #[error("{}", printable(.0))]
     Data(String),
 }
 

@@ -9,6 +9,8 @@ use crate::storage::{DirEntry, Location, Storage};
 use crate::text::{listed, plain_name, quoted};
 
 const TABLE_EXTENSIONS: [&str; 10] = ["parquet", "pq", "arrow", "arrows", "feather", "ipc", "csv", "tsv", "txt", "dat"];
+/// Such a file is the table only where there is no other of its name.
+const ARRAY_EXTENSIONS: [&str; 3] = ["npy", "mtx", "mtx.gz"];
 const COMPRESSIONS: [&str; 4] = ["gz", "zst", "zstd", "snappy"];
 
 /// All that a compiled graph depends on.
@@ -19,9 +21,15 @@ pub struct Listing {
     /// By type. A node type with no parts has no table.
     pub nodes: Vec<Vec<Part>>,
     pub edges: Vec<Vec<Part>>,
+    /// By node type, then by joined table.
+    pub joins: Vec<Vec<Vec<Part>>>,
 }
 
 impl Listing {
+    pub fn parts(&self) -> impl Iterator<Item = &Part> {
+        self.nodes.iter().chain(&self.edges).chain(self.joins.iter().flatten()).flatten()
+    }
+
     pub fn read(storage: &Storage, folder: &Location) -> Result<Self, TableError> {
         if storage.stat(folder)?.is_some_and(|entry| !entry.is_dir) {
             return Err(TableError::data(
@@ -36,7 +44,8 @@ impl Listing {
             None => GraphConfig::default(),
         };
 
-        let mut listing = Self { folder: folder.clone(), config, nodes: Vec::new(), edges: Vec::new() };
+        let mut listing =
+            Self { folder: folder.clone(), config, nodes: Vec::new(), edges: Vec::new(), joins: Vec::new() };
         for edges in &listing.config.edges {
             let only_name = (listing.config.edges.len() == 1).then_some("edges");
             let parts = finder.table(&edges.table, only_name, &edges.name)?;
@@ -45,7 +54,14 @@ impl Listing {
         for nodes in &listing.config.nodes {
             let only_name = (listing.config.nodes.len() == 1).then_some("nodes");
             let parts = finder.table(&nodes.table, only_name, &nodes.name)?;
-            let needs_table = listing.config.numbered || nodes.table != TableConfig::default();
+            let joins = nodes.joins.iter().map(|join| finder.table(join, None, &nodes.name));
+            listing.joins.push(joins.collect::<Result<_, _>>()?);
+            // Beside `join`, the type's keys may all be about the joined tables.
+            let describes_table = match nodes.joins.is_empty() {
+                true => nodes.table != TableConfig::default(),
+                false => nodes.table.id_from_row.is_some() || nodes.table.columns_of("id").is_some(),
+            };
+            let needs_table = listing.config.numbered || describes_table;
             listing.nodes.push(if needs_table {
                 finder.require(parts, only_name.unwrap_or(&nodes.name))?
             } else {
@@ -70,15 +86,19 @@ impl TableFinder<'_> {
     /// The table's parts; none if it has no `files` and nothing bears either name.
     fn table(&self, table: &TableConfig, only_name: Option<&str>, type_name: &str) -> Result<Vec<Part>, TableError> {
         let mut parts = Vec::new();
-        for pattern in &table.files {
-            let count_before = parts.len();
-            parts.extend(self.parts.matching(pattern)?);
-            if parts.len() == count_before {
+        for (pattern, split) in &table.files {
+            let mut found = self.parts.matching(pattern)?;
+            if found.is_empty() {
                 return Err(TableError::data(
                     self.folder,
                     format!("`files` has {}, which matches no file", quoted(pattern)),
                 ));
             }
+            for part in found.iter_mut().filter(|_| split.is_some()) {
+                part.partition.retain(|(name, _)| name != "split");
+                part.partition.push(("split".to_owned(), split.clone()));
+            }
+            parts.extend(found);
         }
         if table.files.is_empty() {
             let named = only_name.into_iter().chain([type_name]).find_map(|name| self.named(name).transpose());
@@ -119,6 +139,14 @@ impl TableFinder<'_> {
                 if extensions.all(is_known) { tables.push(entry) } else { others.push(entry) }
             }
         }
+        if tables.is_empty() {
+            let is_array = |entry: &DirEntry| {
+                ARRAY_EXTENSIONS
+                    .iter()
+                    .any(|extension| plain_name(entry.location.file_name()) == format!("{name}.{extension}"))
+            };
+            tables.extend(others.extract_if(.., |entry| is_array(entry)));
+        }
         // Passing over `nodes.xlsx` would give a graph that silently lacks its nodes' columns.
         match (&tables[..], &others[..]) {
             ([], []) => Ok(None),
@@ -147,8 +175,7 @@ impl TableFinder<'_> {
         };
         let is_unused = |entry: &&DirEntry| {
             let inside = format!("{}/", entry.location);
-            let mut parts = listing.nodes.iter().chain(&listing.edges).flatten();
-            !parts.any(|part| format!("{}/", part.location).starts_with(&inside))
+            !listing.parts().any(|part| format!("{}/", part.location).starts_with(&inside))
         };
         self.entries.iter().filter(is_near).find(is_unused).map_or(Ok(()), |entry| {
             let problem = format!(

@@ -1,18 +1,27 @@
 //! Users' tables, in any format and any number of parts, as Arrow arrays that know where their rows came from.
 
 mod bytes;
+mod cell;
 mod error;
 mod field;
+mod format;
+mod implied;
 mod ipc;
+mod kind;
+mod layout;
 mod listing;
+mod npy;
 mod parquet;
 mod parts;
 mod rows;
+mod survey;
 mod table;
 mod text;
 
+pub use cell::{is_null_word, is_text_only, list_items, whole_number};
 pub use error::TableError;
-pub use field::{IdKind, Kind, TableField, without_zero_fraction};
+pub use field::TableField;
+pub use kind::{IdKind, Kind};
 pub use listing::Listing;
 pub use parts::Part;
 pub use rows::{Places, Rows};

@@ -39,11 +39,22 @@ impl Pipeline {
         self,
         task_count: usize,
         produce: impl Fn(usize, Emit<T>) -> Result<(), E> + Sync,
+        consume: impl FnMut(T) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.for_tasks(0..task_count, produce, consume)
+    }
+
+    /// [`Self::in_order`] for tasks that are made as the work goes on, one at a time. Making one must not panic.
+    pub fn for_tasks<Task, T: Send, E: From<PipelineError> + Send>(
+        self,
+        tasks: impl Iterator<Item = Task> + Send,
+        produce: impl Fn(Task, Emit<T>) -> Result<(), E> + Sync,
         mut consume: impl FnMut(T) -> Result<(), E>,
     ) -> Result<(), E> {
+        let thread_count = self.threads.min(tasks.size_hint().1.unwrap_or(usize::MAX)).max(1);
         let (queue_sender, queues) = sync_channel(self.threads);
-        let claims = Mutex::new((0..task_count, Some(queue_sender)));
-        // A task's queue is lined up under the lock that hands out its number, which keeps the order.
+        let claims = Mutex::new((tasks.fuse(), Some(queue_sender)));
+        // A task's queue is lined up under the lock that hands it out, which keeps the order.
         let claim = || {
             let (tasks, queue_sender) = &mut *claims.lock();
             let Some(task) = tasks.next() else {
@@ -62,7 +73,7 @@ impl Pipeline {
             }
         };
         thread::scope(|scope| {
-            for _ in 0..self.threads.min(task_count).max(1) {
+            for _ in 0..thread_count {
                 let spawned = thread::Builder::new().name("compile".to_owned()).spawn_scoped(scope, work);
                 if let Err(error) = spawned {
                     drop(queues);

@@ -11,7 +11,7 @@ use super::input::Input;
 use super::kernels::take;
 use super::roles::{Output, Roles};
 use super::splits::LocalSplits;
-use super::values::{Form, ValueFault};
+use super::values::{Form, NULL_REMEDY, ValueFault};
 use crate::compile::CompileError;
 use crate::compile::cache::Writer;
 use crate::compile::catalog::{ColumnCatalog, ColumnsCatalog, FileNames};
@@ -21,6 +21,9 @@ use crate::graph::{NO_SPLIT, read_rows_ahead, seem_in_memory};
 use crate::tables::Rows;
 use crate::text::quoted;
 use crate::work::ITEM_BYTES;
+
+/// In place of the row of a node that a joined table lacks.
+pub const UNMATCHED: u32 = u32::MAX;
 
 /// Some rows' values, made on a worker thread. Errors are whole messages.
 pub struct Converted {
@@ -32,7 +35,8 @@ pub struct Converted {
 impl Roles {
     /// How many rows make an item of a good size.
     pub fn rows_per_item(&self) -> usize {
-        let row_bytes = 8 * self.keys.len() + self.outputs.iter().map(|output| output.form.row_bytes()).sum::<usize>();
+        let row_bytes =
+            8 * self.keys.len().max(1) + self.outputs.iter().map(|output| output.form.row_bytes()).sum::<usize>();
         (ITEM_BYTES / row_bytes).max(1)
     }
 }
@@ -69,8 +73,11 @@ pub fn convert(input: &Input, rows: &Rows, kept: Option<&UInt32Array>) -> Conver
             let name = quoted(&table.fields[output.fields[fault.column]].name);
             format!("{}: {name} {}", rows.places.at(row_of(fault.row)), fault.problem)
         };
-        let values =
-            if arrays[0].is_empty() { Ok(Buffer::default()) } else { output.form.convert(&arrays).map_err(message) };
+        let values = if arrays[0].is_empty() {
+            Ok(Buffer::default())
+        } else {
+            output.form.convert(&arrays, output.fills_nulls).map_err(message)
+        };
         if let Ok(values) = &values
             && let Some(fault) = role_fault(output, values)
         {
@@ -136,16 +143,11 @@ impl<'a> ColumnWriters<'a> {
                 self.catalog.unfit.push((role, reason));
             }
         }
-        for ((output, slot), values) in self.roles.outputs.iter().zip(&mut self.outputs).zip(converted.outputs) {
-            match (slot.as_mut(), values) {
+        for (index, values) in converted.outputs.into_iter().enumerate() {
+            match (self.outputs[index].as_mut(), values) {
                 (None, _) => {}
                 (Some(writer), Ok(values)) => writer.append(&values)?,
-                (Some(_), Err(reason)) if output.name == "feat" => return Err(CompileError::message(reason)),
-                (Some(_), Err(reason)) => {
-                    let names = output.alias.iter().chain([&output.name]);
-                    self.catalog.unusable.extend(names.map(|name| (name.clone(), reason.clone())));
-                    slot.take().map(Writer::abandon).transpose()?;
-                }
+                (Some(_), Err(reason)) => self.give_up(index, reason)?,
             }
         }
         let (Some(local), Some(writer), Some(splits)) = (converted.splits, &mut self.split, &mut self.catalog.splits)
@@ -162,42 +164,70 @@ impl<'a> ColumnWriters<'a> {
         }
     }
 
-    /// With `order`, row i of each file becomes the table's row `order[i]`.
+    /// Gives up the columns that have no value for a node with no row. `found` starts the message.
+    pub fn note_unmatched(&mut self, found: &str) -> Result<(), CompileError> {
+        for (index, output) in self.roles.outputs.iter().enumerate() {
+            let name = quoted(&output.name);
+            if !output.fills_nulls && self.outputs[index].is_some() {
+                self.give_up(index, format!("{found}, so {name} is null for the others; {NULL_REMEDY}"))?;
+            } else if output.name == "time" {
+                self.catalog.unfit.push((output.name.clone(), format!("{found}, but each needs a `time`")));
+            }
+        }
+        Ok(())
+    }
+
+    fn give_up(&mut self, index: usize, reason: String) -> Result<(), CompileError> {
+        let output = &self.roles.outputs[index];
+        if output.name == "feat" {
+            return Err(CompileError::message(reason));
+        }
+        let names = output.alias.iter().chain([&output.name]);
+        self.catalog.unusable.extend(names.map(|name| (name.clone(), reason.clone())));
+        self.outputs[index].take().map_or(Ok(()), Writer::abandon)
+    }
+
+    /// With `order`, row i of each file becomes the table's row `order[i]`, which may be [`UNMATCHED`].
     pub fn finish(mut self, order: Option<&[u32]>) -> Result<ColumnsCatalog, CompileError> {
         self.finish_splits(order)?;
         let mut files = Vec::new();
         for (index, (output, writer)) in self.roles.outputs.iter().zip(self.outputs).enumerate() {
             let (form, file) = (&output.form, self.names.column(index));
             if let Some(writer) = writer {
-                files.push((writer, file.clone(), form.row_bytes()));
+                files.push((writer, file.clone(), form));
                 self.catalog.usable.push(ColumnCatalog {
                     name: output.name.clone(),
                     alias: output.alias.clone(),
                     dtype: form.dtype(),
                     width: form.width(),
                     duration_unit: output.duration_unit,
+                    feature_names: output.feature_names[..].into(),
                     file,
                 });
             }
         }
 
         let CompileContext { staging, pipeline, progress, .. } = self.context;
-        let row_bytes: usize = files.iter().map(|(_, _, row_bytes)| row_bytes).sum();
+        let row_bytes: usize = files.iter().map(|(_, _, form)| form.row_bytes()).sum();
         if let Some(order) = order {
             progress.begin("putting the nodes' columns in id order", (order.len() * row_bytes) as u64);
         }
-        for (writer, file, row_bytes) in files {
+        for (writer, file, form) in files {
             let unordered = writer.finish()?;
             let Some(order) = order else { continue };
-            let mut writer = staging.create(&file)?;
+            let (mut writer, row_bytes, filler) = (staging.create(&file)?, form.row_bytes(), form.filler());
             let gather = |range: Range<usize>| {
                 let mut values = Vec::with_capacity(range.len() * row_bytes);
                 let rows = &order[range];
-                if !seem_in_memory(&unordered, row_bytes, rows) {
-                    read_rows_ahead(&unordered, row_bytes, rows);
+                let matched: Vec<_> = rows.iter().copied().filter(|&row| row != UNMATCHED).collect();
+                if !seem_in_memory(&unordered, row_bytes, &matched) {
+                    read_rows_ahead(&unordered, row_bytes, &matched);
                 }
                 for &row in rows {
-                    values.extend_from_slice(&unordered.bytes()[row as usize * row_bytes..][..row_bytes]);
+                    values.extend_from_slice(match row {
+                        UNMATCHED => &filler,
+                        _ => &unordered.bytes()[row as usize * row_bytes..][..row_bytes],
+                    });
                 }
                 progress.advance(values.len() as u64);
                 Ok(values)
@@ -216,10 +246,14 @@ impl<'a> ColumnWriters<'a> {
         splits.sort();
 
         let as_read = writer.finish()?;
-        let code_of = |index| codes[usize::from(as_read.bytes()[order.map_or(index, |order| order[index] as usize)])];
+        let code_of = |index| {
+            let row = order.map_or(index, |order| order[index] as usize);
+            as_read.bytes().get(row).map_or(NO_SPLIT, |&code| codes[usize::from(code)])
+        };
+        let row_count = order.map_or(as_read.bytes().len(), <[u32]>::len);
         let recode = |range: Range<usize>| Ok(range.map(code_of).collect::<Vec<_>>());
         let mut writer = self.context.staging.create(&self.names.file("split"))?;
-        self.context.pipeline.stretches(as_read.bytes().len(), ITEM_BYTES, recode, |codes| writer.append(&codes))?;
+        self.context.pipeline.stretches(row_count, ITEM_BYTES, recode, |codes| writer.append(&codes))?;
         writer.finish().map(drop)
     }
 }

@@ -4,8 +4,10 @@ use arrow_array::UInt32Array;
 
 use super::columns::{self, ColumnWriters, Converted};
 use super::context::CompileContext;
-use super::ids::{Numbering, shown};
+use super::edge_tables::EdgeTable;
+use super::id_batch::shown;
 use super::input::Input;
+use super::numbering::Numbering;
 use crate::compile::CompileError;
 use crate::compile::catalog::{EdgeCatalog, FileNames, title};
 use crate::config::GraphConfig;
@@ -26,7 +28,7 @@ struct Item<'a> {
 /// Returns the `src` and `dst` files too.
 pub fn read(
     context: &CompileContext,
-    input: &Input,
+    EdgeTable { input, is_undirected }: &EdgeTable,
     graph: &GraphConfig,
     index: usize,
     numberings: &[Numbering],
@@ -37,12 +39,11 @@ pub fn read(
     let (mut row_count, mut dropped_count, mut first_dropped) = (0, 0, None);
     let (mut is_sorted, mut last) = (true, (0, 0));
 
-    input.begin_reading(context);
     let convert = |rows, emit: Emit<_>| {
         Rows::slices(&rows, input.roles.rows_per_item())
             .try_for_each(|rows| Ok(emit(number(input, graph, index, numberings, rows)?)?))
     };
-    input.table.scan(&input.roles.fields(), convert, |item: Item| {
+    input.table.scan(input.reading(), &input.roles.fields(), convert, |item: Item| {
         if is_sorted {
             let pairs = item.dst.iter().copied().zip(item.src.iter().copied()).enumerate();
             let mut kept = pairs.filter(|(_, (dst, _))| *dst != DROPPED);
@@ -74,7 +75,7 @@ pub fn read(
         from: config.from,
         to: config.to,
         reverse: config.reverse.clone(),
-        undirected: config.undirected,
+        undirected: *is_undirected,
         directed: config.directed,
         row_count,
         dropped_count,
@@ -98,7 +99,9 @@ fn number<'a>(
     let mut src = numberings[config.from].numbers(&rows.columns[0]);
     let mut dst = numberings[config.to].numbers(&rows.columns[1]);
     let is_dangling = |row: &usize| src[*row] == DROPPED || dst[*row] == DROPPED;
-    let Some(first) = (0..src.len()).find(is_dangling) else {
+    // With no early end, the look at all rows is a few wide instructions.
+    let has_dangling = src.iter().chain(&dst).fold(false, |has, &number| has | (number == DROPPED));
+    let Some(first) = has_dangling.then(|| (0..src.len()).find(is_dangling)).flatten() else {
         return Ok(Item {
             src,
             dst,
@@ -115,11 +118,10 @@ fn number<'a>(
         Some(value) if graph.numbered => format!("`{role}` is {value}, which is not the number of one of {nodes}"),
         Some(value) => format!("`{role}` is {value}, which is not the id of one of {nodes}"),
     };
-    if numberings[node_type].kind() == IdKind::Text && input.table.fields[input.roles.keys[end]].id_kind != IdKind::Text
-    {
+    if numberings[node_type].kind() == IdKind::Text && input.id_kind(end) != IdKind::Text {
         problem += " (their ids are strings, and these are numbers)";
     }
-    if !config.drops_dangling {
+    if !config.table.drops_dangling {
         problem += "; mend this dangling edge, or set `dangling: drop` in graph.yaml";
         return Err(CompileError::data(rows.places.at(first), problem));
     }

@@ -1,10 +1,16 @@
 //! The order of a compile's steps.
 
 use super::context::CompileContext;
-use super::input::Input;
-use super::{adjacency, edges, ids, links, mirrors, nodes, split_links};
+use super::edge_rows::Edges;
+use super::edge_tables::EdgeTable;
+use super::joins::{self, JoinedTo};
+use super::node_tables::{self, NodeTables};
+use super::nodes::{self, Numbered};
+use super::numbering::Numbering;
+use super::{adjacency, edges, links, mirrors, split_links};
 use crate::compile::CompileError;
-use crate::compile::catalog::{Catalog, FileNames, title};
+use crate::compile::catalog::{Catalog, FileNames, NodeCatalog};
+use crate::config::GraphConfig;
 use crate::storage::Storage;
 use crate::tables::{Listing, Reading};
 
@@ -18,38 +24,22 @@ pub fn compile(storage: &Storage, listing: &Listing, context: &CompileContext) -
         scratch_folder: context.staging.scratch_folder(),
     };
     // Every table is opened before any is read, so that a wrong column name is reported at once.
-    let mut node_inputs = Vec::new();
-    for (nodes, parts) in config.nodes.iter().zip(&listing.nodes) {
-        let title = title("nodes", &nodes.name, config.nodes.len());
-        node_inputs
-            .push((!parts.is_empty()).then(|| Input::open(reading, parts, &nodes.table, &["id"], title)).transpose()?);
-    }
-    let mut edge_inputs = Vec::new();
-    for (edges, parts) in config.edges.iter().zip(&listing.edges) {
-        let title = title("edges", &edges.name, config.edges.len());
-        edge_inputs.push(Input::open(reading, parts, &edges.table, &["src", "dst"], title)?);
-    }
+    let node_tables = (0..config.nodes.len()).map(|index| NodeTables::open(reading, listing, index));
+    let node_tables = node_tables.collect::<Result<Vec<_>, _>>()?;
+    let edge_tables = (0..config.edges.len()).map(|index| EdgeTable::open(reading, listing, index));
+    let edge_tables = edge_tables.collect::<Result<Vec<_>, _>>()?;
 
     let mut catalog = Catalog { nodes: Vec::new(), edges: Vec::new() };
     let mut numberings = Vec::new();
-    for (index, input) in node_inputs.iter().enumerate() {
-        let (ids, columns) = match input {
-            Some(input) => nodes::from_table(context, input, &FileNames::nodes(index), config.numbered)?,
-            None => (nodes::from_edges(context, index, &config.edges, &edge_inputs)?, Default::default()),
-        };
-        catalog.nodes.push(nodes::write_ids(
-            context,
-            &FileNames::nodes(index),
-            &config.nodes[index].name,
-            &ids,
-            columns,
-        )?);
-        numberings.push(if config.numbered { ids::Numbering::identity(ids.len()) } else { ids::Numbering::new(ids)? });
+    for (index, tables) in node_tables.into_iter().enumerate() {
+        let (nodes, numbering) = compile_nodes(context, config, index, &tables, &edge_tables)?;
+        numberings.push(if config.numbered { Numbering::identity(nodes.count as usize) } else { numbering });
+        catalog.nodes.push(nodes);
     }
 
     let mut all_ends = Vec::new();
-    for (index, input) in edge_inputs.iter().enumerate() {
-        let (edges, ends) = edges::read(context, input, config, index, &numberings)?;
+    for (index, table) in edge_tables.into_iter().enumerate() {
+        let (edges, ends) = edges::read(context, &table, config, index, &numberings)?;
         catalog.edges.push(edges);
         all_ends.push(ends);
     }
@@ -57,12 +47,37 @@ pub fn compile(storage: &Storage, listing: &Listing, context: &CompileContext) -
 
     for (index, [src, dst]) in all_ends.iter().enumerate() {
         for is_reverse in [false, true].into_iter().take(1 + usize::from(catalog.edges[index].reverse.is_some())) {
-            let edges = adjacency::Edges::all(&catalog, index, is_reverse, [src.values(), dst.values()]);
+            let edges = Edges::all(&catalog, index, is_reverse, [src.values(), dst.values()]);
             adjacency::write(context, &edges, &FileNames::edges(index).direction(is_reverse))?;
         }
     }
     find_leaks(context, &mut catalog)?;
     Ok(catalog)
+}
+
+fn compile_nodes<'a>(
+    context: &'a CompileContext<'a>,
+    config: &GraphConfig,
+    index: usize,
+    tables: &NodeTables,
+    edge_tables: &[EdgeTable],
+) -> Result<(NodeCatalog, Numbering<'a>), CompileError> {
+    let names = FileNames::nodes(index);
+    let Numbered { ids, rows, columns } = match &tables.own {
+        Some(input) => nodes::from_table(context, input, &names, config.numbered)?,
+        None => nodes::from_edges(context, index, &config.edges, edge_tables)?,
+    };
+    let (catalog, count) = (nodes::write_ids(context, &names, &config.nodes[index].name, &ids)?, ids.len());
+    let needs_ids = !config.numbered || !tables.joined.is_empty();
+    let numbering = if needs_ids { Numbering::new(context, ids)? } else { Numbering::identity(count) };
+
+    let nodes = JoinedTo { numbering: &numbering, count, own: tables.own.as_ref().map(|own| (own, rows.as_deref())) };
+    let joined =
+        tables.joined.iter().enumerate().map(|(at, input)| joins::write(context, input, &nodes, &names.joined(at)));
+    let columns = [Ok(columns)].into_iter().chain(joined).collect::<Result<_, _>>()?;
+    let mut columns = node_tables::merge(context, &names, count, columns)?;
+    columns.denied_roles = config.nodes[index].table.denied_roles.iter().map(|role| role.to_string()).collect();
+    Ok((NodeCatalog { columns, ..catalog }, numbering))
 }
 
 /// Notes the ways in which a held-out edge could get into batches. Each stream decides whether they matter to it.

@@ -1,6 +1,7 @@
 //! Numbers a type's nodes, and writes their ids and columns in that order.
 
 use std::io;
+use std::iter::successors;
 
 use arrow_array::RecordBatch;
 use arrow_ipc::writer::StreamWriter;
@@ -8,23 +9,35 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::columns::{self, ColumnWriters};
 use super::context::CompileContext;
-use super::ids::{Id, IdBatch, IdList, IdSet, shown};
+use super::edge_tables::EdgeTable;
+use super::id_batch::{Id, IdBatch, shown};
+use super::id_list::IdList;
 use super::input::Input;
+use super::numbering::DistinctIds;
+use super::spill::SpillVec;
 use crate::compile::CompileError;
 use crate::compile::catalog::{ColumnsCatalog, FileNames, NodeCatalog};
 use crate::config::EdgeConfig;
 use crate::tables::{IdKind, Rows};
-use crate::work::Emit;
+use crate::work::{Emit, ITEM_BYTES};
 
-/// Writes the columns, and returns the ids in order.
+pub struct Numbered<'a> {
+    /// In order.
+    pub ids: IdList<'a>,
+    /// Each node's row in its table, unless that is its number.
+    pub rows: Option<SpillVec<'a, u32>>,
+    pub columns: ColumnsCatalog,
+}
+
+/// Writes the columns.
 pub fn from_table<'a>(
     context: &'a CompileContext<'a>,
     input: &Input,
     names: &FileNames,
     is_numbered: bool,
-) -> Result<(IdList<'a>, ColumnsCatalog), CompileError> {
+) -> Result<Numbered<'a>, CompileError> {
     let Input { table, roles, title } = input;
-    let kind = table.fields[roles.keys[0]].id_kind;
+    let kind = input.id_kind(0);
     let mut ids = IdList::new(context, kind)?;
     if is_numbered {
         ids.keep_off_heap();
@@ -32,7 +45,6 @@ pub fn from_table<'a>(
     let mut is_ascending = true;
     let mut writers = ColumnWriters::new(context, roles, names)?;
 
-    input.begin_reading(context);
     let convert = |rows: Rows<'_>, emit: Emit<_>| {
         rows.slices(roles.rows_per_item()).try_for_each(|rows| {
             let batch = IdBatch::new(&rows.columns[0], kind);
@@ -44,7 +56,7 @@ pub fn from_table<'a>(
             Ok(emit((batch, columns::convert(input, &rows, None)))?)
         })
     };
-    table.scan(&roles.fields(), convert, |(batch, converted)| {
+    table.scan(input.reading(), &roles.fields(), convert, |(batch, converted)| {
         for id in (0..batch.len()).filter_map(|row| batch.get(row)) {
             is_ascending = is_ascending && ids.len().checked_sub(1).is_none_or(|last| ids.get(last) < id);
             if is_numbered && !is_ascending {
@@ -57,7 +69,7 @@ pub fn from_table<'a>(
         writers.append(converted)
     })?;
     if is_ascending {
-        return Ok((ids, writers.finish(None)?));
+        return Ok(Numbered { ids, rows: None, columns: writers.finish(None)? });
     }
 
     context.progress.begin(format!("numbering {title}"), 0);
@@ -66,14 +78,17 @@ pub fn from_table<'a>(
     let repeats = (1..sorted.len()).filter(|&number| sorted.get(number - 1) == sorted.get(number));
     if let Some(number) = repeats.min_by_key(|&number| order[number]) {
         let (first_place, value) = locate(input, order[number - 1] as usize)?;
-        let problem = format!("the id {value} is a duplicate of that in {first_place}; give each node one row");
+        let mut problem = format!("the id {value} is a duplicate of that in {first_place}; give each node one row");
+        if table.config.is_headerless() {
+            problem += ", or if a node's id is its row, set `id_from_row` in graph.yaml to 0 or 1";
+        }
         return Err(CompileError::data(locate(input, order[number] as usize)?.0, problem));
     }
-    Ok((sorted, writers.finish(Some(&order))?))
+    Ok(Numbered { ids: sorted, columns: writers.finish(Some(&order))?, rows: Some(order) })
 }
 
 /// Reads up to a row of the whole table again, for its place and its id.
-fn locate(input: &Input, mut row: usize) -> Result<(String, String), CompileError> {
+pub fn locate(input: &Input, mut row: usize) -> Result<(String, String), CompileError> {
     let found = input.table.search(input.roles.keys[0], |rows| {
         let found =
             (row < rows.places.len).then(|| (rows.places.at(row), shown(&rows.columns[0], row).unwrap_or_default()));
@@ -88,43 +103,45 @@ pub fn from_edges<'a>(
     context: &'a CompileContext<'a>,
     node_type: usize,
     configs: &[EdgeConfig],
-    inputs: &[Input],
-) -> Result<IdList<'a>, CompileError> {
-    let own_ends = |config: &EdgeConfig, input: &Input| -> Vec<usize> {
-        let ends = [config.from, config.to].into_iter().zip(&input.roles.keys);
-        ends.filter(|(end_type, _)| *end_type == node_type).map(|(_, field)| *field).collect()
-    };
-    let tables: Vec<_> = configs.iter().zip(inputs).map(|(config, input)| (input, own_ends(config, input))).collect();
-    let kinds = tables.iter().flat_map(|(input, fields)| fields.iter().map(|&field| input.table.fields[field].id_kind));
-    let kind = kinds.max().unwrap_or(IdKind::Signed);
+    tables: &[EdgeTable],
+) -> Result<Numbered<'a>, CompileError> {
+    let own_ends =
+        |config: &EdgeConfig| Vec::from_iter((0..2).filter(|&end| [config.from, config.to][end] == node_type));
+    let tables: Vec<_> = configs.iter().zip(tables).map(|(config, edges)| (&edges.input, own_ends(config))).collect();
+    let kinds = tables.iter().flat_map(|(input, ends)| ends.iter().map(|&end| input.id_kind(end)));
 
-    let mut distinct = IdSet::new(IdList::new(context, kind)?)?;
-    for (input, fields) in tables.iter().filter(|(_, fields)| !fields.is_empty()) {
-        context.progress.begin(format!("finding the nodes of {}", input.title), input.table.size_bytes());
+    let distinct = DistinctIds::new(context, kinds.max().unwrap_or(IdKind::Signed))?;
+    for (input, ends) in tables.iter().filter(|(_, ends)| !ends.is_empty()) {
+        let fields: Vec<_> = ends.iter().map(|&end| input.roles.keys[end]).collect();
         let convert = |rows: Rows<'_>, emit: Emit<_>| {
-            rows.columns.iter().try_for_each(|column| Ok(emit(IdBatch::new(column, kind))?))
+            rows.columns.iter().try_for_each(|column| Ok(emit(distinct.find_new(column))?))
         };
         // What is not an id is reported, or dropped, when the edges are read.
-        input.table.scan(fields, convert, |batch| distinct.insert_all(&batch))?;
+        input.table.scan(format!("finding the nodes of {}", input.title), &fields, convert, |new| distinct.add(new))?;
+        for declared in ends.iter().flat_map(|&end| input.table.declared_ids(end)) {
+            distinct.add(distinct.find_new(&declared?))?;
+        }
     }
     context.progress.begin("numbering the nodes", 0);
-    Ok(distinct.ids.sorted()?.0)
+    Ok(Numbered { ids: distinct.sorted()?, rows: None, columns: ColumnsCatalog::default() })
 }
 
+/// What it returns has no columns yet.
 pub fn write_ids(
     context: &CompileContext,
     names: &FileNames,
     type_name: &str,
     ids: &IdList,
-    columns: ColumnsCatalog,
 ) -> Result<NodeCatalog, CompileError> {
     const BATCH_ROWS: usize = 1 << 18;
-    let batch =
-        |start: usize| RecordBatch::try_from_iter([("id", ids.to_arrow(start..ids.len().min(start + BATCH_ROWS)))]);
+    let batch = |range| RecordBatch::try_from_iter([("id", ids.to_arrow(range))]);
+    let stretch_from = |start: usize| start..ids.stretch_end(start, BATCH_ROWS, ITEM_BYTES as u64);
+    let mut stretches =
+        successors(Some(stretch_from(0)), |last| (last.end < ids.len()).then(|| stretch_from(last.end)));
     let mut file = context.staging.create(&names.ids())?;
-    let written = batch(ids.len()).and_then(|empty| {
+    let written = batch(0..0).and_then(|empty| {
         let mut stream = StreamWriter::try_new(&mut file, &empty.schema())?;
-        (0..ids.len().max(1)).step_by(BATCH_ROWS).try_for_each(|start| stream.write(&batch(start)?))?;
+        stretches.try_for_each(|range| stream.write(&batch(range)?))?;
         stream.finish()
     });
     written.map_err(|error| context.staging.error(io::Error::other(error)))?;
@@ -144,5 +161,11 @@ pub fn write_ids(
         IdKind::Text => "string",
     };
     let (name, id_type) = (type_name.to_owned(), id_type.to_owned());
-    Ok(NodeCatalog { name, count: ids.len() as u32, id_type, ids_hash: hasher.digest(), columns })
+    Ok(NodeCatalog {
+        name,
+        count: ids.len() as u32,
+        id_type,
+        ids_hash: hasher.digest(),
+        columns: ColumnsCatalog::default(),
+    })
 }

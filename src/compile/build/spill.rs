@@ -28,6 +28,16 @@ impl<'a, T: Pod> SpillVec<'a, T> {
         Ok(values)
     }
 
+    /// None if that would leave less than `kept_free_bytes` of the compile's share.
+    pub fn zeroed_on_heap(context: &'a CompileContext<'a>, len: usize, kept_free_bytes: usize) -> Option<Self> {
+        let heap_bytes = len.max(1) * size_of::<T>();
+        let take = |spare: usize| spare.checked_sub(heap_bytes).filter(|left| *left >= kept_free_bytes);
+        context.spare_bytes.fetch_update(Relaxed, Relaxed, take).ok()?;
+        let room =
+            heap_memory(heap_bytes).inspect_err(|_| _ = context.spare_bytes.fetch_add(heap_bytes, Relaxed)).ok()?;
+        Some(Self { context, room, heap_bytes, len, may_use_heap: true, values: PhantomData })
+    }
+
     /// From now on it grows on disk, whatever memory is spare.
     pub fn keep_off_heap(&mut self) {
         self.may_use_heap = false;
@@ -56,13 +66,14 @@ impl<'a, T: Pod> SpillVec<'a, T> {
         capacity: usize,
         may_use_heap: bool,
     ) -> Result<Self, CompileError> {
-        let CompileContext { staging, spare_bytes, .. } = context;
-        let bytes = capacity.max(64) * size_of::<T>();
-        let fits = may_use_heap && spare_bytes.fetch_update(Relaxed, Relaxed, |spare| spare.checked_sub(bytes)).is_ok();
-        let room = fits.then(|| heap_memory(bytes).ok()).flatten();
-        let room = room.map_or_else(|| spill_memory(staging.scratch_folder(), bytes), Ok);
-        let (room, heap_bytes) = (room.map_err(|error| staging.error(error))?, if fits { bytes } else { 0 });
-        Ok(Self { context, room, heap_bytes, len: 0, may_use_heap, values: PhantomData })
+        let capacity = capacity.max(64);
+        if let Some(mut values) = may_use_heap.then(|| Self::zeroed_on_heap(context, capacity, 0)).flatten() {
+            values.len = 0;
+            return Ok(values);
+        }
+        let room = spill_memory(context.staging.scratch_folder(), capacity * size_of::<T>());
+        let room = room.map_err(|error| context.staging.error(error))?;
+        Ok(Self { context, room, heap_bytes: 0, len: 0, may_use_heap, values: PhantomData })
     }
 }
 

@@ -64,7 +64,10 @@ impl SplitColumns {
     /// Says why, if their types show that they cannot be the split.
     pub fn check(&self, table: &Table) -> Result<(), String> {
         for index in self.fields() {
-            let TableField { name, kind, .. } = &table.fields[index];
+            let TableField { name, kind, fault, .. } = &table.fields[index];
+            if let Some(fault) = fault {
+                return Err(fault.clone());
+            }
             let (name, file, found) = (quoted(name), table.first_file(), kind.describe());
             if let Some(part) = table.part_without(index) {
                 return Err(format!("{part}: it has no {name} column, though other parts do"));

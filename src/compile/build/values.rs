@@ -1,14 +1,19 @@
 //! Arrow arrays to the bytes of a column.
 
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::builder::{LargeListBuilder, StringBuilder};
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float64Type, Int32Type};
-use arrow_array::{Array, ArrayRef, Float32Array, LargeListArray, StructArray};
+use arrow_array::{Array, ArrayRef, Float32Array, Float64Array, LargeListArray, StructArray};
 use arrow_buffer::Buffer;
 use arrow_schema::{DataType, TimeUnit};
 
-use super::ids::shown;
+use super::id_batch::shown;
 use super::kernels::cast;
 use crate::frame::Dtype;
+use crate::tables::{is_null_word, list_items};
 
 /// How a column is made from a table's.
 #[derive(Clone, Debug)]
@@ -56,22 +61,56 @@ impl Form {
         self.dtype().size_bytes() * self.width().unwrap_or(1)
     }
 
-    /// The arrays are not empty.
-    pub fn convert(&self, arrays: &[ArrayRef]) -> Result<Buffer, ValueFault> {
+    /// The same, in a type that has a -1 or a NaN.
+    pub fn signed(self) -> Self {
+        let signed = |dtype: Dtype| if dtype.is_float() || dtype.is_signed_integer() { dtype } else { Dtype::Int64 };
         match self {
-            Self::Scalar(dtype) => Ok(bytes(&scalars(&arrays[0], *dtype)?, *dtype)),
+            Self::Scalar(dtype) if dtype != Dtype::TimestampNs => Self::Scalar(signed(dtype)),
+            Self::List(dtype, width) => Self::List(signed(dtype), width),
+            form => form,
+        }
+    }
+
+    /// A row of NaN, or in integers of -1.
+    pub fn filler(&self) -> Vec<u8> {
+        filler(self.dtype()).repeat(self.width().unwrap_or(1))
+    }
+
+    /// The arrays are not empty.
+    pub fn convert(&self, arrays: &[ArrayRef], fills_nulls: bool) -> Result<Buffer, ValueFault> {
+        match self {
+            Self::Scalar(dtype) => Ok(bytes(&scalars(&arrays[0], *dtype, fills_nulls)?, *dtype)),
             Self::List(dtype, width) => match arrays[0].as_struct_opt() {
-                Some(structs) => vectors(structs, *width),
-                None => lists(&arrays[0], *dtype, *width),
+                Some(structs) => {
+                    let values: ArrayRef = Arc::new(vectors(structs, *width, fills_nulls)?);
+                    items(&values, *dtype, *width, fills_nulls)
+                }
+                None => lists(&arrays[0], *dtype, *width, fills_nulls),
             },
-            Self::Joined(dtypes) => joined(arrays, dtypes),
+            Self::Joined(dtypes) => joined(arrays, dtypes, fills_nulls),
         }
     }
 }
 
-const NULL: &str = "is null; give every row a value, such as 0 for a feature or -1 for a label";
+pub const NULL_REMEDY: &str = "give every row a value, or set `nulls: fill` in graph.yaml, which gives NaN in floats \
+                               and joined features, and -1 in a label of integers";
 
-fn scalars(array: &ArrayRef, dtype: Dtype) -> Result<ArrayRef, ValueFault> {
+fn null_fault(row: usize) -> ValueFault {
+    ValueFault::new(row, format!("is null; {NULL_REMEDY}"))
+}
+
+fn filler(dtype: Dtype) -> Vec<u8> {
+    match dtype {
+        Dtype::Float16 => half::f16::NAN.to_le_bytes().into(),
+        Dtype::Bfloat16 => half::bf16::NAN.to_le_bytes().into(),
+        Dtype::Float32 => f32::NAN.to_le_bytes().into(),
+        Dtype::Float64 => f64::NAN.to_le_bytes().into(),
+        _ => vec![0xff; dtype.size_bytes()],
+    }
+}
+
+/// It has nulls only if they are allowed.
+fn scalars(array: &ArrayRef, dtype: Dtype, allows_nulls: bool) -> Result<ArrayRef, ValueFault> {
     let to = match dtype {
         Dtype::Bool => DataType::Boolean,
         Dtype::TimestampNs => DataType::Timestamp(TimeUnit::Nanosecond, None),
@@ -80,26 +119,54 @@ fn scalars(array: &ArrayRef, dtype: Dtype) -> Result<ArrayRef, ValueFault> {
     let failed = |error| ValueFault::new(0, format!("cannot be read as {dtype}: {error}"));
     // What cannot be cast becomes null.
     let values = cast(array, &to).map_err(failed)?;
-    if let Some(row) = first_null(&values) {
-        let problem =
-            shown(array, row).map_or(NULL.to_owned(), |value| format!("is {value}, which is no {dtype} value"));
-        return Err(ValueFault::new(row, problem));
+    let stored_nulls = array.logical_nulls();
+    for row in null_rows(&values) {
+        let is_null = stored_nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
+        let is_null_word = || array.as_string_opt::<i32>().is_some_and(|texts| is_null_word(texts.value(row)));
+        let value = || shown(array, row).unwrap_or_default();
+        match () {
+            () if allows_nulls && (is_null || is_null_word()) => {}
+            () if is_null => return Err(null_fault(row)),
+            () if is_null_word() => return Err(ValueFault::new(row, format!("is {}, a null; {NULL_REMEDY}", value()))),
+            () => return Err(ValueFault::new(row, format!("is {}, which is no {dtype} value", value()))),
+        }
     }
     cast(&values, &dtype.storage()).map_err(failed)
 }
 
+/// With nulls filled.
 fn bytes(values: &ArrayRef, dtype: Dtype) -> Buffer {
     let (data, size) = (values.to_data(), dtype.size_bytes());
-    data.buffers()[0].slice_with_length(data.offset() * size, data.len() * size)
+    let bytes = data.buffers()[0].slice_with_length(data.offset() * size, data.len() * size);
+    if values.logical_null_count() == 0 {
+        return bytes;
+    }
+    let (mut filled, filler) = (bytes.to_vec(), filler(dtype));
+    null_rows(values).for_each(|row| filled[row * size..][..size].copy_from_slice(&filler));
+    filled.into()
 }
 
-fn first_null(array: &dyn Array) -> Option<usize> {
-    array.logical_nulls().filter(|nulls| nulls.null_count() > 0)?.iter().position(|is_valid| !is_valid)
+fn null_rows(array: &dyn Array) -> impl Iterator<Item = usize> {
+    let nulls = array.logical_nulls().filter(|nulls| nulls.null_count() > 0);
+    nulls.into_iter().flat_map(|nulls| (0..nulls.len()).filter(move |&row| nulls.is_null(row)))
 }
 
 /// Any kind of list as one kind, with its values left as they are.
 fn as_lists(array: &ArrayRef) -> Option<LargeListArray> {
     use DataType::*;
+    if let Some(texts) = array.as_string_opt::<i32>() {
+        let mut lists = LargeListBuilder::new(StringBuilder::new());
+        for cell in texts {
+            lists.append_option(
+                cell.filter(|cell| !is_null_word(cell) && !cell.eq_ignore_ascii_case("nan"))
+                    .map(|cell| list_items(cell).map(Some)),
+            );
+        }
+        return Some(lists.finish());
+    }
+    if array.data_type() == &Null {
+        return Some(LargeListArray::new_null(Arc::new(arrow_schema::Field::new_list_field(Null, true)), array.len()));
+    }
     let (List(item) | LargeList(item) | ListView(item) | LargeListView(item) | FixedSizeList(item, _)) =
         array.data_type()
     else {
@@ -120,10 +187,15 @@ pub fn first_width(array: &ArrayRef) -> Option<usize> {
     }
 }
 
-fn check_shape(array: &dyn Array, width: usize, width_of: impl Fn(usize) -> usize) -> Result<(), ValueFault> {
-    match (0..array.len()).find(|&row| array.is_null(row) || width_of(row) != width) {
+fn check_shape(
+    array: &dyn Array,
+    width: usize,
+    allows_nulls: bool,
+    width_of: impl Fn(usize) -> usize,
+) -> Result<(), ValueFault> {
+    match (0..array.len()).find(|&row| if array.is_null(row) { !allows_nulls } else { width_of(row) != width }) {
         None => Ok(()),
-        Some(row) if array.is_null(row) => Err(ValueFault::new(row, NULL)),
+        Some(row) if array.is_null(row) => Err(null_fault(row)),
         Some(row) => {
             let found = width_of(row);
             Err(ValueFault::new(
@@ -134,25 +206,45 @@ fn check_shape(array: &dyn Array, width: usize, width_of: impl Fn(usize) -> usiz
     }
 }
 
-fn lists(array: &ArrayRef, dtype: Dtype, width: usize) -> Result<Buffer, ValueFault> {
-    let lists = as_lists(array).ok_or_else(|| ValueFault::new(0, NULL))?;
-    check_shape(&lists, width, |row| lists.value_length(row) as usize)?;
-    let values = lists.values().slice(lists.value_offsets()[0] as usize, lists.len() * width);
+fn lists(array: &ArrayRef, dtype: Dtype, width: usize, fills_nulls: bool) -> Result<Buffer, ValueFault> {
+    let lists = as_lists(array).ok_or_else(|| null_fault(0))?;
+    check_shape(&lists, width, fills_nulls, |row| lists.value_length(row) as usize)?;
+    let of_rows = |rows: Range<usize>| {
+        let values = lists.values().slice(lists.value_offsets()[rows.start] as usize, rows.len() * width);
+        items(&values, dtype, width, fills_nulls).map_err(|fault| ValueFault { row: rows.start + fault.row, ..fault })
+    };
+    let Some(nulls) = lists.nulls().filter(|nulls| nulls.null_count() > 0) else { return of_rows(0..lists.len()) };
+    let mut filled = filler(dtype).repeat(lists.len() * width);
+    for (start, end) in nulls.valid_slices() {
+        let values = of_rows(start..end)?;
+        filled[start * width * dtype.size_bytes()..][..values.len()].copy_from_slice(&values);
+    }
+    Ok(filled.into())
+}
+
+/// The values of whole lists, one after the other.
+fn items(values: &ArrayRef, dtype: Dtype, width: usize, fills_nulls: bool) -> Result<Buffer, ValueFault> {
+    let values = match (dtype, values.data_type()) {
+        (Dtype::Float32, DataType::Utf8 | DataType::Float64) => scalars(values, Dtype::Float64, fills_nulls)
+            .and_then(|doubles| Ok(Arc::new(singles(&doubles)?) as ArrayRef)),
+        _ => scalars(values, dtype, fills_nulls),
+    };
     let in_list = |fault: ValueFault| {
         ValueFault::new(fault.row / width, format!("at position {} {}", fault.row % width, fault.problem))
     };
-    Ok(bytes(&scalars(&values, dtype).map_err(in_list)?, dtype))
+    Ok(bytes(&values.map_err(in_list)?, dtype))
 }
 
-fn joined(arrays: &[ArrayRef], dtypes: &[Dtype]) -> Result<Buffer, ValueFault> {
+fn joined(arrays: &[ArrayRef], dtypes: &[Dtype], fills_nulls: bool) -> Result<Buffer, ValueFault> {
     let mut rows = vec![0f32; arrays[0].len() * arrays.len()];
     let mut faults = Vec::new();
     for (column, (array, &dtype)) in arrays.iter().zip(dtypes).enumerate() {
         // Text such as `true` becomes a number only by way of its own type.
-        match scalars(array, dtype).and_then(|values| singles(&values)) {
+        match scalars(array, dtype, fills_nulls).and_then(|values| singles(&values)) {
             Ok(values) => {
                 let places = rows[column..].iter_mut().step_by(arrays.len());
                 places.zip(values.values()).for_each(|(place, value)| *place = *value);
+                null_rows(&values).for_each(|row| rows[row * arrays.len() + column] = f32::NAN);
             }
             Err(fault) => faults.push(ValueFault { column, ..fault }),
         }
@@ -162,7 +254,7 @@ fn joined(arrays: &[ArrayRef], dtypes: &[Dtype]) -> Result<Buffer, ValueFault> {
 
 /// Arrow's cast would turn a float64 that is too large into infinity.
 fn singles(array: &ArrayRef) -> Result<Float32Array, ValueFault> {
-    let singles: Float32Array = scalars(array, Dtype::Float32)?.as_primitive().clone();
+    let singles: Float32Array = scalars(array, Dtype::Float32, true)?.as_primitive().clone();
     let Some(doubles) = array.as_primitive_opt::<Float64Type>() else { return Ok(singles) };
     let mut pairs = doubles.values().iter().zip(singles.values());
     let Some(row) = pairs.position(|(double, single)| double.is_finite() && single.is_infinite()) else {
@@ -200,12 +292,16 @@ impl Vectors {
     }
 }
 
-fn vectors(structs: &StructArray, width: usize) -> Result<Buffer, ValueFault> {
+fn vectors(structs: &StructArray, width: usize, fills_nulls: bool) -> Result<Float64Array, ValueFault> {
     let malformed = |row| ValueFault::new(row, "is not a well-formed Spark ML vector");
     let vectors = Vectors::new(structs).ok_or_else(|| malformed(0))?;
-    check_shape(structs, width, |row| vectors.width(row))?;
+    check_shape(structs, width, fills_nulls, |row| vectors.width(row))?;
     let mut rows = vec![0f64; structs.len() * width];
     for (row, dense) in rows.chunks_mut(width).enumerate() {
+        if structs.is_null(row) {
+            dense.fill(f64::NAN);
+            continue;
+        }
         let (indices, values) = (vectors.indices.value(row), vectors.values.value(row));
         let is_sparse = vectors.sizes.is_valid(row);
         if values.null_count() + indices.null_count() > 0 || is_sparse && indices.len() != values.len() {

@@ -68,6 +68,12 @@ impl Staging {
         open_in(&self.folder, name).and_then(|file| Mapped::new(&file)).map_err(|error| self.error(error))
     }
 
+    /// Takes a finished file out of the entry.
+    pub fn remove(&self, name: &str) -> Result<(), CompileError> {
+        self.files.lock().remove(name);
+        remove_in(&self.folder, name).map_err(|error| self.error(error))
+    }
+
     /// Fails if the build may have read what it did not write.
     pub(super) fn check_undisturbed(&self) -> io::Result<()> {
         if !is_at(&self.folder, &self.path) {

@@ -153,7 +153,7 @@ impl TableWatch {
 fn stamp_of(storage: &Storage, location: &Location) -> Option<Stamp> {
     let (text, file_count) = match Listing::read(storage, location) {
         Ok(listing) => {
-            let file_count = listing.nodes.iter().chain(&listing.edges).map(Vec::len).sum::<usize>();
+            let file_count = listing.parts().count();
             (serde_json::to_string(&listing).ok()?, file_count as u32)
         }
         Err(TableError::Storage(error)) if error.is_transient() => return None,

@@ -1,0 +1,68 @@
+//! Opens the table of one edge type, and holds it to what its files say of themselves.
+
+use super::input::{Input, open_table};
+use super::keys::IdColumn;
+use crate::compile::CompileError;
+use crate::compile::catalog::title;
+use crate::config::{ColumnRef, EdgeConfig};
+use crate::tables::{Listing, Reading};
+
+pub struct EdgeTable<'a> {
+    pub input: Input<'a>,
+    pub is_undirected: bool,
+}
+
+impl<'a> EdgeTable<'a> {
+    pub fn open(reading: Reading<'a>, listing: &'a Listing, index: usize) -> Result<Self, CompileError> {
+        let (config, parts) = (&listing.config.edges[index], &listing.edges[index]);
+        let title = title("edges", &config.name, listing.edges.len());
+        let table = open_table(reading, parts, &config.table, &title)?;
+
+        // In a node table with a foreign key, one end is the row's own node.
+        let own_id = |node_type: usize| {
+            let written = listing.config.nodes[node_type].table.columns_of("id").map(|columns| columns[0].clone());
+            (listing.nodes[node_type] == *parts).then(|| written.unwrap_or(ColumnRef::Name("id".to_owned())))
+        };
+        let keys =
+            [("src", "dst", 0, config.from), ("dst", "src", 1, config.to)].map(|(role, other, position, node_type)| {
+                let has_named_other =
+                    config.table.columns_of(other).is_some_and(|columns| columns[0].position().is_none());
+                let is_sure =
+                    has_named_other || config.table.id_from_row.is_some() && config.table.columns_of(other).is_some();
+                IdColumn { role, position, fallback: own_id(node_type).filter(|_| is_sure) }
+            });
+        let mut input = Input::new(table, &config.table.roles, &keys, title)?;
+        let is_node_table = [config.from, config.to].into_iter().any(|node_type| own_id(node_type).is_some());
+        if is_node_table && config.table.columns_of("split").is_none() && input.roles.split.take().is_some() {
+            let problem = "it is a table of nodes too, so its split may be theirs alone; in graph.yaml, give the edges \
+                           `split: false`, or `split: split` to hold out each node's edge with it";
+            input.roles.unfit.push(("split".to_owned(), format!("{}: {problem}", input.table.first_file())));
+        }
+        Ok(Self { is_undirected: is_undirected(&input, config)?, input })
+    }
+}
+
+fn is_undirected(input: &Input, config: &EdgeConfig) -> Result<bool, CompileError> {
+    let mut is_undirected = config.undirected;
+    for (file, banner) in input.table.banners() {
+        let is_settled = config.undirected || config.directed;
+        let problem = match () {
+            () if banner.is_bipartite && config.from == config.to && !is_settled => {
+                "its first lines say that `src` and `dst` count different things; give the edges two node types, as \
+                 `from` and `to` in graph.yaml"
+            }
+            () if !banner.is_symmetric || is_settled => continue,
+            () if config.from == config.to && config.reverse.is_none() && banner.size.is_some() => {
+                is_undirected = true;
+                continue;
+            }
+            () if config.from == config.to && config.reverse.is_some() => continue,
+            () => {
+                "its first line says that each row is a link both ways; in graph.yaml, give the edges one node type and \
+                 `undirected: true`, or `directed: true` to take the rows as they stand"
+            }
+        };
+        return Err(CompileError::data(file, problem));
+    }
+    Ok(is_undirected)
+}

@@ -1,0 +1,139 @@
+//! Lines to rows of cells, each with its own text and line number.
+
+use csv_core::{ReadRecordResult, Reader, ReaderBuilder, Terminator};
+use memchr::memchr;
+
+use super::chunks::Chunk;
+use crate::config::Quotes;
+
+/// Each column costs a few hundred bytes on each thread.
+pub const MAX_COLUMNS: usize = 1 << 18;
+
+#[derive(Clone, Copy)]
+pub struct Syntax {
+    /// A space stands for any run of spaces and tabs.
+    pub delimiter: u8,
+    pub comment: Option<u8>,
+    pub quotes: Quotes,
+}
+
+pub struct TextRecord<'a> {
+    pub line: u64,
+    pub line_count: u64,
+    /// As the file has it, with its line end.
+    pub text: &'a [u8],
+    /// Its cells, one after the other, and where each ends.
+    bytes: &'a [u8],
+    ends: &'a [usize],
+}
+
+impl<'a> TextRecord<'a> {
+    /// Without their quotes, but with their padding.
+    #[inline]
+    pub fn cells(&self) -> impl Iterator<Item = &'a [u8]> + Clone + use<'a> {
+        let (bytes, mut start) = (self.bytes, 0);
+        self.ends.iter().map(move |&end| &bytes[std::mem::replace(&mut start, end)..end])
+    }
+
+    /// Whether the reader has taken any quote out of it.
+    #[inline]
+    pub fn has_quoted_cells(&self) -> bool {
+        self.text.len() != self.bytes.len() + self.ends.len()
+    }
+
+    /// Its cells without their padding.
+    #[inline]
+    pub fn for_each_value(&self, syntax: Syntax, mut visit: impl FnMut(&'a [u8])) {
+        if syntax.delimiter != b' ' {
+            return self.cells().for_each(|cell| visit(without_padding(cell, syntax.quotes)));
+        }
+        let has_quoted_cells = self.has_quoted_cells();
+        for cell in self.cells() {
+            let words = cell.split(|&byte| byte == b'\t' && !has_quoted_cells).filter(|word| !word.is_empty());
+            words.for_each(|word| visit(word.trim_ascii()));
+        }
+    }
+
+    pub fn values(&self, syntax: Syntax) -> Vec<&'a [u8]> {
+        let mut values = Vec::new();
+        self.for_each_value(syntax, |value| values.push(value));
+        values
+    }
+
+    /// Whether it has nothing but delimiters and padding.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.bytes.trim_ascii_start().is_empty()
+    }
+
+    /// Whether it has nothing but padding.
+    pub fn is_blank(&self) -> bool {
+        self.text.iter().all(|byte| matches!(byte, b' ' | b'\n'))
+    }
+}
+
+/// The CSV reader takes quotes as text if padding comes before them.
+#[inline]
+fn without_padding(cell: &[u8], quotes: Quotes) -> &[u8] {
+    match cell.trim_ascii() {
+        [b'"', inside @ .., b'"'] if cell[0] != b'"' && quotes != Quotes::None => inside.trim_ascii(),
+        trimmed => trimmed,
+    }
+}
+
+pub struct Records<'a> {
+    reader: Reader,
+    comment: Option<u8>,
+    chunk: &'a [u8],
+    /// Of the first line that is in no record so far.
+    pub offset: usize,
+    line: u64,
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl<'a> Records<'a> {
+    pub fn new(chunk: &'a Chunk, syntax: Syntax) -> Self {
+        let reader = ReaderBuilder::new()
+            .delimiter(syntax.delimiter)
+            .terminator(Terminator::Any(b'\n'))
+            .quoting(syntax.quotes != Quotes::None)
+            .double_quote(syntax.quotes == Quotes::Doubled)
+            .escape((syntax.quotes == Quotes::Backslash).then_some(b'\\'))
+            .build();
+        let (bytes, ends) = (vec![0; 1024], vec![0; 64]);
+        Self { reader, comment: syntax.comment, chunk: &chunk.bytes, offset: 0, line: chunk.first_line, bytes, ends }
+    }
+
+    /// Passes over comments. None at the chunk's end, or before a record whose quote is still open there.
+    #[inline]
+    pub fn next_record(&mut self) -> Option<TextRecord<'_>> {
+        while Some(*self.chunk.get(self.offset)?) == self.comment {
+            self.offset += memchr(b'\n', &self.chunk[self.offset..])? + 1;
+            self.line += 1;
+        }
+        let rest = &self.chunk[self.offset..];
+        let (mut text_len, mut byte_count, mut cell_count, mut line_count) = (0, 0, 0, 1);
+        // The reader would pass over an empty line in silence.
+        if rest[0] == b'\n' {
+            (text_len, cell_count, self.ends[0]) = (1, 1, 0);
+        } else {
+            self.reader.set_line(0);
+            loop {
+                let (bytes, ends) = (&mut self.bytes[byte_count..], &mut self.ends[cell_count..]);
+                let (outcome, read, written, ended) = self.reader.read_record(&rest[text_len..], bytes, ends);
+                (text_len, byte_count, cell_count) = (text_len + read, byte_count + written, cell_count + ended);
+                match outcome {
+                    ReadRecordResult::Record => break,
+                    _ if text_len == rest.len() => return None,
+                    ReadRecordResult::OutputEndsFull => self.ends.resize(2 * self.ends.len(), 0),
+                    _ => self.bytes.resize(2 * self.bytes.len(), 0),
+                }
+            }
+            line_count = self.reader.line();
+        }
+        let (line, text) = (self.line, &rest[..text_len]);
+        (self.offset, self.line) = (self.offset + text_len, line + line_count);
+        Some(TextRecord { line, line_count, text, bytes: &self.bytes[..byte_count], ends: &self.ends[..cell_count] })
+    }
+}
