@@ -2,6 +2,7 @@
 
 python benches/compile.py                     # everything; needs 25 GB of disk
 python benches/compile.py growth --scales 0.1 1
+python benches/compile.py growth text --beside OTHER_BINARY
 """
 
 import argparse
@@ -51,8 +52,12 @@ def drop_from_page_cache(file: Path) -> None:
 
 
 class Bench:
-    def __init__(self, binary: Path, work: Path, scales: list[float]) -> None:
-        self.binary, self.work, self.scales = binary, work, scales
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self.binary: Path = arguments.graphfeed.resolve()
+        self.other_binary: Path | None = arguments.beside and arguments.beside.resolve()
+        self.work: Path = arguments.work.resolve()
+        self.scales: list[float] = arguments.scales
+        self.repeats: int = arguments.repeats
 
     def tables(self, scale: float) -> Path:
         return Graphs(self.work / f"scale-{scale:g}", scale).tables("reference")
@@ -62,9 +67,11 @@ class Bench:
         with tempfile.TemporaryDirectory(dir=self.work) as folder:
             yield Path(folder)
 
-    def compile(self, tables: Path, cache: Path, heap_limit_bytes: int | None = None) -> tuple[float, int]:
+    def compile(
+        self, tables: Path, cache: Path, heap_limit_bytes: int | None = None, binary: Path | None = None
+    ) -> tuple[float, int]:
         """Returns the seconds that it took and its largest heap. The kernel enforces a limit too."""
-        command = [self.binary, "compile", tables, "--cache-dir", cache]
+        command = [binary or self.binary, "compile", tables, "--cache-dir", cache]
         if heap_limit_bytes:
             command = ["prlimit", f"--data={heap_limit_bytes}", *command, "--memory-limit", str(heap_limit_bytes)]
         start, heap_bytes = time.perf_counter(), 0
@@ -77,13 +84,21 @@ class Bench:
         return time.perf_counter() - start, heap_bytes
 
     def report_compile(self, title: str, tables: Path, scale: float, heap_limit_bytes: int | None = None) -> None:
-        with self.scratch() as cache:
-            seconds, heap_bytes = self.compile(tables, cache, heap_limit_bytes)
-            cache_bytes = sum(file.stat().st_size for file in cache.glob("*/*/*"))
-        edges = 2 * LINKS * scale
+        def measure(binary: Path) -> tuple[float, int, int]:
+            # What an earlier step wrote would otherwise go to disk during this one.
+            os.sync()
+            with self.scratch() as cache:
+                seconds, heap_bytes = self.compile(tables, cache, heap_limit_bytes, binary)
+                return seconds, heap_bytes, sum(file.stat().st_size for file in cache.glob("*/*/*"))
+
+        binaries = [self.binary, self.other_binary] if self.other_binary else [self.binary]
+        rounds = [[measure(binary) for binary in binaries] for _ in range(self.repeats)]
+        (seconds, heap_bytes, cache_bytes), *other = np.median(rounds, axis=0)
         print(
-            f"{title}: {seconds:.1f} s, {1e9 * seconds / edges:.0f} ns an edge, "
+            f"{title}: {seconds:.2f} s, {1e9 * seconds / (2 * LINKS * scale):.0f} ns an edge, "
             f"{heap_bytes / MIB:.0f} MiB of heap, {cache_bytes / 1e9:.2f} GB in the cache"
+            + "".join(f"; {times[0] / seconds:.1f} times the other binary's rate" for times in other),
+            flush=True,
         )
 
     @contextmanager
@@ -194,13 +209,15 @@ def main() -> None:
     add = parser.add_argument
     add("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)} (default: all)")
     add("--graphfeed", type=Path, default=ROOT / "target" / "release" / "graphfeed", help="the binary")
+    add("--beside", type=Path, metavar="BINARY", help="another binary, which takes turns with it")
+    add("--repeats", type=int, default=3, help="how many compiles each median is of")
     add("--work", type=Path, default=ROOT / "target" / "compare", help="keeps the graphs; on the disk to measure")
     add("--scales", type=float, nargs="+", default=[0.1, 1, 3], help="for `growth`, as shares of the reference graph")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"unknown suite {unknown.pop()}")
     arguments.work.mkdir(parents=True, exist_ok=True)
-    bench = Bench(arguments.graphfeed.resolve(), arguments.work.resolve(), arguments.scales)
+    bench = Bench(arguments)
     for name in arguments.suites or SUITES:
         SUITES[name](bench)
 
