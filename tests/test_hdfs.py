@@ -1,5 +1,6 @@
 """Graphs and stream files on a real HDFS: the main job, live edits, configuration and Kerberos."""
 
+import os
 import shutil
 import socket
 
@@ -12,6 +13,8 @@ import mixes
 import support
 from hdfs import graphs
 from hdfs.cluster import Cluster
+from hdfs.relay import relay
+from tables import write
 
 
 class Tables:
@@ -136,9 +139,21 @@ def test_hadoop_conf_dir_names_the_default_cluster(hdfs, graph_url, tmp_path):
     assert f"{graphs.NODES} nodes, {graphs.EDGES} edges" in done.stdout
 
 
-def test_a_silent_namenode_is_passed_over_for_the_next(hdfs, graph_url, tmp_path):
+PROVIDERS = "org.apache.hadoop.hdfs.server.namenode.ha"
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("proxy.provider", f"{PROVIDERS}.ConfiguredFailoverProxyProvider"),
+        ("proxy.provider", f"{PROVIDERS}.ObserverReadProxyProvider"),
+        ("resolve-needed", "true"),
+    ],
+)
+def test_a_silent_namenode_is_passed_over_for_the_next(hdfs, graph_url, tmp_path, name, value):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         (tmp_path / "hdfs-site.xml").write_text(f"""<configuration>
+            <property name="dfs.client.failover.{name}.pair" value="{value}"/>
             <property name="dfs.ha.namenodes.pair" value="a, b"/>
             <property name="dfs.namenode.rpc-address.pair.a" value="127.0.0.1:{silent.getsockname()[1]}"/>
             <property name="dfs.namenode.rpc-address.pair.b" value="{hdfs.url.removeprefix("hdfs://")}"/>
@@ -147,6 +162,36 @@ def test_a_silent_namenode_is_passed_over_for_the_next(hdfs, graph_url, tmp_path
         assert "compiled in" in compile_graph(graph_url.replace(hdfs.url, "hdfs://pair"), tmp_path, *flags).stdout
         silent.setblocking(False)
         silent.accept()[0].close()
+
+
+def test_a_default_cluster_with_no_port_is_on_8020(hdfs, graph_url, tmp_path):
+    # An address of its own leaves the port free, even on a host that runs a NameNode on 127.0.0.1.
+    host = f"127.80.{os.getpid() >> 8 & 255}.{os.getpid() & 255}"
+    (tmp_path / "core-site.xml").write_text(
+        f"<configuration><property name='fs.defaultFS' value='hdfs://{host}'/></configuration>"
+    )
+    with relay(hdfs.url, (host, 8020)):
+        for cluster in ["hdfs://", f"hdfs://{host}"]:
+            done = compile_graph(graph_url.replace(hdfs.url, cluster), tmp_path, env={"HADOOP_CONF_DIR": tmp_path})
+            assert f"{graphs.NODES} nodes, {graphs.EDGES} edges" in done.stdout
+
+
+def test_each_page_of_a_listing_has_the_whole_timeout(hdfs, tmp_path):
+    # These are 12 pages, whose delays add up to more than the timeout.
+    files = {"edges.csv": "src,dst\n0,1\n"} | {f"note-{number}.md": "" for number in range(190)}
+    url = hdfs.put(write(tmp_path / "graph", files), hdfs.new_folder())
+    with relay(hdfs.url, delay_s=0.2) as slow_url:
+        done = compile_graph(url.replace(hdfs.url, slow_url), tmp_path, *daemon_file(tmp_path, timeout="2s"))
+    assert "2 nodes, 1 edge" in done.stdout
+
+
+def test_the_user_is_the_key_then_the_proxy_user_then_the_user_name(hdfs, small_graphs, tmp_path):
+    url = hdfs.put(small_graphs / "a", hdfs.new_folder())
+    hdfs.command("chmod", url, "700")
+    env = {"HADOOP_USER_NAME": "name", "HADOOP_PROXY_USER": "proxy"}
+    assert "user=key," in failure_of(url, tmp_path, *daemon_file(tmp_path, user="key"), env=env)
+    assert "user=proxy," in failure_of(url, tmp_path, env=env)
+    assert "user=name," in failure_of(url, tmp_path, env=env | {"HADOOP_PROXY_USER": ""})
 
 
 def test_a_missing_or_forbidden_graph_is_named(hdfs, small_graphs, tmp_path):
@@ -196,5 +241,10 @@ def test_mistakes_with_kerberos_are_named(secure, kerberos, tmp_path):
 
     assert "Kerberos login failed" in failure_with(principal="nobody@EXAMPLE.COM")
     assert f"cannot read keytab {tmp_path}/gone" in failure_with(keytab="gone")
+    flags = daemon_file(tmp_path, **kerberos)
+    assert "check that the login may act for" in failure_of(
+        secure.graph_url, tmp_path, *flags, env={"HADOOP_PROXY_USER": "ana"}
+    )
+    assert "HADOOP_PROXY_USER is empty" in failure_of(secure.graph_url, tmp_path, *flags, env={"HADOOP_PROXY_USER": ""})
     address = secure.setting("dfs.namenode.rpc-address.minicluster.nn1")
     assert "if it requires Kerberos, set HADOOP_CONF_DIR" in failure_of(f"hdfs://{address}/graph", tmp_path)

@@ -16,6 +16,11 @@ pub enum StorageError {
     PastEnd { at: Location, offset: u64, len: usize, size_bytes: u64 },
     #[error("{at}: the file changed while it was being read")]
     Changed { at: Location },
+    #[error(
+        "{at}: the file is still open for writing; wait for its writer, or if that has died, close the file with \
+         `hdfs debug recoverLease -path FILE`"
+    )]
+    OpenForWriting { at: Location },
     #[error("{at}: {cause}")]
     Local { at: Location, cause: io::Error },
     #[error("{at}: HDFS is unavailable: {reason}")]
@@ -28,7 +33,7 @@ pub enum StorageError {
 impl StorageError {
     /// Whether the same call may succeed later with nobody changing a setting.
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Unavailable { .. } | Self::Changed { .. })
+        matches!(self, Self::Unavailable { .. } | Self::Changed { .. } | Self::OpenForWriting { .. })
     }
 
     pub fn is_not_found(&self) -> bool {

@@ -60,6 +60,22 @@ impl Location {
         self.cluster.is_none().then_some(&self.path)
     }
 
+    /// The same file by a path with no symbolic links. One that cannot be followed stays as it is.
+    pub fn without_links(&self) -> Self {
+        let real_path = self.local_path().and_then(|path| path.canonicalize().ok());
+        real_path.map_or_else(|| self.clone(), |path| Self::new(None, &path))
+    }
+
+    /// Whether this is `folder`, or lies somewhere below it.
+    pub fn is_within(&self, folder: &Self) -> bool {
+        self.cluster == folder.cluster && self.path.starts_with(&folder.path)
+    }
+
+    /// The entry of this folder with that name, which is never taken for a URL.
+    pub fn entry(&self, name: &str) -> Self {
+        self.child(OsStr::new(name))
+    }
+
     pub(super) fn place(&self) -> Place<'_> {
         match &self.cluster {
             None => Place::Local(&self.path),

@@ -3,11 +3,14 @@ import java.io.File;
 import java.io.InputStreamReader;
 import java.io.OutputStream;
 import java.io.PrintStream;
+import java.lang.reflect.Field;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
+import java.util.HashMap;
 import java.util.Map;
 import java.util.Properties;
 import org.apache.hadoop.conf.Configuration;
+import org.apache.hadoop.fs.FSDataOutputStream;
 import org.apache.hadoop.fs.FileSystem;
 import org.apache.hadoop.fs.FileUtil;
 import org.apache.hadoop.fs.Options;
@@ -17,6 +20,7 @@ import org.apache.hadoop.hdfs.DistributedFileSystem;
 import org.apache.hadoop.hdfs.MiniDFSCluster;
 import org.apache.hadoop.hdfs.MiniDFSNNTopology;
 import org.apache.hadoop.hdfs.server.datanode.DataNode;
+import org.apache.hadoop.metrics2.lib.MutableCounterLong;
 import org.apache.hadoop.minikdc.MiniKdc;
 import org.apache.hadoop.security.UserGroupInformation;
 
@@ -32,6 +36,7 @@ public final class Cluster {
   private MiniDFSCluster cluster;
   private DistributedFileSystem files;
   private MiniDFSCluster.DataNodeProperties stoppedDataNode;
+  private final Map<String, FSDataOutputStream> openFiles = new HashMap<>();
 
   private Cluster(File dir) {
     this.dir = dir;
@@ -185,6 +190,38 @@ public final class Cluster {
       case "rename" -> files.rename(new Path(words[1]), new Path(words[2]), Options.Rename.OVERWRITE);
       case "delete" -> files.delete(new Path(words[1]), true);
       case "chmod" -> files.setPermission(new Path(words[1]), new FsPermission(words[2]));
+      // Adds a local file's bytes to a file, which is made if need be, and stays open until `close`.
+      // With `flush`, the NameNode learns a length for the open block.
+      case "write-open" -> {
+        Path path = new Path(words[2]);
+        FSDataOutputStream stream = files.exists(path) ? files.append(path) : files.create(path);
+        openFiles.put(words[2], stream);
+        Files.copy(new File(words[1]).toPath(), stream);
+        if (words[3].equals("flush")) {
+          stream.hflush();
+        }
+        // Another thread asks for the block. The caller's deadline ends this wait.
+        while (files.getClient().getLocatedBlocks(path.toUri().getPath(), 0).isLastBlockComplete()) {
+          Thread.sleep(10);
+        }
+      }
+      case "close" -> openFiles.remove(words[1]).close();
+      // Makes a folder whose files get this policy.
+      case "erasure-code" -> {
+        files.enableErasureCodingPolicy(words[2]);
+        files.mkdirs(new Path(words[1]));
+        files.setErasureCodingPolicy(new Path(words[1]), words[2]);
+      }
+      // How many bytes the DataNodes have sent to readers.
+      case "sent-bytes" -> {
+        long total = 0;
+        for (DataNode node : cluster.getDataNodes()) {
+          Field counter = node.getMetrics().getClass().getDeclaredField("bytesRead");
+          counter.setAccessible(true);
+          total += ((MutableCounterLong) counter.get(node.getMetrics())).value();
+        }
+        return Long.toString(total);
+      }
       case "stop-datanode" -> stoppedDataNode = cluster.stopDataNode(Integer.parseInt(words[1]));
       case "restart-datanode" -> {
         cluster.restartDataNode(stoppedDataNode, true);

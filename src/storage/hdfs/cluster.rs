@@ -3,7 +3,9 @@
 //! hdfs-native moves on from a NameNode that refuses or is on standby, but waits for ever on one that is silent. So each
 //! call has a deadline, after which the client is made anew with the next NameNode first.
 
-use std::ffi::OsStr;
+use std::collections::HashMap;
+use std::env;
+use std::net::ToSocketAddrs;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,7 +14,8 @@ use hdfs_native::{Client, ClientBuilder};
 use parking_lot::Mutex;
 
 use super::config::{HadoopConfig, NameNodes};
-use super::failure::{HdfsFailure, runtime, within};
+use super::failure::{HdfsFailure, LastAnswer, runtime, until_silent_for, within};
+use super::routers;
 use super::settings::HdfsSettings;
 use crate::storage::{DirEntry, Location, StorageError};
 
@@ -56,17 +59,28 @@ impl Cluster {
     }
 
     pub fn stat(&self, at: &Location, path: &str) -> Result<DirEntry, StorageError> {
-        let status = self.call(at, path, |client, path| async move { client.get_file_info(&path).await })?;
-        Ok(entry(at.clone(), &status))
+        Ok(entry(at.clone(), &self.status(at, path)?))
+    }
+
+    pub(super) fn status(&self, at: &Location, path: &str) -> Result<FileStatus, StorageError> {
+        self.call(at, path, |client, path, _| async move { client.get_file_info(&path).await })
     }
 
     pub fn list(&self, folder: &Location, path: &str) -> Result<Vec<DirEntry>, StorageError> {
-        let statuses = self.call(folder, path, |client, path| async move { client.list_status(&path, false).await })?;
+        // A listing comes in pages, and each has the whole timeout.
+        let statuses = self.call(folder, path, |client, path, last_answer| async move {
+            let (pages, mut statuses) = (client.list_status_iter(&path, false), Vec::new());
+            while let Some(status) = pages.next().await {
+                statuses.push(status?);
+                last_answer.mark();
+            }
+            Ok(statuses)
+        })?;
         // HDFS lists a file as itself.
         if statuses.iter().any(|status| status.path == path) {
             return Err(StorageError::WrongKind { at: folder.clone(), expected: "a folder", found: "a file" });
         }
-        let child = |status: &FileStatus| folder.child(OsStr::new(status.path.rsplit('/').next().unwrap_or_default()));
+        let child = |status: &FileStatus| folder.entry(status.path.rsplit('/').next().unwrap_or_default());
         Ok(statuses.iter().map(|status| entry(child(status), status)).collect())
     }
 
@@ -83,12 +97,13 @@ impl Cluster {
         &self,
         at: &Location,
         path: &str,
-        call: impl Fn(Client, String) -> F,
+        call: impl Fn(Client, String, LastAnswer) -> F,
     ) -> Result<T, StorageError> {
         let mut attempts = 0;
         loop {
             let connection = self.connection().map_err(|failure| failure.at(at))?;
-            let failure = match within(self.timeout(), call(connection.client.clone(), path.to_owned())) {
+            let attempt = |last_answer| call(connection.client.clone(), path.to_owned(), last_answer);
+            let failure = match until_silent_for(self.timeout(), attempt) {
                 Ok(answer) => return Ok(answer),
                 Err(HdfsFailure::NotFound) => return Err(HdfsFailure::NotFound.at(at)),
                 Err(failure) => failure,
@@ -119,7 +134,7 @@ impl Cluster {
         if let Some(connection) = &state.connection {
             return Ok(connection.clone());
         }
-        let (builder, namenode_count) = self.configure(state.rotation).map_err(HdfsFailure::Refused)?;
+        let (builder, namenode_count) = self.configure(state.rotation)?;
         let builder = builder.with_io_runtime(runtime()?.clone());
         // Building may look up host names and Kerberos tickets.
         let client = within(self.timeout(), async move { builder.build() })?;
@@ -127,19 +142,35 @@ impl Cluster {
     }
 
     /// Reads the configuration afresh, so that mending it needs no restart.
-    fn configure(&self, rotation: usize) -> Result<(ClientBuilder, usize), String> {
-        let config = HadoopConfig::load(self.settings.config_dir.as_deref())?;
+    fn configure(&self, rotation: usize) -> Result<(ClientBuilder, usize), HdfsFailure> {
+        let config = HadoopConfig::load(self.settings.config_dir.as_deref()).map_err(HdfsFailure::Refused)?;
         let mut properties = config.properties();
-        let (authority, namenode_count) = match config.namenodes(&self.authority)? {
+        // With none the library tries the NameNodes in order. To find an observer it would wait for each of them.
+        properties.retain(|name, _| !name.starts_with("dfs.client.failover.proxy.provider"));
+        let (authority, namenode_count) = match config.namenodes(&self.authority).map_err(HdfsFailure::Refused)? {
             NameNodes::One { address } => (address, 1),
-            NameNodes::Nameservice { name, mut ids } => {
-                let count = ids.len();
-                ids.rotate_left(rotation % count);
-                properties.insert(format!("dfs.ha.namenodes.{name}"), ids.join(","));
-                properties.insert(format!("dfs.client.failover.random.order.{name}"), false.to_string());
+            NameNodes::Nameservice { name, mut addresses, needs_resolving } => {
+                if needs_resolving {
+                    let resolving = async move { Ok(routers::resolve(&addresses, str::to_socket_addrs)?) };
+                    addresses = within(self.timeout(), resolving)?;
+                }
+                let count = addresses.len();
+                addresses.rotate_left(rotation % count);
+                set_namenodes(&mut properties, &name, addresses);
                 (name, count)
             }
         };
+        let builder = self.builder(&config, properties, &authority, namenode_count).map_err(HdfsFailure::Refused)?;
+        Ok((builder, namenode_count))
+    }
+
+    fn builder(
+        &self,
+        config: &HadoopConfig,
+        mut properties: HashMap<String, String>,
+        authority: &str,
+        namenode_count: usize,
+    ) -> Result<ClientBuilder, String> {
         let kerberos = config.uses_kerberos()?;
         let overrides = [
             ("hadoop.security.authentication", if kerberos { "kerberos" } else { "simple" }.to_owned()),
@@ -154,8 +185,11 @@ impl Cluster {
             .with_url(format!("hdfs://{authority}"))
             .with_config_dir("/dev/null")
             .with_config(properties);
-        if let Some(user) = &self.settings.user {
-            builder = builder.with_user(user);
+        // Hadoop honours this variable under any login, but the library only under Kerberos, and then even if empty.
+        match self.settings.user.clone().or_else(|| env::var("HADOOP_PROXY_USER").ok()) {
+            Some(user) if !user.is_empty() => builder = builder.with_user(user),
+            Some(_) if kerberos => return Err("HADOOP_PROXY_USER is empty; unset it, or name a user".to_owned()),
+            _ => {}
         }
         if let Some(principal) = &self.settings.principal {
             if !kerberos {
@@ -171,11 +205,22 @@ impl Cluster {
             std::fs::File::open(keytab).map_err(|cause| format!("cannot read keytab {}: {cause}", keytab.display()))?;
             builder = builder.with_kerberos_keytab(keytab.to_string_lossy());
         }
-        Ok((builder, namenode_count))
+        Ok(builder)
     }
 }
 
-fn entry(location: Location, status: &FileStatus) -> DirEntry {
+/// Has the library try exactly these addresses, in this order.
+fn set_namenodes(properties: &mut HashMap<String, String>, nameservice: &str, addresses: Vec<String>) {
+    let ids: Vec<_> = (0..addresses.len()).map(|id| id.to_string()).collect();
+    properties.insert(format!("dfs.ha.namenodes.{nameservice}"), ids.join(","));
+    for (id, address) in ids.iter().zip(addresses) {
+        properties.insert(format!("dfs.namenode.rpc-address.{nameservice}.{id}"), address);
+    }
+    properties.remove(&format!("dfs.client.failover.random.order.{nameservice}"));
+    properties.remove(&format!("dfs.client.failover.resolve-needed.{nameservice}"));
+}
+
+pub(super) fn entry(location: Location, status: &FileStatus) -> DirEntry {
     let modified_ns = i128::from(status.modification_time) * 1_000_000;
     DirEntry { location, is_dir: status.isdir, size_bytes: status.length as u64, modified_ns, changed_ns: None }
 }

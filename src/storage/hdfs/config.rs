@@ -11,6 +11,7 @@ use roxmltree::{Document, Node, ParsingOptions};
 
 const SITE_FILES: [&str; 2] = ["core-site.xml", "hdfs-site.xml"];
 const XINCLUDE: &str = "http://www.w3.org/2001/XInclude";
+const DEFAULT_NAMENODE_PORT: u16 = 8020;
 const MAX_INCLUDE_DEPTH: usize = 8;
 /// Hadoop's own limit on `${name}` substitutions in one value.
 const MAX_SUBSTITUTIONS: usize = 20;
@@ -26,8 +27,15 @@ pub(super) struct HadoopConfig {
 /// The NameNodes behind the authority of a URL.
 #[derive(Debug, PartialEq)]
 pub(super) enum NameNodes {
-    One { address: String },
-    Nameservice { name: String, ids: Vec<String> },
+    One {
+        address: String,
+    },
+    /// With `needs_resolving`, an address is a name in DNS for any number of routers.
+    Nameservice {
+        name: String,
+        addresses: Vec<String>,
+        needs_resolving: bool,
+    },
 }
 
 impl HadoopConfig {
@@ -77,18 +85,33 @@ impl HadoopConfig {
             return Ok(NameNodes::One { address: name });
         }
         let ids = self.get(&format!("dfs.ha.namenodes.{name}"))?.unwrap_or_default();
-        let ids: Vec<_> = ids.split(',').map(str::trim).filter(|id| !id.is_empty()).map(str::to_owned).collect();
-        if ids.is_empty() {
-            let address = self.get(&format!("dfs.namenode.rpc-address.{name}"))?.ok_or_else(|| {
-                let origin = self.origin();
-                format!("`{name}` has no port, as in hdfs://{name}:8020/, and is not a nameservice in {origin}")
-            })?;
-            return Ok(NameNodes::One { address });
+        let ids = comma_separated(&ids);
+        let addresses = ids.map(|id| self.require(&format!("dfs.namenode.rpc-address.{name}.{id}")));
+        let addresses = addresses.collect::<Result<Vec<_>, _>>()?;
+        if addresses.is_empty() {
+            return Ok(NameNodes::One { address: self.only_address(&name)? });
         }
-        for id in &ids {
-            self.require(&format!("dfs.namenode.rpc-address.{name}.{id}"))?;
+        let needs_resolving = self.get(&format!("dfs.client.failover.resolve-needed.{name}"))?;
+        let needs_resolving = needs_resolving.is_some_and(|value| value.eq_ignore_ascii_case("true"));
+        Ok(NameNodes::Nameservice { name, addresses, needs_resolving })
+    }
+
+    /// Only `fs.defaultFS` vouches that a name with no port is a host. Any other is more likely a mistyped nameservice.
+    fn only_address(&self, name: &str) -> Result<String, String> {
+        let key = format!("dfs.namenode.rpc-address.{name}");
+        if comma_separated(&self.get("dfs.nameservices")?.unwrap_or_default()).any(|service| service == name) {
+            return self.require(&key);
         }
-        Ok(NameNodes::Nameservice { name, ids })
+        match self.get(&key)? {
+            Some(address) => Ok(address),
+            None if self.default_authority().is_ok_and(|default| default == name) => {
+                Ok(format!("{name}:{DEFAULT_NAMENODE_PORT}"))
+            }
+            None => Err(format!(
+                "`{name}` has no port, as in hdfs://{name}:{DEFAULT_NAMENODE_PORT}/, and is not a nameservice in {}",
+                self.origin()
+            )),
+        }
     }
 
     fn default_authority(&self) -> Result<String, String> {
@@ -181,6 +204,10 @@ impl HadoopConfig {
     }
 }
 
+fn comma_separated(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -215,8 +242,9 @@ mod tests {
             ),
         ])
         .unwrap();
-        let ids = vec!["a".to_owned(), "b".to_owned()];
-        assert_eq!(config.namenodes(""), Ok(NameNodes::Nameservice { name: "prod".to_owned(), ids }));
+        let addresses = vec!["a:1".to_owned(), "b:1".to_owned()];
+        let expected = NameNodes::Nameservice { name: "prod".to_owned(), addresses, needs_resolving: false };
+        assert_eq!(config.namenodes(""), Ok(expected));
         assert_eq!(config.properties()["dfs.namenode.rpc-address.prod.b"], "b:1");
         assert_eq!(config.namenodes("c:2"), Ok(NameNodes::One { address: "c:2".to_owned() }));
     }
@@ -229,6 +257,12 @@ mod tests {
             ("<property name='fs.defaultFS' value='file:///'/>", "", "`fs.defaultFS` is \"file:///\""),
             ("<property name='fs.defaultFS' value='${fs.defaultFS}'/>", "", "refers to no property"),
             ("<property name='dfs.ha.namenodes.p' value='a'/>", "p", "`dfs.namenode.rpc-address.p.a` is missing"),
+            ("<property name='fs.defaultFS' value='hdfs://host'/>", "prod", "`prod` has no port"),
+            (
+                "<property name='fs.defaultFS' value='hdfs://p'/> <property name='dfs.nameservices' value='o, p'/>",
+                "",
+                "`dfs.namenode.rpc-address.p` is missing",
+            ),
             ("<xi:include href='gone.xml'/>", "p", "gone.xml: No such file"),
             ("<xi:include href='core-site.xml'/>", "p", "includes nest more than 8 deep"),
             ("<property>", "p", "core-site.xml: expected 'property' tag"),

@@ -1,12 +1,13 @@
 //! Runs hdfs-native's futures under a deadline, and sorts their errors by what should happen next.
 
 use std::io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset};
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::thread::available_parallelism;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::RecvTimeoutError;
 use hdfs_native::HdfsError;
+use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use crate::storage::{Location, StorageError};
@@ -37,14 +38,43 @@ pub(super) fn runtime() -> Result<&'static Handle, HdfsFailure> {
         .map_err(|cause| HdfsFailure::Refused(format!("cannot start threads: {cause}")))
 }
 
-/// The clock is kept on the calling thread, because Kerberos blocks inside these futures, where no timer could fire.
+/// When a call last heard from the cluster. One that takes many answers, as a listing does, marks each.
+#[derive(Clone)]
+pub(super) struct LastAnswer(Arc<Mutex<Instant>>);
+
+impl LastAnswer {
+    pub fn mark(&self) {
+        *self.0.lock() = Instant::now();
+    }
+
+    fn age(&self) -> Duration {
+        self.0.lock().elapsed()
+    }
+}
+
 pub(super) fn within<T: Send + 'static>(
     limit: Duration,
     call: impl Future<Output = hdfs_native::Result<T>> + Send + 'static,
 ) -> Result<T, HdfsFailure> {
+    until_silent_for(limit, |_| call)
+}
+
+/// The clock is kept on the calling thread, because Kerberos blocks inside these futures, where no timer could fire.
+pub(super) fn until_silent_for<T: Send + 'static, F: Future<Output = hdfs_native::Result<T>> + Send + 'static>(
+    limit: Duration,
+    call: impl FnOnce(LastAnswer) -> F,
+) -> Result<T, HdfsFailure> {
     let (sender, receiver) = crossbeam_channel::bounded(1);
-    let task = runtime()?.spawn(async move { drop(sender.send(call.await)) });
-    let outcome = receiver.recv_timeout(limit);
+    let runtime = runtime()?;
+    let last_answer = LastAnswer(Arc::new(Mutex::new(Instant::now())));
+    let call = call(last_answer.clone());
+    let task = runtime.spawn(async move { drop(sender.send(call.await)) });
+    let outcome = loop {
+        match receiver.recv_timeout(limit.saturating_sub(last_answer.age())) {
+            Err(RecvTimeoutError::Timeout) if last_answer.age() < limit => {}
+            outcome => break outcome,
+        }
+    };
     task.abort();
     match outcome {
         Ok(result) => result.map_err(HdfsFailure::from),
@@ -89,9 +119,11 @@ impl From<HdfsError> for HdfsFailure {
     fn from(error: HdfsError) -> Self {
         match error {
             HdfsError::FileNotFound(_) => Self::NotFound,
-            // A NameNode says why it hangs up on a client without Kerberos, but the library drops its words.
+            // A NameNode says why it hangs up on a client without Kerberos, or on a proxy user, but the library drops
+            // its words.
             HdfsError::IOError(cause) if matches!(cause.kind(), ConnectionAborted | ConnectionReset | BrokenPipe) => {
-                let hint = "if it requires Kerberos, set HADOOP_CONF_DIR or `hdfs.config_dir` to its configuration";
+                let hint = "if it requires Kerberos, set HADOOP_CONF_DIR or `hdfs.config_dir` to its configuration, \
+                            and check that the login may act for any `hdfs.user` or HADOOP_PROXY_USER";
                 Self::Unavailable(format!("the cluster closed the connection; {hint}"))
             }
             HdfsError::IOError(cause) => Self::Unavailable(cause.to_string()),

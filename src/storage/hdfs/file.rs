@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
+use hdfs_native::client::FileStatus;
 use hdfs_native::file::FileReader;
 use parking_lot::Mutex;
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, entry};
 use super::failure::within;
+use super::stripes::Stripes;
+use super::usage::{FileSizes, FileState};
 use crate::storage::file::ReadRange;
 use crate::storage::{DirEntry, File, Location, StorageError};
 
@@ -25,26 +28,54 @@ struct HdfsFile {
 
 impl Cluster {
     pub fn open(self: Arc<Self>, at: &Location, path: &str) -> Result<File, StorageError> {
-        let entry = self.stat(at, path)?;
+        let status = self.status(at, path)?;
+        let entry = entry(at.clone(), &status);
         if entry.is_dir {
             return Err(StorageError::WrongKind { at: at.clone(), expected: "a file", found: "a folder" });
         }
+        let state = self.file_state(at, path, &status)?;
+        if state == FileState::OpenForWriting {
+            return Err(StorageError::OpenForWriting { at: at.clone() });
+        }
         let reader = Mutex::new(self.locate_blocks(&entry, path)?);
         let size_bytes = entry.size_bytes;
-        Ok(File::new(
-            at.clone(),
-            size_bytes,
-            HdfsFile { cluster: self, path: path.to_owned(), opened_as: entry, reader },
-        ))
+        let file = HdfsFile { cluster: self, path: path.to_owned(), opened_as: entry, reader };
+        Ok(match state {
+            FileState::Striped { stripe_bytes } => {
+                File::new(at.clone(), size_bytes, Stripes::new(file, size_bytes, stripe_bytes))
+            }
+            _ => File::new(at.clone(), size_bytes, file),
+        })
+    }
+
+    fn file_state(&self, at: &Location, path: &str, status: &FileStatus) -> Result<FileState, StorageError> {
+        let sizes = FileSizes {
+            listed_bytes: status.length as u64,
+            block_bytes: status.blocksize.unwrap_or_default(),
+            replication: status.replication.unwrap_or(1).max(1).into(),
+        };
+        if !sizes.needs_usage() {
+            return Ok(FileState::Closed);
+        }
+        let summary = self.call(at, path, |client, path, _| async move { client.get_content_summary(&path).await })?;
+        if summary.length != sizes.listed_bytes {
+            return Err(StorageError::Changed { at: at.clone() });
+        }
+        Ok(sizes.state(summary.space_consumed))
     }
 
     fn locate_blocks(&self, entry: &DirEntry, path: &str) -> Result<Arc<FileReader>, StorageError> {
-        let reader = self.call(&entry.location, path, |client, path| async move { client.read(&path).await })?;
+        let at = &entry.location;
+        let reader = self.call(at, path, |client, path, _| async move { client.read(&path).await })?;
         // Ranges are checked against the entry's size, and the library panics on one that passes its own.
-        if reader.file_length() as u64 != entry.size_bytes {
-            return Err(StorageError::Changed { at: entry.location.clone() });
+        if reader.file_length() as u64 == entry.size_bytes {
+            Ok(Arc::new(reader))
+        } else if self.stat(at, path)? == *entry {
+            // The listed size has what an open block held when it was reopened or synced. The reader's has none of it.
+            Err(StorageError::OpenForWriting { at: at.clone() })
+        } else {
+            Err(StorageError::Changed { at: at.clone() })
         }
-        Ok(Arc::new(reader))
     }
 }
 

@@ -4,7 +4,12 @@ mod cluster;
 mod config;
 mod failure;
 mod file;
+mod routers;
 mod settings;
+mod stripes;
+#[cfg(test)]
+mod tests;
+mod usage;
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -7,7 +7,8 @@ use std::time::Duration;
 pub struct HdfsSettings {
     /// The folder of `core-site.xml` and `hdfs-site.xml`, in place of `$HADOOP_CONF_DIR`.
     pub config_dir: Option<PathBuf>,
-    /// Whom to act as, in place of `$HADOOP_USER_NAME`. Under Kerberos this is a proxy user.
+    /// Whom to act as, in place of `$HADOOP_PROXY_USER` and `$HADOOP_USER_NAME`.
+    /// Under Kerberos this is a proxy user.
     pub user: Option<String>,
     pub principal: Option<String>,
     pub keytab: Option<PathBuf>,
