@@ -84,8 +84,7 @@ LAYOUTS = {
         "nodes.parquet/_SUCCESS": b"",
         "edges/part-1": rows(EDGES, 2, 5),
         "edges/part-0": rows(EDGES, 0, 2),
-        "edges/_temporary/0/part-2": EDGES,
-        "edges/part-3._COPYING_": b"PAR1",
+        "edges/part-1._COPYING_": b"PAR1",
     },
     "as Hive partitions it": {
         "nodes/split=tr%61in/000000_0": without_split(pa.table(NODES).take([1, 3]).to_pydict()),
@@ -299,7 +298,7 @@ def with_nodes(**columns):
             {"edges.parquet": ONE_EDGE, "users.csv": "id\n0\n1", "graph.yaml": "edges: [{from: user, to: user}]"},
             "users.csv: there is no table called `user`; if this is it, rename it",
         ),
-        ({"edges/_temporary/0": ONE_EDGE}, "edges: the folder has no parts"),
+        ({"edges/_SUCCESS": ""}, "edges: the folder has no parts"),
         ({"edges/0": ONE_EDGE, "edges/_delta_log/0.json": "{}"}, "edges: a Delta or Hudi table"),
         (
             {"links.parquet": ONE_EDGE},

@@ -29,7 +29,7 @@ impl Listing {
                 "a graph is a folder that holds an `edges` table, but this is a file",
             ));
         }
-        let finder = TableFinder { parts: PartFinder { storage, folder }, folder, entries: storage.list(folder)? };
+        let finder = TableFinder { parts: PartFinder::new(storage, folder), folder, entries: storage.list(folder)? };
         let is_config = |entry: &&DirEntry| matches!(entry.location.file_name(), "graph.yaml" | "graph.yml");
         let config = match finder.entries.iter().find(is_config) {
             Some(file) => GraphConfig::parse(&storage.read(&file.location, MAX_FILE_BYTES)?, &file.location)?,

@@ -3,11 +3,16 @@
 mod bytes;
 mod error;
 mod field;
+mod file_name;
+mod folders;
 mod ipc;
 mod listing;
+mod managed;
 mod parquet;
 mod parts;
+mod pattern;
 mod rows;
+mod strays;
 mod table;
 mod text;
 
