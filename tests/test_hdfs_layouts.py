@@ -32,7 +32,7 @@ def edges(spark):
 
 @contextmanager
 def stalled_job(spark, tmp_path, save):
-    """Runs `save` on the edges. Its first task is done, and its second waits until the body ends."""
+    """Runs `save` on the edges. Its second task waits until the body ends."""
     waiting, released = tmp_path / "waiting", tmp_path / "released"
 
     def stall(rows):
@@ -80,6 +80,8 @@ def test_a_job_that_commits_task_by_task_is_refused_until_it_ends(spark, hdfs, t
         rows.write.option("mapreduce.fileoutputcommitter.algorithm.version", 2).parquet(f"{url}/edges")
 
     with stalled_job(spark, tmp_path, save):
+        reader = spark.read.schema(edges(spark).schema)
+        support.wait_until(lambda: reader.parquet(f"{url}/edges").count() == 4, "the first task's part")
         assert "edges/_temporary: a job is still writing" in compile_error(url)
     assert inspect(url)["edges"] == 8
 

@@ -110,6 +110,10 @@ def test_parts_that_all_have_a_strange_addition_are_refused(tmp_path):
     assert "edges/0.csv.fetching: something has been added to its ending" in compile_error(tmp_path)
 
 
+def test_a_program_beside_a_short_series_is_not_one_of_its_pieces(tmp_path, read_graph):
+    assert numbers(read_graph, write(tmp_path, parts("edges.aa", "edges.ab", "edges.py"))) == [0, 1]
+
+
 def test_a_name_is_escaped_in_a_refusal(tmp_path):
     assert "edges/a\\u001b.tmp: this is" in compile_error(write(tmp_path, TWO_PARTS | {"edges/a\x1b.tmp": ""}))
 
@@ -220,6 +224,12 @@ def test_a_job_that_has_not_committed_is_refused(work, way, tmp_path):
 def test_a_glob_does_not_miss_a_folder_that_has_no_part_yet(tmp_path):
     write(tmp_path, parts("1/0.csv", "2/_temporary/0/0.csv") | files_key("edges/*/*.csv"))
     assert "edges/2/_temporary: a job is still writing" in compile_error(tmp_path)
+
+
+def test_a_job_that_writes_the_whole_graph_is_refused_until_it_commits(tmp_path, read_graph):
+    write(tmp_path, TWO_PARTS | {"_temporary/0/edges/part-2.csv": WRONG})
+    assert "_temporary: a job is still writing" in compile_error(tmp_path)
+    assert numbers(read_graph, write(tmp_path, {"edges/_SUCCESS": ""})) == [0, 1]
 
 
 def write_in_order(folder, *names):

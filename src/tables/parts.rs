@@ -209,6 +209,11 @@ impl<'a> PartFinder<'a> {
     }
 
     fn check_committed_above(&self, real_folder: &Location, newest_ns: Option<i128>) -> Result<(), TableError> {
+        // One job may also write several tables, each in a folder of its own.
+        let parent = real_folder.parent();
+        if !self.folders.holds(real_folder, "_SUCCESS")? && self.folders.holds(&parent, "_temporary")? {
+            check_committed(&self.folders.list_if_allowed(&parent)?, newest_ns)?;
+        }
         let mut folder = real_folder.clone();
         while folder.file_name().contains('=') {
             folder = folder.parent();

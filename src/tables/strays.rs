@@ -111,12 +111,12 @@ impl<'a> Neighbours<'a> {
         problem.map_or(Verdict::PassOver, Verdict::Refuse)
     }
 
-    /// `split` counts from `a.aa` through `a.md` and `a.py`, which are then no document and no program.
+    /// `split` counts from `a.aa` upwards, so an `a.md` that follows an `a.mc` is no document.
     fn is_in_series(&self, entry: &DirEntry) -> bool {
-        let Some((Ending::Counter, example)) = self.usual else { return false };
-        let name = entry.location.file_name();
-        let start = |name: &str| name.trim_end_matches(|char: char| char.is_ascii_lowercase()).to_owned();
-        name.len() == example.len() && start(name) == start(example) && self.selection.includes(entry)
+        let Some((start, ending)) = entry.location.file_name().rsplit_once('.') else { return false };
+        let &[first, last @ b'b'..=b'z'] = ending.as_bytes() else { return false };
+        let previous = format!("{start}.{}{}", char::from(first), char::from(last - 1));
+        self.finished.contains(previous.as_str()) && self.selection.includes(entry)
     }
 
     /// `3.tmp` may become `3` or, beside `2.csv`, `3.csv`.
