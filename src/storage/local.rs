@@ -2,10 +2,12 @@
 
 use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use bytes::Bytes;
+use rustix::buffer::spare_capacity;
+use rustix::io::{pread, retry_on_intr};
 
 use super::file::ReadRange;
 use super::{DirEntry, File, Location, StorageError};
@@ -46,8 +48,16 @@ pub(super) fn open(at: &Location, path: &Path) -> Result<File, StorageError> {
 
 impl ReadRange for fs::File {
     fn read_range(&self, at: &Location, offset: u64, len: usize) -> Result<Bytes, StorageError> {
-        let mut bytes = vec![0; len];
-        self.read_exact_at(&mut bytes, offset).map_err(|cause| error(at, cause))?;
+        // Unlike `read_exact_at`, this needs no zeroed buffer.
+        let mut bytes = Vec::with_capacity(len);
+        while bytes.len() < len {
+            let position = offset + bytes.len() as u64;
+            match retry_on_intr(|| pread(self, spare_capacity(&mut bytes), position)) {
+                Ok(0) => return Err(error(at, ErrorKind::UnexpectedEof.into())),
+                outcome => outcome.map_err(|cause| error(at, cause.into()))?,
+            };
+        }
+        bytes.truncate(len);
         Ok(bytes.into())
     }
 }

@@ -25,7 +25,7 @@ fn is_any(cell: &str, words: &[&str]) -> bool {
 }
 
 /// The value of an integer that is written just as it would be printed, so that its text need not be kept.
-#[inline]
+#[inline(always)]
 pub(super) fn plain_integer(cell: &[u8]) -> Option<i64> {
     const MAX_DIGITS: usize = 18;
     let (sign, digits) = match cell {
@@ -37,8 +37,11 @@ pub(super) fn plain_integer(cell: &[u8]) -> Option<i64> {
     if digits.len() > MAX_DIGITS {
         return None;
     }
-    let add = |value: i64, digit: &u8| digit.is_ascii_digit().then(|| 10 * value + i64::from(digit - b'0'));
-    Some(sign * digits.iter().try_fold(0, add)?)
+    let (mut value, mut largest) = (0i64, 0);
+    for digit in digits.iter().map(|byte| byte.wrapping_sub(b'0')) {
+        (value, largest) = (value.wrapping_mul(10).wrapping_add(digit.into()), digit.max(largest));
+    }
+    (largest < 10).then(|| sign * value)
 }
 
 /// How an integer is spelt.

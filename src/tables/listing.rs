@@ -3,7 +3,9 @@
 use serde::Serialize;
 
 use super::error::TableError;
+use super::file_name::{NameKind, kind_of, stem};
 use super::parts::{Part, PartFinder, check_distinct};
+use super::strays;
 use crate::config::{GraphConfig, MAX_FILE_BYTES, TableConfig};
 use crate::storage::{DirEntry, Location, Storage};
 use crate::text::{listed, plain_name, quoted};
@@ -37,7 +39,7 @@ impl Listing {
                 "a graph is a folder that holds an `edges` table, but this is a file",
             ));
         }
-        let finder = TableFinder { parts: PartFinder { storage, folder }, folder, entries: storage.list(folder)? };
+        let finder = TableFinder { parts: PartFinder::new(storage, folder), folder, entries: storage.list(folder)? };
         let is_config = |entry: &&DirEntry| matches!(entry.location.file_name(), "graph.yaml" | "graph.yml");
         let config = match finder.entries.iter().find(is_config) {
             Some(file) => GraphConfig::parse(&storage.read(&file.location, MAX_FILE_BYTES)?, &file.location)?,
@@ -140,6 +142,7 @@ impl TableFinder<'_> {
             }
         }
         if tables.is_empty() {
+            self.refuse_unfinished(&name)?;
             let is_array = |entry: &DirEntry| {
                 ARRAY_EXTENSIONS
                     .iter()
@@ -162,6 +165,15 @@ impl TableFinder<'_> {
                 Err(TableError::data(self.folder, problem))
             }
         }
+    }
+
+    fn refuse_unfinished(&self, name: &str) -> Result<(), TableError> {
+        self.entries.iter().try_for_each(|entry| match kind_of(entry.location.file_name()) {
+            NameKind::Unfinished { of } if plain_name(stem(of)) == name => {
+                Err(TableError::data(&entry.location, strays::unfinished(of)))
+            }
+            _ => Ok(()),
+        })
     }
 
     /// Passing over `users.csv` or `nodes (1).csv` would also give a graph that silently lacks its nodes' columns.

@@ -1,9 +1,9 @@
 //! Finds an id in a list by its hash.
 
-use std::array::from_fn;
 use std::hint::black_box;
 
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use bytemuck::{Pod, Zeroable};
+use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::id_batch::Id;
 use super::id_list::IdList;
@@ -14,16 +14,32 @@ use crate::graph::DROPPED;
 /// Distinct ids, with a hash table over them that can live on disk too.
 pub struct IdSet<'a> {
     pub ids: IdList<'a>,
-    /// One more than an index into `ids`, or 0. A power of two of them, at most half in use.
-    slots: SpillVec<'a, u32>,
-    /// Random, so that no set of ids is slow.
+    /// At most two thirds are in use.
+    slots: SpillVec<'a, IdSlot>,
+    /// Random, so that no set of ids is slow or collides twice.
     seed: u64,
+}
+
+/// An id is known by 96 bits of its hash, so a lookup reads no text and misses the cache once. Among a billion ids, two
+/// have the same bits in one compile of 10^11.
+#[derive(Clone, Copy, Default, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+struct IdHash([u32; 3]);
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct IdSlot {
+    hash: IdHash,
+    /// One more than an index into the list, or 0.
+    held: u32,
 }
 
 impl<'a> IdSet<'a> {
     pub fn new(ids: IdList<'a>) -> Result<Self, CompileError> {
-        let mut set = Self { slots: SpillVec::zeroed(ids.context, 0)?, ids, seed: fastrand::u64(..) };
-        set.rehash()?;
+        let mut set = Self { slots: SpillVec::zeroed(ids.context, 2 * ids.len() + 2)?, ids, seed: fastrand::u64(..) };
+        for index in 0..set.ids.len() {
+            place(&mut set.slots, IdSlot { hash: hash(set.ids.get(index), set.seed), held: index as u32 + 1 });
+        }
         Ok(set)
     }
 
@@ -31,63 +47,64 @@ impl<'a> IdSet<'a> {
         self.ids
     }
 
-    /// For each of `len` ids, its index in `ids`, or [`DROPPED`].
+    /// For each of `len` ids, its index in the list, or [`DROPPED`].
+    #[inline]
     pub fn find_all<'i>(&self, len: usize, id_at: impl Fn(usize) -> Option<Id<'i>>) -> Vec<u32> {
-        const GROUP: usize = 128;
-        let mut indexes = Vec::with_capacity(len);
+        const GROUP: usize = 256;
+        let (slots, mut indexes, mut hashes) = (&self.slots[..], Vec::with_capacity(len), Vec::with_capacity(GROUP));
         for start in (0..len).step_by(GROUP) {
-            // A lookup is up to three cache misses in a row. Taking each step for a whole group lets them overlap.
-            let ids: [_; GROUP] = from_fn(|at| (start + at < len).then(|| id_at(start + at)).flatten());
-            let homes = ids.map(|id| id.map_or(0, |id| self.home(id)));
-            let held = homes.map(|slot| self.slots[slot]);
-            let held = held.map(|held| held.checked_sub(1).map(|index| self.ids.get(index as usize)));
-            black_box((&held, held.map(|id| if let Some(Id::Text(text)) = id { text.first().copied() } else { None })));
-            let find = |(id, home): (Option<Id>, usize)| id.map_or(0, |id| self.slots[self.slot(id, home)]);
-            indexes.extend(ids.into_iter().zip(homes).map(|pair| find(pair).checked_sub(1).unwrap_or(DROPPED)));
+            hashes.clear();
+            hashes.extend((start..len.min(start + GROUP)).map(|at| id_at(at).map(|id| hash(id, self.seed))));
+            // A first look at all their slots lets the misses of the cache overlap.
+            black_box(hashes.iter().fold(0, |bits, hash| bits | slots[home(slots, hash.unwrap_or_default())].held));
+            let held = hashes.iter().map(|hash| hash.map_or(0, |hash| slots[search(slots, hash)].held));
+            indexes.extend(held.map(|held| held.checked_sub(1).unwrap_or(DROPPED)));
         }
-        indexes.truncate(len);
         indexes
     }
 
     pub fn insert(&mut self, id: Id) -> Result<(), CompileError> {
-        let slot = self.slot(id, self.home(id));
-        if self.slots[slot] == 0 {
-            self.ids.push(id)?;
-            self.slots[slot] = self.ids.len() as u32;
-            if 2 * self.ids.len() > self.slots.len() {
-                self.rehash()?;
-            }
+        let hash = hash(id, self.seed);
+        let at = search(&self.slots, hash);
+        if self.slots[at].held != 0 {
+            return Ok(());
+        }
+        self.ids.push(id)?;
+        self.slots[at] = IdSlot { hash, held: self.ids.len() as u32 };
+        if 3 * self.ids.len() >= 2 * self.slots.len() {
+            let mut larger = SpillVec::zeroed(self.ids.context, 2 * self.slots.len())?;
+            self.slots.iter().filter(|slot| slot.held != 0).for_each(|slot| place(&mut larger, *slot));
+            self.slots = larger;
         }
         Ok(())
     }
+}
 
-    fn rehash(&mut self) -> Result<(), CompileError> {
-        self.slots = SpillVec::zeroed(self.ids.context, (2 * self.ids.len() + 2).next_power_of_two())?;
-        for index in 0..self.ids.len() {
-            let id = self.ids.get(index);
-            let slot = self.slot(id, self.home(id));
-            self.slots[slot] = index as u32 + 1;
-        }
-        Ok(())
-    }
+#[inline]
+fn hash(id: Id, seed: u64) -> IdHash {
+    let bits = match id {
+        Id::Integer(word) => xxh3_128_with_seed(&word.to_le_bytes(), seed),
+        Id::Text(text) => xxh3_128_with_seed(text, seed),
+    };
+    IdHash([0, 32, 64].map(|shift| (bits >> shift) as u32))
+}
 
-    /// The slot where the search for an id starts.
-    #[inline]
-    fn home(&self, id: Id) -> usize {
-        let hash = match id {
-            Id::Integer(word) => xxh3_64_with_seed(&word.to_le_bytes(), self.seed),
-            Id::Text(text) => xxh3_64_with_seed(text, self.seed),
-        };
-        hash as usize & (self.slots.len() - 1)
-    }
+/// Where the search for a hash starts. It rises with the hash, so a table that grows is written in order.
+#[inline]
+fn home(slots: &[IdSlot], IdHash([low, high, _]): IdHash) -> usize {
+    ((u128::from(u64::from(high) << 32 | u64::from(low)) * slots.len() as u128) >> 64) as usize
+}
 
-    /// The slot that holds the id, or else the empty one that would.
-    #[inline]
-    fn slot(&self, id: Id, home: usize) -> usize {
-        let (slots, mut slot) = (&self.slots[..], home);
-        while slots[slot] != 0 && self.ids.get(slots[slot] as usize - 1) != id {
-            slot = (slot + 1) & (slots.len() - 1);
-        }
-        slot
+/// The slot that holds the hash, or else the empty one that would.
+#[inline]
+fn search(slots: &[IdSlot], hash: IdHash) -> usize {
+    let mut at = home(slots, hash);
+    while slots[at].hash != hash && slots[at].held != 0 {
+        at = if at + 1 == slots.len() { 0 } else { at + 1 };
     }
+    at
+}
+
+fn place(slots: &mut [IdSlot], slot: IdSlot) {
+    slots[search(slots, slot.hash)] = slot;
 }

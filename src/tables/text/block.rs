@@ -6,7 +6,7 @@ use super::chunks::Chunk;
 use super::delimiter;
 use super::head::Head;
 use super::quotes::{self, Oddity};
-use super::records::{Records, TextRecord};
+use super::records::{Records, Syntax, TextRecord};
 use super::store::{Cells, Encoded};
 use crate::config::TableConfig;
 use crate::storage::Location;
@@ -62,6 +62,7 @@ pub struct RowReader<'a> {
     pub file: &'a Location,
     pub config: &'a TableConfig,
     pub head: &'a Head,
+    has_integer_nulls: bool,
 }
 
 struct BlockBuilder<'a> {
@@ -74,7 +75,12 @@ struct BlockBuilder<'a> {
     has_text_after_quote: bool,
 }
 
-impl RowReader<'_> {
+impl<'a> RowReader<'a> {
+    pub fn new(file: &'a Location, config: &'a TableConfig, head: &'a Head) -> Self {
+        let has_integer_nulls = config.text.null_values.iter().any(|null| plain_integer(null.as_bytes()).is_some());
+        Self { file, config, head, has_integer_nulls }
+    }
+
     /// Takes the chunk to start with a row.
     pub fn read(self, chunk: &Chunk) -> Result<Block, TableError> {
         let Self { config, head, .. } = self;
@@ -89,7 +95,7 @@ impl RowReader<'_> {
         };
         // Where a row is known by its place, one of nulls must keep it.
         let keeps_empty_rows = config.id_from_row.is_some() || config.is_joined && head.names.len() == 1;
-        let (mut first_blank_line, mut last_line, mut last_start) = (None, None, Vec::new());
+        let (mut first_blank_line, mut last_line, mut last_text) = (None, None, &[][..]);
         let mut records = Records::new(chunk, head.syntax);
         while let Some(record) = records.next_record() {
             if record.is_empty() && (!keeps_empty_rows || record.is_blank()) {
@@ -104,14 +110,10 @@ impl RowReader<'_> {
                 builder.check_quotes(&record)?;
             }
             last_line = Some(record.line);
-            last_start.clear();
-            // Only a word matters, and copying each number would take long.
-            if !record.text[0].is_ascii_digit() {
-                last_start.extend(record.cells().next().unwrap_or_default());
-            }
+            last_text = record.text;
         }
         Ok(Block {
-            last_row: last_line.map(|line| (line, String::from_utf8_lossy(last_start.trim_ascii()).into_owned())),
+            last_row: last_line.map(|line| (line, first_cell(last_text, head.syntax))),
             first_blank_line,
             open_row_offset: Some(records.offset).filter(|&offset| offset < chunk.bytes.len()),
             ..builder.finish()
@@ -126,8 +128,18 @@ impl RowReader<'_> {
         TableError::data(self.place(line), problem)
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&self, column: &mut ColumnBuilder, cell: &[u8], line: u64, is_utf8: bool) {
+        if let Cells::Integers(integers) = &mut column.cells
+            && let Some(integer) = plain_integer(cell)
+            && !self.has_integer_nulls
+        {
+            return integers.push(integer);
+        }
+        self.push_any(column, cell, line, is_utf8);
+    }
+
+    fn push_any(&self, column: &mut ColumnBuilder, cell: &[u8], line: u64, is_utf8: bool) {
         // `\N` is how Hive, MySQL and PostgreSQL write a null.
         let is_null =
             matches!(cell, b"" | br"\N") || self.config.text.null_values.iter().any(|null| null.as_bytes() == cell);
@@ -171,8 +183,15 @@ impl RowReader<'_> {
     }
 }
 
+fn first_cell(row: &[u8], syntax: Syntax) -> String {
+    let chunk = Chunk { bytes: row.to_vec(), first_line: 1 };
+    let mut records = Records::new(&chunk, syntax);
+    let cell = records.next_record().and_then(|record| record.values(syntax).first().copied());
+    String::from_utf8_lossy(cell.unwrap_or_default()).into_owned()
+}
+
 impl BlockBuilder<'_> {
-    #[inline]
+    #[inline(always)]
     fn add_row(&mut self, record: &TextRecord) -> Result<(), TableError> {
         let (reader, head) = (self.reader, self.reader.head);
         let (mut count, mut is_ragged, mut is_like_header) = (0, false, head.has_header);

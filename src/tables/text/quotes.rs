@@ -16,6 +16,9 @@ pub enum Oddity {
 /// Visits the odd cells, each with its position among the record's values.
 #[inline]
 pub fn find_oddities(record: &TextRecord, syntax: Syntax, mut visit: impl FnMut(usize, Oddity)) {
+    if record.is_plainly_quoted() {
+        return;
+    }
     let is_end = |byte: &u8| *byte == syntax.delimiter || *byte == b'\n';
     let (mut rest, mut position) = (record.text, 0);
     for cell in record.cells() {

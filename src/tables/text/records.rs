@@ -17,17 +17,18 @@ pub struct Syntax {
     pub quotes: Quotes,
 }
 
-pub struct TextRecord<'a> {
+/// Its text is that of a chunk, and its cells are those of the reader until the next.
+pub struct TextRecord<'chunk, 'a> {
     pub line: u64,
     pub line_count: u64,
     /// As the file has it, with its line end.
-    pub text: &'a [u8],
+    pub text: &'chunk [u8],
     /// Its cells, one after the other, and where each ends.
     bytes: &'a [u8],
     ends: &'a [usize],
 }
 
-impl<'a> TextRecord<'a> {
+impl<'a> TextRecord<'_, 'a> {
     /// Without their quotes, but with their padding.
     #[inline]
     pub fn cells(&self) -> impl Iterator<Item = &'a [u8]> + Clone + use<'a> {
@@ -41,16 +42,31 @@ impl<'a> TextRecord<'a> {
         self.text.len() != self.bytes.len() + self.ends.len()
     }
 
-    /// Its cells without their padding.
+    /// Whether each quoted cell is just its own bytes in quotes, with no quote or backslash among them.
     #[inline]
+    pub fn is_plainly_quoted(&self) -> bool {
+        let mut start = 0;
+        let is_plain = |cell: &[u8]| {
+            let is_quoted = self.text[start] == b'"';
+            let is_closed = !is_quoted || self.text.get(start + 1 + cell.len()) == Some(&b'"');
+            start += cell.len() + 1 + 2 * usize::from(is_quoted);
+            is_closed
+        };
+        // With no quote in a cell, the one that follows its length is the one that closes it.
+        memchr(b'"', self.bytes).is_none() && memchr(b'\\', self.text).is_none() && self.cells().all(is_plain)
+    }
+
+    /// Its cells without their padding.
+    #[inline(always)]
     pub fn for_each_value(&self, syntax: Syntax, mut visit: impl FnMut(&'a [u8])) {
-        if syntax.delimiter != b' ' {
-            return self.cells().for_each(|cell| visit(without_padding(cell, syntax.quotes)));
-        }
-        let has_quoted_cells = self.has_quoted_cells();
         for cell in self.cells() {
-            let words = cell.split(|&byte| byte == b'\t' && !has_quoted_cells).filter(|word| !word.is_empty());
-            words.for_each(|word| visit(word.trim_ascii()));
+            if syntax.delimiter != b' ' {
+                visit(without_padding(cell, syntax.quotes));
+            } else if self.has_quoted_cells() || !cell.contains(&b'\t') {
+                Some(cell).filter(|cell| !cell.is_empty()).into_iter().for_each(|cell| visit(cell.trim_ascii()));
+            } else {
+                cell.split(|&byte| byte == b'\t').filter(|word| !word.is_empty()).for_each(&mut visit);
+            }
         }
     }
 
@@ -75,6 +91,9 @@ impl<'a> TextRecord<'a> {
 /// The CSV reader takes quotes as text if padding comes before them.
 #[inline]
 fn without_padding(cell: &[u8], quotes: Quotes) -> &[u8] {
+    if matches!(cell, [b'!'.., .., b'!'..]) {
+        return cell;
+    }
     match cell.trim_ascii() {
         [b'"', inside @ .., b'"'] if cell[0] != b'"' && quotes != Quotes::None => inside.trim_ascii(),
         trimmed => trimmed,
@@ -106,8 +125,8 @@ impl<'a> Records<'a> {
     }
 
     /// Passes over comments. None at the chunk's end, or before a record whose quote is still open there.
-    #[inline]
-    pub fn next_record(&mut self) -> Option<TextRecord<'_>> {
+    #[inline(always)]
+    pub fn next_record(&mut self) -> Option<TextRecord<'a, '_>> {
         while Some(*self.chunk.get(self.offset)?) == self.comment {
             self.offset += memchr(b'\n', &self.chunk[self.offset..])? + 1;
             self.line += 1;
