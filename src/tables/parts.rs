@@ -226,7 +226,7 @@ impl<'a> PartFinder<'a> {
         let (folder, name) = (file.location.parent(), file.location.file_name());
         let control_name = format!("{name}{CONTROL_ENDING}");
         if folder.local_path().is_some() && self.folders.holds(&folder, &control_name)? {
-            return Err(TableError::data(&folder.entry(&control_name), strays::still_written(name)));
+            return Err(TableError::data(folder.entry(&control_name), strays::still_written(name)));
         }
         if file.size_bytes == 0 {
             let is_its_draft =

@@ -91,7 +91,7 @@ impl<'a> TextRecord<'_, 'a> {
 /// The CSV reader takes quotes as text if padding comes before them.
 #[inline]
 fn without_padding(cell: &[u8], quotes: Quotes) -> &[u8] {
-    if matches!(cell, [b'!'.., .., b'!'..]) {
+    if matches!(cell, [b'!'..=u8::MAX, .., b'!'..=u8::MAX]) {
         return cell;
     }
     match cell.trim_ascii() {
