@@ -1,4 +1,4 @@
-"""Measures compiling graphs and opening them, and reading features from a cold page cache. See docs/data.md.
+"""Measures compiling graphs and opening them, and reading features from a cold page cache. See docs/cache.md.
 
 python benches/compile.py                     # everything; needs 25 GB of disk
 python benches/compile.py growth --scales 0.1 1

@@ -1,4 +1,4 @@
-"""Measures the time from one file of 20 M edges to the first batch, beside pyarrow and PyG. See docs/data.md.
+"""Measures the time from one file of 20 M edges to the first batch, beside pyarrow and PyG. See docs/cache.md.
 
 Run it with an interpreter that has PyG and pyg-lib. Each try is a new process with an empty cache, and is timed after
 its imports. It exits with 1 if graphfeed is the slower.

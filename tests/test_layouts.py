@@ -7,6 +7,7 @@ import math
 import numpy as np
 import pytest
 
+import support
 from tables import compile_error, inspect, write
 
 NAN = math.nan
@@ -257,3 +258,31 @@ def test_the_split_of_nodes_is_not_taken_for_that_of_their_foreign_key(tmp_path,
     assert "give the edges `split: false`" in read_graph.error(tmp_path)
     write(tmp_path, {"graph.yaml": description.format(", split: false")})
     assert read_graph(tmp_path).edges == [(1, 2), (2, 1)]
+
+
+DOCUMENTED = {
+    "snap": {"as20graph.txt": "# Nodes: 2\r\n1\t3\r\n"},
+    "konect": {"out.ratings": "% bip positive\n1 1 4\t900\n"},
+    "likes": {"train.txt": "0 4\n", "test.txt": "0\n"},
+    "arxiv": {
+        f"{name}.csv.gz": gzip.compress(text)
+        for name, text in {
+            **{"raw/node-feat": b"0.5\n1.5\n", "raw/node-label": b"1\n0\n", "raw/edge": b"0,1\n"},
+            **{"split/time/train": b"0\n", "split/time/valid": b"1\n", "split/time/test": b""},
+        }.items()
+    },
+    "dgl": {"nodes.csv": "node_id\n0\n1\n", "edges.csv": "src_id,dst_id\n0,1\n"},
+    "fraud": {
+        **{"nodes.csv": "id\n0\n1\n", "edges.csv": "src,dst\n0,1\n"},
+        **{"features.npy": npy(np.eye(2)), "classes.csv": "id,class\n1,unknown\n"},
+    },
+    "music": {"Album.parquet": {"AlbumId": [1], "ArtistId": [7]}, "Artist.parquet": {"ArtistId": [7]}},
+}
+
+
+@pytest.mark.parametrize("name", DOCUMENTED)
+def test_each_description_in_the_manual_loads_its_layout(name, tmp_path):
+    page = (support.ROOT / "docs" / "data.md").read_text()
+    description = page.partition(f"<!-- file: {name}/graph.yaml -->\n```yaml\n")[2].partition("```")[0]
+    summary = inspect(write(tmp_path, DOCUMENTED[name] | {"graph.yaml": description}))
+    assert (summary["nodes"], {edges["count"] for edges in summary["edge_types"].values()}) == (2, {1})
