@@ -10,6 +10,7 @@ use bytemuck::Pod;
 use memmap2::{Advice, Mmap, MmapMut};
 
 use super::faults::GuardedMap;
+pub use crate::work::spill_memory;
 
 /// The size of the widest number in an array.
 const MAX_VALUE_BYTES: usize = 8;
@@ -101,13 +102,4 @@ pub fn heap_memory(bytes: usize) -> io::Result<MmapMut> {
     let memory = MmapMut::map_anon(bytes)?;
     let _ = memory.advise(Advice::HugePage);
     Ok(memory)
-}
-
-/// Zeroed memory that the kernel may page out to a nameless file in `folder`, so that it does not count as heap.
-pub fn spill_memory(folder: &std::path::Path, bytes: usize) -> io::Result<MmapMut> {
-    let file = tempfile::tempfile_in(folder)?;
-    // Reserving the blocks now makes a full disk an error here, and not a SIGBUS at some later write.
-    rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), 0, bytes as u64)?;
-    // SAFETY: the file has no name and its only descriptor closes on return, so nothing else can reach it.
-    unsafe { MmapMut::map_mut(&file) }
 }

@@ -4,10 +4,16 @@ mod bytes;
 mod error;
 mod field;
 mod ipc;
+mod ipc_body;
+mod ipc_messages;
 mod listing;
 mod parquet;
+mod parquet_bands;
+mod parquet_types;
+mod parquet_windows;
 mod parts;
 mod rows;
+mod slices;
 mod table;
 mod text;
 

@@ -2,6 +2,8 @@
 
 mod pipeline;
 mod progress;
+mod scratch;
 
 pub use pipeline::{Emit, ITEM_BYTES, Pipeline, PipelineError};
 pub use progress::{Counter, Progress};
+pub use scratch::{ScratchWriter, spill_memory};
