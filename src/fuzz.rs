@@ -175,7 +175,8 @@ fn read_manifest(bytes: &[u8]) -> bool {
         fs::remove_file(&graph.manifest_file).unwrap();
         fs::write(&graph.manifest_file, [if bytes.starts_with(b"{") { &header[..] } else { &[] }, bytes].concat())
             .unwrap();
-        graph.store.reopen(&graph.location, &graph.key, &GraphOptions::default()).is_ok_and(|found| found.is_some())
+        let found = graph.store.reopen(&graph.location, &graph.key, &GraphOptions::default(), &Default::default());
+        found.is_ok_and(|found| found.is_some())
     })
 }
 

@@ -160,6 +160,8 @@ class Connection:
                 return message | {"mapping": self._map_descriptor(writable=False)}
             elif kind == "waiting":
                 self.last_waiting_message_at = time.monotonic()
+                if message.get("progress"):
+                    return message
             else:
                 return message
 

@@ -17,6 +17,7 @@ from graphfeed._connection import PROTOCOL, Connection, Message, encode_request
 from graphfeed._errors import DaemonUnavailable, Error, error_from
 from graphfeed._frame import Frame
 from graphfeed._mapping import Mapping
+from graphfeed._progress import CompileBar
 from graphfeed._route import Route, step_of, take_pending
 from graphfeed._steering import Call, Unheard
 from graphfeed._warnings import Warnings
@@ -228,14 +229,19 @@ class Feed:
         self.step, self.state, self.switch_id = state["step"], json.dumps(state).encode(), answer.get("switch")
 
     def _request(self, connection: Connection, line: bytes, answer_type: str) -> Message:
+        bar = CompileBar(self._hello["rank"])
         try:
             if line:
                 connection.send(line)
             while (message := connection.receive()) and message["type"] not in (answer_type, "error"):
+                if message["type"] == "waiting":
+                    bar.show(message["progress"])
                 self._note(connection, message)
         except BaseException:
             connection.was_waiting = False  # The answer may yet come, and would be taken for the next request's.
             raise
+        finally:
+            bar.close()
         assert message is not None
         if message["type"] == "error":
             raise _Refused(message)

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::mix::Call;
+use crate::work::ProgressStage;
 
 pub const PROTOCOL_VERSION: u32 = 1;
 
@@ -157,6 +158,14 @@ impl Request {
     }
 }
 
+/// How far the daemon has come with a graph that the client waits for.
+#[derive(Debug, Deserialize, Serialize)]
+pub struct GraphProgress {
+    pub graph: String,
+    #[serde(flatten)]
+    pub stage: ProgressStage,
+}
+
 /// From the daemon to a client. `Slot`, `Table` and `Ids` come with a descriptor.
 #[derive(Debug, Deserialize, Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -222,6 +231,8 @@ pub enum Reply {
     Switched,
     Waiting {
         reason: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        progress: Option<GraphProgress>,
     },
     Warning {
         message: String,

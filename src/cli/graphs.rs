@@ -14,6 +14,7 @@ use crate::compile::{CompileError, GraphStore, Opened, StoreSettings};
 use crate::config::{DaemonConfig, MAX_FILE_BYTES, StreamConfig, default_cache_dir, parse_bytes};
 use crate::graph::{Graph, GraphOptions, raise_descriptor_limit};
 use crate::storage::{Location, Storage};
+use crate::text::printable;
 use crate::work::Progress;
 
 #[derive(clap::Args)]
@@ -110,19 +111,23 @@ impl GraphOpener {
 /// One line that is redrawn on a terminal; elsewhere a line for each activity, and more while one lasts.
 fn show_progress(at: &Location, progress: &Progress, finished: &Receiver<()>) -> io::Result<()> {
     const CLEAR_LINE: &str = "\r\x1b[K";
+    // A line that wraps cannot be drawn over.
+    const WRAP_OFF: &str = "\x1b[?7l";
+    const WRAP_ON: &str = "\x1b[?7h";
     const TICK: Duration = Duration::from_millis(100);
     const REPEAT: Duration = Duration::from_secs(5);
-    let (mut stderr, name) = (io::stderr(), at.file_name());
+    let (mut stderr, name) = (io::stderr(), printable(at.file_name()));
     let is_terminal = stderr.is_terminal();
     let (mut last_activity, mut last_shown) = (String::new(), Instant::now());
     while finished.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
         let line = progress.to_string();
-        let activity = line.rsplit_once(", ").map_or(line.as_str(), |(activity, _)| activity);
+        let activity = progress.stage().activity;
         if is_terminal {
-            write!(stderr, "{CLEAR_LINE}{name}: {line}")?;
+            // In one write, so that Ctrl-C cannot leave wrapping off.
+            stderr.write_all(format!("{CLEAR_LINE}{WRAP_OFF}{name}: {line}{WRAP_ON}").as_bytes())?;
         } else if activity != last_activity || last_shown.elapsed() >= REPEAT {
             writeln!(stderr, "{name}: {line}")?;
-            (last_activity, last_shown) = (activity.to_owned(), Instant::now());
+            (last_activity, last_shown) = (activity, Instant::now());
         }
     }
     if is_terminal { write!(stderr, "{CLEAR_LINE}") } else { Ok(()) }

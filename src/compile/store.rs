@@ -74,14 +74,14 @@ impl GraphStore {
         at: &Location,
         cache_key: &str,
         options: &GraphOptions,
+        progress: &Progress,
     ) -> Result<Option<Arc<Graph>>, CompileError> {
         if !is_graph_name(cache_key) {
             return Ok(None);
         }
-        let progress = Progress::default();
         again_if_damaged(|| {
-            let base = self.find(Lookup::Name(cache_key), &progress)?;
-            base.map(|base| Ok(self.finish(at, base, options, &progress)?.graph)).transpose()
+            let base = self.find(Lookup::Name(cache_key), progress)?;
+            base.map(|base| Ok(self.finish(at, base, options, progress)?.graph)).transpose()
         })
     }
 

@@ -1,7 +1,7 @@
 //! Opens graphs off the runtime, once for all who ask at the same time.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -9,7 +9,7 @@ use tokio::sync::watch;
 
 use super::blocking::blocking;
 use super::version::Version;
-use crate::channel::{ErrorKind, Refusal};
+use crate::channel::{ErrorKind, GraphProgress, Refusal};
 use crate::compile::{CacheHold, CompileError, GraphStore};
 use crate::config::StreamConfig;
 use crate::graph::{Graph, GraphOptions};
@@ -48,13 +48,15 @@ struct Opening {
 pub struct Graphs {
     store: GraphStore,
     opening: Mutex<HashMap<(Location, GraphOptions), Opening>>,
+    /// The versions that are being opened again from the cache, which may take checking them or deriving data.
+    reopening: Mutex<Vec<(Location, Weak<Progress>)>>,
     /// The graphs that were last served from the cache unchecked, and why.
     degraded: Mutex<BTreeMap<Location, String>>,
 }
 
 impl Graphs {
     pub fn new(store: GraphStore) -> Arc<Self> {
-        Arc::new(Self { store, opening: Mutex::default(), degraded: Mutex::default() })
+        Arc::new(Self { store, opening: Mutex::default(), reopening: Mutex::default(), degraded: Mutex::default() })
     }
 
     /// A sound graph for each source: the data that a `known` version has at its path, else its files as they are now.
@@ -107,6 +109,19 @@ impl Graphs {
         self.opening.lock().iter().map(|((at, _), opening)| (at.to_string(), opening.progress.to_string())).collect()
     }
 
+    /// Of the first of these graphs that is being compiled or opened.
+    pub fn progress_of(&self, locations: &[Location]) -> Option<GraphProgress> {
+        let mut busy: Vec<_> =
+            self.opening.lock().iter().map(|((at, _), opening)| (at.clone(), opening.progress.clone())).collect();
+        busy.extend(self.reopening.lock().iter().filter_map(|(at, progress)| Some((at.clone(), progress.upgrade()?))));
+        locations.iter().find_map(|location| {
+            let stages = busy.iter().filter(|(at, _)| at == location).map(|(_, progress)| progress.stage());
+            // Of several streams that want one graph, some may only be waiting for their turn.
+            let stage = stages.min_by_key(|stage| stage.percent.is_none())?;
+            Some(GraphProgress { graph: location.to_string(), stage })
+        })
+    }
+
     pub fn degraded(&self, location: &Location) -> Option<String> {
         self.degraded.lock().get(location).cloned()
     }
@@ -132,7 +147,10 @@ impl Graphs {
         content_hash: &str,
     ) -> OpenOutcome {
         let (graphs, wanted) = (self.clone(), (location.clone(), cache_key.to_owned(), options.clone()));
-        match blocking(move || graphs.store.reopen(&wanted.0, &wanted.1, &wanted.2)).await? {
+        let progress = Arc::new(Progress::default());
+        self.reopening.lock().retain(|(_, progress)| progress.strong_count() > 0);
+        self.reopening.lock().push((location.clone(), Arc::downgrade(&progress)));
+        match blocking(move || graphs.store.reopen(&wanted.0, &wanted.1, &wanted.2, &progress)).await? {
             Ok(Some(graph)) => return Ok(graph),
             Err(error @ CompileError::Limit(_)) => return Err(error.into()),
             Ok(None) | Err(_) => {}

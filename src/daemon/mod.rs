@@ -5,7 +5,6 @@
 mod blocking;
 mod edits;
 mod graphs;
-mod heap;
 mod history;
 mod host;
 mod listener;

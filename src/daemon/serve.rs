@@ -21,11 +21,12 @@ use super::settings::{Launch, Settings};
 use super::state::StateFolder;
 use super::streams::{StreamFiles, Streams};
 use super::workers::Workers;
-use super::{heap, listener, parent, scrapes, systemd, upkeep};
+use super::{listener, parent, scrapes, systemd, upkeep};
 use crate::compile::GraphStore;
 use crate::monitor::{events, logging, metrics};
 use crate::run::MemoryPool;
 use crate::storage::Storage;
+use crate::work::heap;
 
 /// An edit starts a blocking thread for each run. They take work in turns, so a longer lifetime would keep them all.
 const SPARE_THREAD_LIFETIME: Duration = Duration::from_secs(1);

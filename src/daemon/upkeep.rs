@@ -11,10 +11,11 @@ use super::blocking::blocking;
 use super::report::Reporter;
 use super::runs::RunRegistry;
 use super::settings::LiveSettings;
+use super::systemd;
 use super::workers::{WorkerTime, Workers};
-use super::{heap, systemd};
 use crate::monitor::status::{RunStatus, SourceStatus, Status};
 use crate::monitor::{Totals, events};
+use crate::work::heap;
 
 const TICK: Duration = Duration::from_secs(1);
 const TRIM_INTERVAL: Duration = Duration::from_secs(10);

@@ -125,6 +125,17 @@ fn without_kind(error: ArrowError) -> String {
     }
 }
 
+#[cfg(test)]
+impl PartBytes {
+    /// Saves the bytes as `part` in the folder.
+    pub fn saved(folder: &Path, bytes: &[u8], progress: &Progress) -> Self {
+        let path = folder.join("part");
+        std::fs::write(&path, bytes).unwrap();
+        let location = Location::parse(path.to_str().unwrap()).unwrap();
+        Self::open(&Storage::default(), &location, progress).unwrap().with_scratch_folder(folder)
+    }
+}
+
 trait ReadSeek: Read + Seek + Send {}
 impl<T: Read + Seek + Send> ReadSeek for T {}
 

@@ -169,3 +169,108 @@ fn dictionary_of(field: &Field) -> Option<(i64, &DataType)> {
     #[expect(deprecated, reason = "Arrow's own reader finds a field's dictionary this way")]
     Some((field.dict_id()?, values))
 }
+
+#[cfg(test)]
+mod tests {
+    use arrow_array::types::{Int8Type, Int64Type};
+    use arrow_array::{DictionaryArray, Int64Array, ListArray, StringViewArray};
+    use arrow_ipc::CompressionType;
+    use arrow_ipc::writer::{FileWriter, IpcWriteOptions, StreamWriter};
+
+    use super::*;
+    use crate::work::Progress;
+
+    const CODECS: [Option<CompressionType>; 3] = [None, Some(CompressionType::LZ4_FRAME), Some(CompressionType::ZSTD)];
+
+    /// The batch twice.
+    fn write(ipc: Ipc, codec: Option<CompressionType>, batch: &RecordBatch) -> Vec<u8> {
+        let options = IpcWriteOptions::try_new(8, false, ipc::MetadataVersion::V5).unwrap();
+        let options = options.try_with_compression(codec).unwrap();
+        match ipc {
+            Ipc::File => {
+                let mut writer = FileWriter::try_new_with_options(Vec::new(), &batch.schema(), options).unwrap();
+                writer.write(batch).and_then(|()| writer.write(batch)).and_then(|()| writer.into_inner()).unwrap()
+            }
+            Ipc::Stream => {
+                let mut writer = StreamWriter::try_new_with_options(Vec::new(), &batch.schema(), options).unwrap();
+                writer.write(batch).and_then(|()| writer.write(batch)).and_then(|()| writer.into_inner()).unwrap()
+            }
+        }
+    }
+
+    fn small_batch() -> RecordBatch {
+        let lists = ListArray::from_iter_primitive::<Int64Type, _, _>((0..2).map(|_| Some([Some(7); 40])));
+        RecordBatch::try_from_iter([
+            ("view", Arc::new(StringViewArray::from(vec!["a", "longer than twelve bytes"])) as ArrayRef),
+            ("keyed", Arc::new(DictionaryArray::<Int8Type>::from_iter([Some("x"), None]))),
+            ("lists", Arc::new(lists)),
+        ])
+        .unwrap()
+    }
+
+    fn count_rows(ipc: Ipc, file_bytes: &PartBytes, folder: &Path) -> Result<usize, TableError> {
+        let batches = ipc.read(file_bytes, &[0, 1, 2], folder)?;
+        file_bytes.decode(FORMAT, || batches.map(|batch| batch.map(|batch| batch.num_rows())).sum())
+    }
+
+    #[test]
+    fn a_part_that_is_cut_at_any_byte_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        for ipc in [Ipc::File, Ipc::Stream] {
+            let bytes = write(ipc, None, &small_batch());
+            let first = |len| PartBytes::saved(folder.path(), &bytes[..len], &Progress::default());
+            assert_eq!(ipc.describe(&first(bytes.len())).unwrap(), (small_batch().schema(), 4));
+            for len in 0..bytes.len() {
+                let part = first(len);
+                for error in [ipc.describe(&part).unwrap_err(), count_rows(ipc, &part, folder.path()).unwrap_err()] {
+                    assert!(
+                        error.to_string().contains("part: cannot be read as Arrow IPC: it is cut short"),
+                        "{error}"
+                    );
+                }
+            }
+        }
+    }
+
+    /// A huge allocation would end the process.
+    #[test]
+    fn a_damaged_byte_gives_an_error_that_names_the_file_or_else_the_stated_rows() {
+        let folder = tempfile::tempdir().unwrap();
+        for (ipc, codec) in [Ipc::File, Ipc::Stream, Ipc::Stream].into_iter().zip(CODECS) {
+            let sound = write(ipc, codec, &small_batch());
+            for (at, mask) in (0..sound.len()).flat_map(|at| [(at, 0x40), (at, 0xff)]) {
+                let mut bytes = sound.clone();
+                bytes[at] ^= mask;
+                let part = PartBytes::saved(folder.path(), &bytes, &Progress::default());
+                match ipc.describe(&part).and_then(|(_, stated)| Ok((stated, count_rows(ipc, &part, folder.path())?))) {
+                    Ok((stated, found)) => assert_eq!(stated, found as u64),
+                    Err(error) => assert!(error.to_string().contains("part: cannot be read as Arrow IPC"), "{error}"),
+                }
+            }
+        }
+    }
+
+    fn large_batch() -> RecordBatch {
+        let numbers = Arc::new(Int64Array::from_iter_values(0..1 << 20)) as ArrayRef;
+        RecordBatch::try_from_iter(["a", "b", "c"].map(|name| (name, numbers.clone()))).unwrap()
+    }
+
+    #[test]
+    fn describing_reads_no_bodies() {
+        let (folder, progress) = (tempfile::tempdir().unwrap(), Progress::default());
+        for ipc in [Ipc::File, Ipc::Stream] {
+            let part = PartBytes::saved(folder.path(), &write(ipc, None, &large_batch()), &progress);
+            progress.begin("reading", 1 << 20);
+            assert_eq!(ipc.describe(&part).unwrap().1, 2 << 20);
+            assert_eq!(progress.to_string(), "reading, 0%");
+        }
+    }
+
+    #[test]
+    fn a_scratch_folder_that_cannot_be_written_is_not_called_damage() {
+        let folder = tempfile::tempdir().unwrap();
+        let part = PartBytes::saved(folder.path(), &write(Ipc::File, None, &large_batch()), &Progress::default());
+        let error = count_rows(Ipc::File, &part, &folder.path().join("gone")).unwrap_err().to_string();
+        assert!(error.contains("part: cannot be unpacked in") && error.ends_with("free space"), "{error}");
+    }
+}

@@ -143,3 +143,59 @@ fn batch_len(chunks: &[&ColumnChunkMetaData], row_count: usize) -> usize {
     }
     (ITEM_BYTES / size_bytes.div_ceil(row_count).max(VALUE_BYTES)).clamp(1, max_len)
 }
+
+#[cfg(test)]
+mod tests {
+    use arrow_array::{ArrayRef, Int64Array, StringArray};
+    use parquet::arrow::ArrowWriter;
+    use parquet::file::metadata::KeyValue;
+    use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
+
+    use super::*;
+    use crate::work::Progress;
+
+    /// Checks that the columns come back in small slices, and tells in how many bands they were read.
+    fn round_trip(columns: Vec<ArrayRef>, properties: WriterPropertiesBuilder) -> usize {
+        let named = columns.iter().enumerate().map(|(index, column)| (index.to_string(), column.clone()));
+        let batch = RecordBatch::try_from_iter(named).unwrap();
+        let keys = Some(vec![KeyValue::new("pandas".to_owned(), "{}".to_owned())]);
+        let properties = properties.set_key_value_metadata(keys).build();
+        let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties)).unwrap();
+        writer.write(&batch).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let part = PartBytes::saved(folder.path(), &writer.into_inner().unwrap(), &Progress::default());
+
+        let (parquet, positions) = (Parquet::open(&part).unwrap(), Vec::from_iter(0..columns.len()));
+        assert_eq!(parquet.schema().metadata()["pandas"], "{}");
+        let mut start = 0;
+        for slice in parquet.read(&part, 0, &positions).unwrap().map(Result::unwrap) {
+            let sizes = slice.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap());
+            assert!(sizes.sum::<usize>() <= 2 * ITEM_BYTES);
+            for (found, expected) in slice.columns().iter().zip(&columns) {
+                assert!(arrow_cast::cast(found, expected.data_type()).unwrap() == expected.slice(start, found.len()));
+            }
+            start += slice.num_rows();
+        }
+        assert_eq!(start, batch.num_rows());
+        parquet.bands(0, &positions).len()
+    }
+
+    fn long_texts() -> ArrayRef {
+        Arc::new(StringArray::from_iter_values((0..5000).map(|row| format!("{:02000}", row % 100))))
+    }
+
+    #[test]
+    fn long_strings_come_in_small_slices_however_they_are_encoded() {
+        let plain = || WriterProperties::builder().set_dictionary_enabled(false);
+        for properties in [WriterProperties::builder(), plain(), plain().set_encoding(Encoding::DELTA_BYTE_ARRAY)] {
+            assert_eq!(round_trip(vec![long_texts()], properties), 1);
+        }
+    }
+
+    #[test]
+    fn the_rows_of_a_wide_group_are_put_together_from_its_bands() {
+        let numbers = |column: i64| Arc::new(Int64Array::from_iter_values(column..column + 5000)) as ArrayRef;
+        let columns = (0..500).map(numbers).chain([long_texts()]).collect();
+        assert!(round_trip(columns, WriterProperties::builder().set_dictionary_enabled(false)) > 1);
+    }
+}

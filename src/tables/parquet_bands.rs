@@ -13,10 +13,10 @@ use super::bytes::PartBytes;
 use super::slices::{Slices, Uncut};
 use crate::work::ITEM_BYTES;
 
-pub struct Bands(Vec<Band>);
+pub struct Bands(Vec<ColumnBand>);
 
 /// Some columns, as an Arrow IPC stream.
-struct Band {
+struct ColumnBand {
     decoder: StreamDecoder,
     unread: Buffer,
     /// The rows of the last batch that have not been taken.
@@ -48,13 +48,13 @@ impl Bands {
             scratch.align().map_err(|error| file_bytes.scratch_error(error))?;
         }
         let bytes = scratch.finish().map_err(|error| file_bytes.scratch_error(error))?;
-        let band = |range| Band { decoder: StreamDecoder::new(), unread: bytes.slice(range).into(), rest: None };
+        let band = |range| ColumnBand { decoder: StreamDecoder::new(), unread: bytes.slice(range).into(), rest: None };
         Ok(Self(ranges.into_iter().map(band).collect()))
     }
 
     /// As many rows as every band has at hand.
     pub fn next_batch(&mut self) -> Result<Option<Uncut>, ArrowError> {
-        let batches = self.0.iter_mut().map(Band::next_batch).collect::<Result<Vec<_>, _>>()?;
+        let batches = self.0.iter_mut().map(ColumnBand::next_batch).collect::<Result<Vec<_>, _>>()?;
         let Some(len) = batches.iter().flatten().map(RecordBatch::num_rows).min() else { return Ok(None) };
         let mut columns = Vec::new();
         for (band, batch) in self.0.iter_mut().zip(batches) {
@@ -67,7 +67,7 @@ impl Bands {
     }
 }
 
-impl Band {
+impl ColumnBand {
     fn next_batch(&mut self) -> Result<Option<RecordBatch>, ArrowError> {
         self.rest.take().map_or_else(|| self.decoder.decode(&mut self.unread), |rest| Ok(Some(rest)))
     }

@@ -261,3 +261,72 @@ fn holds_other_rows(array: &dyn Array) -> bool {
         _ => false,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use arrow_array::{LargeStringArray, ListArray, StringArray, StructArray, UInt32Array};
+    use arrow_cast::cast;
+
+    use super::*;
+
+    /// Checks that the slices are small, hold nothing else, and have the rows of `expected`.
+    fn check(column: UncutColumn, expected: &dyn Array) {
+        let mut batch = Some(Uncut { len: column.array.len(), columns: vec![column] });
+        let (mut slices, mut start) = (Slices::new(|| Ok(batch.take())), 0);
+        while let Some(slice) = slices.next_slice().unwrap() {
+            let array = slice.column(0);
+            assert!(array.get_buffer_memory_size() <= 3 * ITEM_BYTES, "{}", array.data_type());
+            assert!(cast(array, expected.data_type()).unwrap() == expected.slice(start, array.len()));
+            start += array.len();
+        }
+        assert_eq!(start, expected.len());
+    }
+
+    /// Short ones, then a run of long ones.
+    fn texts() -> StringArray {
+        (0..30_000)
+            .map(|row| (row % 7 != 0).then(|| format!("{row:0$}", if row < 25_000 { 1 } else { 2000 })))
+            .collect()
+    }
+
+    #[test]
+    fn slices_are_small_and_hold_only_their_rows() {
+        use DataType::*;
+        let texts: ArrayRef = Arc::new(texts());
+        let lists = (0..4000).map(|row| (row % 5 != 0).then(|| (0..row % 900).map(Some)));
+        let lists: ArrayRef = Arc::new(ListArray::from_iter_primitive::<Int64Type, _, _>(lists));
+        let item = Arc::new(Field::new_list_field(Int64, true));
+        let structs: ArrayRef = Arc::new(StructArray::try_from(vec![("values", lists.clone())]).unwrap());
+        let cases = [
+            (texts, vec![Utf8, LargeUtf8, Utf8View, Binary, BinaryView]),
+            (lists, vec![List(item.clone()), LargeList(item.clone()), ListView(item)]),
+            (structs.clone(), vec![structs.data_type().clone()]),
+        ];
+        for (expected, types) in cases {
+            for to in types {
+                check(UncutColumn { array: cast(&expected, &to).unwrap(), dictionary: None }, &expected);
+            }
+        }
+    }
+
+    #[test]
+    fn keys_are_looked_up_in_all_pieces_of_a_dictionary() {
+        let texts = texts();
+        let mut dictionary = Dictionary::new(Arc::new(texts.slice(0, 0)));
+        for ends in [0, 1, 1, 5, 20_000, 20_001, 30_000].windows(2) {
+            dictionary.append(Arc::new(texts.slice(ends[0], ends[1] - ends[0]))).unwrap();
+        }
+        let keys: UInt32Array = (0..30_000).rev().map(|key| (key % 11 != 3).then_some(key)).collect();
+        let expected = arrow_select::take::take(&texts, &keys, None).unwrap();
+        check(UncutColumn { array: Arc::new(keys), dictionary: Some(Arc::new(dictionary)) }, &expected);
+    }
+
+    #[test]
+    fn a_key_outside_its_dictionary_is_an_error() {
+        let dictionary = Dictionary::new(Arc::new(LargeStringArray::from(vec!["a"])));
+        for key in [-1, 1] {
+            let error = dictionary.look_up(&Int64Array::from(vec![0, key])).unwrap_err();
+            assert!(error.to_string().contains(&format!("the key {key},")));
+        }
+    }
+}

@@ -1,9 +1,10 @@
 //! Long work on several threads, and how far it has come.
 
+pub mod heap;
 mod pipeline;
 mod progress;
 mod scratch;
 
 pub use pipeline::{Emit, ITEM_BYTES, Pipeline, PipelineError};
-pub use progress::{Counter, Progress};
+pub use progress::{Counter, Progress, ProgressStage};
 pub use scratch::{ScratchWriter, spill_memory};

@@ -5,6 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::text::printable;
 
 /// Displays as a phrase such as "sorting the edges, 40%".
 #[derive(Debug, Default)]
@@ -12,6 +15,15 @@ pub struct Progress {
     /// The activity, and its amount of work if that is known.
     stage: Mutex<Option<(String, u64)>>,
     done: Counter,
+}
+
+/// Progress at one moment.
+#[derive(Debug, Deserialize, Serialize)]
+pub struct ProgressStage {
+    /// It has no control characters.
+    pub activity: String,
+    /// Of this activity, if its length is known.
+    pub percent: Option<u8>,
 }
 
 /// Counts units of work done.
@@ -39,16 +51,28 @@ impl Progress {
     pub fn counter(&self) -> Counter {
         self.done.clone()
     }
+
+    pub fn stage(&self) -> ProgressStage {
+        let stage = self.stage.lock();
+        let (activity, total) = stage.as_ref().map_or(("starting", 0), |(activity, total)| (activity, *total));
+        let done = self.done.0.load(Ordering::Relaxed).min(total);
+        let percent = (u128::from(done) * 100).checked_div(total.into());
+        ProgressStage { activity: printable(activity), percent: percent.map(|percent| percent as u8) }
+    }
+
+    /// Shows the stage of work that is done elsewhere.
+    pub fn set(&self, ProgressStage { activity, percent }: ProgressStage) {
+        let mut stage = self.stage.lock();
+        self.done.0.store(percent.unwrap_or(0).into(), Ordering::Relaxed);
+        *stage = Some((activity, percent.map_or(0, |_| 100)));
+    }
 }
 
 impl fmt::Display for Progress {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &*self.stage.lock() {
-            None => formatter.write_str("starting"),
-            Some((activity, 0)) => formatter.write_str(activity),
-            Some((activity, total)) => {
-                write!(formatter, "{activity}, {}%", self.done.0.load(Ordering::Relaxed).min(*total) * 100 / total)
-            }
+        match self.stage() {
+            ProgressStage { activity, percent: None } => formatter.write_str(&activity),
+            ProgressStage { activity, percent: Some(percent) } => write!(formatter, "{activity}, {percent}%"),
         }
     }
 }

@@ -15,6 +15,7 @@ mod files;
 mod folders;
 mod keys;
 mod manifest;
+mod shared_progress;
 mod staging;
 
 use std::collections::HashMap;
@@ -40,7 +41,7 @@ use self::keys::KeyFiles;
 use self::manifest::FORMAT_VERSION;
 use super::CompileError;
 use super::catalog::CATALOG_VERSION;
-use crate::work::Progress;
+use crate::work::{Progress, heap};
 
 const LOCK_POLL: Duration = Duration::from_millis(20);
 /// A build starts again if its files are deleted or changed, each time after a longer pause.
@@ -147,7 +148,9 @@ impl Cache {
         self.remove_leftovers();
         // Room is made before as well, or a full disk could never be recovered from.
         self.evict(0);
-        let contents = build(&staging);
+        let contents = shared_progress::share_during(staging.scratch_folder(), progress, || build(&staging));
+        // Each queued build has a thread, and so a malloc arena, of its own. The next could not reuse what this freed.
+        heap::release_free_pages();
         // Deleted or damaged files explain any other error too.
         staging.check_undisturbed().map_err(|error| self.error(error))?;
         let entry = self.publish(staging, &contents?, lookup, progress).map_err(|error| self.error(error))?;
@@ -257,7 +260,7 @@ impl Cache {
             if let Some(folder) = try_lock(&path, File::try_lock)? {
                 return Staging::new(folder, path, self.root.clone());
             }
-            progress.begin("waiting for a compile of the same graph", 0);
+            shared_progress::follow(&path, progress);
             std::thread::sleep(LOCK_POLL);
         }
     }

@@ -40,7 +40,9 @@ fn writable(path: &Path) -> File {
 fn a_version_can_be_reopened_for_as_long_as_it_is_cached() {
     let (files, options) = (TestGraph::plain(3, &[(0, 1)]), GraphOptions::default());
     let cache_key = files.open(&options).cache_key.clone();
-    let reopen = |files: &TestGraph| files.store(files.settings()).reopen(&files.location(), &cache_key, &options);
+    let reopen = |files: &TestGraph| {
+        files.store(files.settings()).reopen(&files.location(), &cache_key, &options, &Progress::default())
+    };
     let files =
         files.table("edges", [("src", ints(0..100)), ("dst", ints(0..100))]).table("nodes", [("id", ints(0..100))]);
     assert_eq!(files.open(&options).edge_count(), 100);

@@ -148,6 +148,7 @@ impl Binder {
             let (stream, text) = self.streams.read_now(&run.key.stream).await?;
             let binding = async {
                 let config = parse(&text, &run.shape.overrides).await?;
+                run.wanted_graphs.note(&config);
                 let graphs = self.graphs.for_sources(&config, &[]).await.map_err(|error| error.refusal)?;
                 Version::bind(text.clone(), config, graphs).await
             };
@@ -179,6 +180,7 @@ impl Binder {
         if !changes.fixed.is_empty() {
             return Err(unfit(format!("{}, which cannot change in a run", changes.fixed.join("; "))));
         }
+        run.wanted_graphs.note(&config);
         let known: Vec<&Version> = [&*running].into_iter().chain(loaded.as_deref()).collect();
         let mut graphs =
             self.graphs.for_sources(&config, &known).await.map_err(|error| NotTaken::Broken(error.refusal))?;
@@ -222,6 +224,7 @@ impl Binder {
             streams: &self.streams,
             stream: &run.key.stream,
             overrides: &run.shape.overrides,
+            wanted_graphs: &run.wanted_graphs,
         }
     }
 

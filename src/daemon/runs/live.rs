@@ -11,6 +11,7 @@ use tokio::time::timeout;
 use super::chronicle::Chronicle;
 use super::names::KnownNames;
 use super::saved::SavedRun;
+use super::wanted::WantedGraphs;
 use super::warnings::RunWarnings;
 use crate::channel::Refusal;
 use crate::compile::CacheHold;
@@ -29,6 +30,7 @@ pub struct LiveRun {
     pub shape: Shape,
     pub worker_time: Arc<WorkerTime>,
     pub warnings: RunWarnings,
+    pub wanted_graphs: WantedGraphs,
     pub chronicle: Chronicle,
     pub names: Mutex<KnownNames>,
     /// Whether any of its loaders has come without `resident_features`.
@@ -58,6 +60,7 @@ impl LiveRun {
             shape: machine.shape.clone(),
             worker_time: WorkerTime::new(),
             warnings: RunWarnings::default(),
+            wanted_graphs: WantedGraphs::default(),
             chronicle,
             names: Mutex::default(),
             gathers_node_columns: AtomicBool::new(false),

@@ -9,6 +9,7 @@ mod reopen;
 mod saved;
 mod trial;
 mod verdict;
+mod wanted;
 mod warnings;
 
 pub use binder::{Binder, RunOrigin, Skipped};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::saved::SavedRun;
+use super::wanted::WantedGraphs;
 use crate::channel::{ErrorKind, Refusal};
 use crate::config::StreamConfig;
 use crate::daemon::blocking::blocking;
@@ -30,11 +31,13 @@ pub struct Reopener<'a> {
     pub streams: &'a Streams,
     pub stream: &'a str,
     pub overrides: &'a Map<String, Value>,
+    pub wanted_graphs: &'a WantedGraphs,
 }
 
 impl Reopener<'_> {
     pub async fn reopen(&self, saved: &SavedVersion) -> Result<Arc<Version>, Refusal> {
         let config = parse_saved(saved, self.overrides).await?;
+        self.wanted_graphs.note(&config);
         let options = GraphOptions::for_stream(&config.batch);
         let (mut by_content, mut reopened) = (HashMap::new(), Vec::new());
         for (source, graph) in config.sources.iter().zip(&saved.graphs) {

@@ -11,6 +11,7 @@ use tokio::time::timeout;
 
 use crate::channel::{ErrorKind, MAX_REQUEST_BYTES, Refusal, Reply, Request, encode_line, send_with_descriptor};
 use crate::daemon::graphs::Graphs;
+use crate::daemon::runs::LiveRun;
 
 /// How often a waiting client hears why. It is also how the daemon learns that such a client is gone.
 pub const HEARTBEAT: Duration = Duration::from_millis(400);
@@ -89,21 +90,29 @@ impl Link {
         what: &str,
         slow: impl Future<Output = T>,
     ) -> io::Result<T> {
-        let reason = || {
-            let busy = graphs.activity().into_iter().map(|(graph, progress)| format!("; {graph}: {progress}"));
-            format!("waiting for {what}{}", busy.collect::<String>())
-        };
-        self.while_telling(reason, slow).await
+        self.while_telling(|| Reply::Waiting { reason: reason(graphs, what), progress: None }, slow).await
     }
 
-    async fn while_telling<T>(&mut self, reason: impl Fn() -> String, slow: impl Future<Output = T>) -> io::Result<T> {
+    /// Likewise for what may have to open the run's graphs, whose progress the client hears too.
+    pub async fn with_progress<T>(
+        &mut self,
+        graphs: &Graphs,
+        run: &LiveRun,
+        what: &str,
+        slow: impl Future<Output = T>,
+    ) -> io::Result<T> {
+        let waiting = || Reply::Waiting { reason: reason(graphs, what), progress: run.wanted_graphs.progress(graphs) };
+        self.while_telling(waiting, slow).await
+    }
+
+    async fn while_telling<T>(&mut self, waiting: impl Fn() -> Reply, slow: impl Future<Output = T>) -> io::Result<T> {
         let mut slow = pin!(slow);
         loop {
             if let Ok(value) = timeout(HEARTBEAT, &mut slow).await {
                 return Ok(value);
             }
             // `slow` may hold a run's lock, so it must go on while a stopped client blocks the send.
-            let waiting = Reply::Waiting { reason: reason() };
+            let waiting = waiting();
             let mut sending = pin!(self.send(&waiting));
             tokio::select! {
                 sent = &mut sending => sent?,
@@ -111,6 +120,11 @@ impl Link {
             }
         }
     }
+}
+
+fn reason(graphs: &Graphs, what: &str) -> String {
+    let busy = graphs.activity().into_iter().map(|(graph, progress)| format!("; {graph}: {progress}"));
+    format!("waiting for {what}{}", busy.collect::<String>())
 }
 
 #[cfg(test)]
@@ -126,7 +140,7 @@ mod tests {
             done.send(())
         };
         tokio::select! {
-            _ = link.while_telling(|| "x".repeat(8 << 20), slow) => panic!("the socket took it all"),
+            _ = link.while_telling(|| Reply::Waiting { reason: "x".repeat(8 << 20), progress: None }, slow) => panic!("the socket took it all"),
             ended = timeout(100 * HEARTBEAT, ended) => ended.unwrap().unwrap(),
         }
     }

@@ -54,7 +54,7 @@ impl TrainerServices {
         let mut membership = self.runs.join(hello, peer.uid, peer.pid).await?;
         let (run, seat) = (membership.run.clone(), membership.seat);
         let opening = self.open(&membership, hello, arrived);
-        let opened = link.with_heartbeat(&self.binder.graphs, "the stream's graphs", opening).await?;
+        let opened = link.with_progress(&self.binder.graphs, &run, "the stream's graphs", opening).await?;
         membership.closed = opened.is_err() && !hello.resume;
         let (feeder, version) = opened?;
         let (info, welcomed) = (info(&hello.stream, &version), version.outline());
@@ -178,7 +178,7 @@ impl Trainer<'_> {
                 }
                 _ = heartbeat.tick(), if waiting_for.is_some() => {
                     let reason = format!("waiting for {}", waiting_for.unwrap_or_default());
-                    self.link.send(&Reply::Waiting { reason }).await?;
+                    self.link.send(&Reply::Waiting { reason, progress: None }).await?;
                 }
             }
             self.feeder.carry_out(self.link).await?;
@@ -210,7 +210,7 @@ impl Trainer<'_> {
             },
             Request::Ids { source, node_type } => {
                 let finding = find_graph(&self.place_finder.binder, run, &source);
-                let graph = self.link.with_heartbeat(graphs, "the source's graph", finding).await?;
+                let graph = self.link.with_progress(graphs, run, "the source's graph", finding).await?;
                 match graph
                     .as_ref()
                     .map_err(Refusal::clone)
@@ -238,7 +238,7 @@ impl Trainer<'_> {
                 }
             }
         };
-        let found = match self.link.with_heartbeat(self.graphs, REPLAY, finding).await? {
+        let found = match self.link.with_progress(self.graphs, &finder.run, REPLAY, finding).await? {
             Ok(found) => found,
             Err(refusal) => {
                 self.feeder.handle(FeedInput::Tick)?;
