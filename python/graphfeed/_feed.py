@@ -229,7 +229,7 @@ class Feed:
         self.step, self.state, self.switch_id = state["step"], json.dumps(state).encode(), answer.get("switch")
 
     def _request(self, connection: Connection, line: bytes, answer_type: str) -> Message:
-        bar = CompileBar(self._hello["rank"])
+        bar = CompileBar(int(self._hello["rank"]))
         try:
             if line:
                 connection.send(line)
