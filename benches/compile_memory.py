@@ -101,6 +101,15 @@ def ipc(binary: Path, folder: Path) -> Iterator[tuple[str, int, float]]:
     yield "An Arrow IPC dictionary of 400 MiB", *compile_and_remove(binary, graph)
 
 
+def pages(binary: Path, folder: Path) -> Iterator[tuple[str, int, float]]:
+    nodes = nodes_with_features(100_000, 512)
+    for compression in ("snappy", "zstd"):
+        graph = new_graph(folder, len(nodes))
+        options = {"use_dictionary": False, "data_page_size": 1 << 30, "max_rows_per_page": len(nodes)}
+        pq.write_table(nodes, graph / "nodes.parquet", compression=compression, **options)
+        yield f"One Parquet page of 200 MiB, {compression}", *compile_and_remove(binary, graph)
+
+
 def wide(binary: Path, folder: Path) -> Iterator[tuple[str, int, float]]:
     def write(path: Path, first_id: int, row_count: int) -> None:
         values = np.random.default_rng(first_id).random((499, row_count), np.float32)
@@ -120,8 +129,12 @@ def wide(binary: Path, folder: Path) -> Iterator[tuple[str, int, float]]:
 
 def long_ids(binary: Path, folder: Path) -> Iterator[tuple[str, int, float]]:
     ids = long_texts(LONG_ID_COUNT, 2048)
-    few = ids.take(np.arange(LONG_ID_COUNT) % 400)
-    for title, ends, use_dictionary in (("200,000 ids", ids, False), ("200,000 edges among 400 ids", few, True)):
+    variants = {
+        "200,000 ids": (ids, False),
+        "One dictionary of 200,000 ids": (ids.dictionary_encode(), True),
+        "200,000 edges among 400 ids": (ids.take(np.arange(LONG_ID_COUNT) % 400), True),
+    }
+    for title, (ends, use_dictionary) in variants.items():
         (graph := folder / "graph").mkdir()
         edges = pa.table({"src": ends, "dst": ends[::-1]})
         pq.write_table(edges, graph / "edges.parquet", use_dictionary=use_dictionary)
@@ -158,7 +171,7 @@ def queued(binary: Path, folder: Path) -> Iterator[tuple[str, int, float]]:
     yield f"A daemon with {QUEUED_COUNT} compiles queued", *figures
 
 
-CASES: dict[str, Case] = {case.__name__: case for case in (ipc, wide, long_ids, queued)}
+CASES: dict[str, Case] = {case.__name__: case for case in (ipc, pages, wide, long_ids, queued)}
 
 
 def memory(binary: Path, work: Path, names: list[str]) -> bool:

@@ -121,3 +121,16 @@ def test_a_part_with_500_columns_keeps_its_rows_together(read_graph, tmp_path, c
     files = {"nodes.parquet": parquet(nodes, compression=compression), "edges.parquet": {"src": ids, "dst": ids}}
     found = read_graph(tables.write(tmp_path, files))
     assert (found.ids, found.nodes["feat"]) == (ids, feat.tolist())
+
+
+@pytest.mark.parametrize("page_bytes", [1 << 20, 1 << 30])
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("compression", ["none", "snappy", "gzip", "zstd", "lz4"])
+def test_pages_and_dictionaries_of_any_size_are_read(read_graph, tmp_path, compression, version, page_bytes):
+    feat = np.random.default_rng(0).integers(4, size=(2000, 250)).astype(np.float64)
+    ids = [f"{row:04}".ljust(2000, "x") for row in range(len(feat))]
+    nodes = pa.table({"id": pa.array(ids).dictionary_encode(), "feat": list(feat)})
+    options = {"compression": compression, "data_page_version": version, "data_page_size": page_bytes}
+    contents = parquet(nodes, use_dictionary=["id"], write_page_checksum=True, **options)
+    found = read_graph(tables.write(tmp_path, {"nodes.parquet": contents, "edges.parquet": {"src": ids, "dst": ids}}))
+    assert (found.ids, found.nodes["feat"]) == (ids, feat.tolist())

@@ -1,19 +1,23 @@
 //! A part's bytes, for decoders that turn every error into text.
 
 use std::fmt::Display;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, Read, Seek, SeekFrom, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
 
 use arrow_schema::ArrowError;
 use bytes::Bytes;
+use memmap2::MmapMut;
 use parking_lot::Mutex;
 
 use super::error::TableError;
 use crate::storage::{File, Location, Storage, StorageError};
 use crate::text::{printable, write_advice};
-use crate::work::{Counter, Progress, ScratchWriter};
+use crate::work::{Counter, Progress, ScratchWriter, spill_memory};
+
+/// How much to copy to scratch memory at a time.
+pub const COPY_BYTES: usize = 256 << 10;
 
 /// Keeps the storage's own error, which tells a passing fault of HDFS from a damaged file, and counts progress.
 #[derive(Clone)]
@@ -44,6 +48,20 @@ impl PartBytes {
 
     pub fn scratch_writer(&self, max_heap_bytes: usize) -> ScratchWriter<'_> {
         ScratchWriter::new(&self.scratch_folder, max_heap_bytes)
+    }
+
+    pub fn scratch_memory(&self, size_bytes: usize) -> io::Result<MmapMut> {
+        spill_memory(&self.scratch_folder, size_bytes).map_err(|error| self.scratch_error(error))
+    }
+
+    /// Unlike `io::copy`, it tells a fault of the scratch folder from one of the source.
+    pub fn copy_to_scratch(&self, mut source: impl BufRead, scratch: &mut ScratchWriter) -> io::Result<()> {
+        while let chunk @ [_, ..] = source.fill_buf()? {
+            let len = chunk.len();
+            scratch.write_all(chunk).map_err(|error| self.scratch_error(error))?;
+            source.consume(len);
+        }
+        Ok(())
     }
 
     /// Keeps a scratch writer's error, so that the file is not called damaged for it.

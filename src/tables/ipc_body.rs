@@ -4,7 +4,7 @@
 //! unpacked into scratch memory, and Arrow is given that as a plain body, to check and to make arrays of.
 
 use std::collections::HashMap;
-use std::io::{BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 
 use arrow_array::{ArrayRef, RecordBatch};
@@ -14,11 +14,10 @@ use arrow_schema::{ArrowError, DataType, FieldRef, SchemaRef};
 use flatbuffers::FlatBufferBuilder;
 use zstd::zstd_safe::DCtx;
 
-use super::bytes::{PartBytes, PartReader};
+use super::bytes::{COPY_BYTES, PartBytes, PartReader};
 use super::ipc_messages::IpcMessage;
 use crate::work::ScratchWriter;
 
-const COPY_BYTES: usize = 256 << 10;
 /// In place of a compressed buffer's length, it says that this buffer was left as it is.
 const NOT_COMPRESSED: i64 = -1;
 
@@ -95,13 +94,8 @@ impl BodyDecoder {
             _ => return Ok(false),
         };
         // Asking for one more byte shows a buffer that is too long, and has the codec check its frame's end.
-        let (mut plain, start) =
-            (BufReader::with_capacity(chunk_bytes, plain.take(plain_bytes + 1)), body.size_bytes());
-        while let chunk @ [_, ..] = plain.fill_buf()? {
-            let len = chunk.len();
-            body.write_all(chunk).map_err(|error| self.file_bytes.scratch_error(error))?;
-            plain.consume(len);
-        }
+        let (plain, start) = (BufReader::with_capacity(chunk_bytes, plain.take(plain_bytes + 1)), body.size_bytes());
+        self.file_bytes.copy_to_scratch(plain, body)?;
         Ok((body.size_bytes() - start) as u64 == plain_bytes)
     }
 }

@@ -9,6 +9,7 @@ mod ipc_messages;
 mod listing;
 mod parquet;
 mod parquet_bands;
+mod parquet_pages;
 mod parquet_types;
 mod parquet_windows;
 mod parts;

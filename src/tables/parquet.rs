@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::{ArrowError, SchemaRef};
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
-};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader};
+use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
 use parquet::basic::{Compression, Encoding, Type};
-use parquet::file::metadata::{ColumnChunkMetaData, ParquetStatisticsPolicy};
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetStatisticsPolicy};
+use parquet::schema::types::SchemaDescriptor;
 
 use super::bytes::PartBytes;
 use super::error::TableError;
 use super::parquet_bands::Bands;
+use super::parquet_pages::GroupPages;
 use super::parquet_types::{with_int96_in_microseconds, with_views};
 use super::parquet_windows::Windows;
 use super::slices::{Slices, Uncut, VALUE_BYTES};
@@ -28,8 +28,7 @@ type NextBatch = Box<dyn FnMut() -> Result<Option<Uncut>, ArrowError> + Send>;
 
 pub struct Parquet {
     schema: SchemaRef,
-    /// Its schema has the types to decode as.
-    footer: ArrowReaderMetadata,
+    footer: Arc<ParquetMetaData>,
 }
 
 impl Parquet {
@@ -39,14 +38,9 @@ impl Parquet {
             let options = ArrowReaderOptions::new()
                 .with_column_stats_policy(ParquetStatisticsPolicy::SkipAll)
                 .with_size_stats_policy(ParquetStatisticsPolicy::SkipAll);
-            let mut footer = ArrowReaderMetadata::load(&Windows::new(file_bytes, Vec::new()), options)?;
+            let footer = ArrowReaderMetadata::load(&Windows::new(file_bytes, Vec::new()), options)?;
             let schema = Arc::new(with_int96_in_microseconds(footer.schema(), footer.parquet_schema()));
-            let decoded = with_views(&schema);
-            if decoded.fields() != footer.schema().fields() {
-                let options = ArrowReaderOptions::new().with_schema(Arc::new(decoded));
-                footer = ArrowReaderMetadata::try_new(footer.metadata().clone(), options)?;
-            }
-            Ok(Self { schema, footer })
+            Ok(Self { schema, footer: footer.metadata().clone() })
         })
     }
 
@@ -56,7 +50,7 @@ impl Parquet {
     }
 
     pub fn group_row_counts(&self) -> impl Iterator<Item = u64> {
-        self.footer.metadata().row_groups().iter().map(|group| group.num_rows().max(0) as u64)
+        self.footer.row_groups().iter().map(|group| group.num_rows().max(0) as u64)
     }
 
     /// Reads these columns, which are in ascending order, and gives them in that order, as [`Slices`].
@@ -83,8 +77,8 @@ impl Parquet {
     /// The columns, in runs whose decoders fit in memory together.
     fn bands<'a>(&self, group: usize, columns: &'a [usize]) -> Vec<&'a [usize]> {
         let mut sizes_bytes = vec![0; columns.len()];
-        for (leaf, chunk) in self.footer.metadata().row_group(group).columns().iter().enumerate() {
-            if let Ok(index) = columns.binary_search(&self.footer.parquet_schema().get_column_root_idx(leaf)) {
+        for (leaf, chunk) in self.footer.row_group(group).columns().iter().enumerate() {
+            if let Ok(index) = columns.binary_search(&self.stored_schema().get_column_root_idx(leaf)) {
                 sizes_bytes[index] += decoder_bytes(chunk);
             }
         }
@@ -106,17 +100,21 @@ impl Parquet {
         group: usize,
         columns: &[usize],
     ) -> Result<ParquetRecordBatchReader, ArrowError> {
-        let mask = ProjectionMask::roots(self.footer.parquet_schema(), columns.iter().copied());
-        let metadata = self.footer.metadata().row_group(group);
+        let mask = ProjectionMask::roots(self.stored_schema(), columns.iter().copied());
+        let metadata = self.footer.row_group(group);
         let chunks = metadata.columns().iter().enumerate().filter(|(leaf, _)| mask.leaf_included(*leaf));
         let chunks: Vec<_> = chunks.map(|(_, chunk)| chunk).collect();
         let ranges = chunks.iter().map(|chunk| chunk.byte_range()).map(|(start, len)| start..start + len);
-        let windows = Windows::new(file_bytes, ranges.collect());
-        Ok(ParquetRecordBatchReaderBuilder::new_with_metadata(windows, self.footer.clone())
-            .with_row_groups(vec![group])
-            .with_projection(mask)
-            .with_batch_size(batch_len(&chunks, metadata.num_rows().max(1) as usize))
-            .build()?)
+        let windows = Arc::new(Windows::new(file_bytes, ranges.collect()));
+        let pages = GroupPages { file_bytes, windows, footer: &self.footer, group: metadata };
+        let levels =
+            parquet_to_arrow_field_levels(self.stored_schema(), mask, Some(&with_views(self.schema.fields())))?;
+        let batch_len = batch_len(&chunks, metadata.num_rows().max(1) as usize);
+        Ok(ParquetRecordBatchReader::try_new_with_row_groups(&levels, &pages, batch_len, None)?)
+    }
+
+    fn stored_schema(&self) -> &SchemaDescriptor {
+        self.footer.file_metadata().schema_descr()
     }
 }
 
@@ -141,7 +139,7 @@ fn batch_len(chunks: &[&ColumnChunkMetaData], row_count: usize) -> usize {
             max_len = max_len.min(if shares_prefixes { 1024 } else { 4096 });
         }
     }
-    (ITEM_BYTES / size_bytes.div_ceil(row_count).max(VALUE_BYTES)).clamp(1, max_len)
+    (ITEM_BYTES / size_bytes.div_ceil(row_count).max(VALUE_BYTES)).clamp(1, max_len.min(row_count))
 }
 
 #[cfg(test)]

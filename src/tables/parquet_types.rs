@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow_schema::{DataType, Field, FieldRef, Schema, TimeUnit};
+use arrow_schema::{DataType, Field, FieldRef, Fields, Schema, TimeUnit};
 use parquet::basic::Type;
 use parquet::schema::types::SchemaDescriptor;
 
@@ -35,14 +35,14 @@ fn in_microseconds(field: &FieldRef, leaf_types: &mut dyn Iterator<Item = Type>)
 
 /// A view takes 16 bytes however long its string is, so a dictionary's long strings are not copied for each row until
 /// the batch has been cut to size.
-pub fn with_views(schema: &Schema) -> Schema {
+pub fn with_views(fields: &Fields) -> Fields {
     use DataType::*;
     let as_view = |field: &FieldRef| match values_of(field.data_type()) {
         Utf8 | LargeUtf8 | Utf8View => with_type(field, Utf8View),
         Binary | LargeBinary | BinaryView => with_type(field, BinaryView),
         _ => field.clone(),
     };
-    Schema::new_with_metadata(schema.fields().iter().map(as_view).collect::<Vec<_>>(), schema.metadata().clone())
+    fields.iter().map(as_view).collect()
 }
 
 fn values_of(data_type: &DataType) -> &DataType {

@@ -1,6 +1,6 @@
 //! A Parquet file's bytes, in few requests.
 
-use std::io::{Chain, Read};
+use std::io::{BufReader, Chain, Read};
 use std::ops::Range;
 
 use bytes::{Buf, Bytes};
@@ -8,7 +8,10 @@ use parking_lot::Mutex;
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 
-use super::bytes::{PartBytes, PartReader};
+use super::bytes::{COPY_BYTES, PartBytes, PartReader};
+
+/// Three times the usual size. A larger page goes to scratch memory.
+pub const MAX_HEAP_PAGE_BYTES: usize = 3 << 20;
 
 /// Reads ahead within each column's chunk. The decoder asks for each page and each page header on its own, and on HDFS
 /// every request is a round trip.
@@ -61,6 +64,13 @@ impl ChunkReader for Windows {
     }
 
     fn get_bytes(&self, start: u64, len: usize) -> Result<Bytes, ParquetError> {
-        Ok(self.fetch(start, len)?.slice(..len))
+        if len <= MAX_HEAP_PAGE_BYTES || start.saturating_add(len as u64) > self.len() {
+            // A range that passes the end of the file is refused there, before anything is allocated.
+            return Ok(self.fetch(start, len)?.slice(..len));
+        }
+        let mut page = self.file_bytes.scratch_writer(0);
+        let stored = BufReader::with_capacity(COPY_BYTES, self.get_read(start)?.take(len as u64));
+        self.file_bytes.copy_to_scratch(stored, &mut page)?;
+        Ok(page.finish().map_err(|error| self.file_bytes.scratch_error(error))?)
     }
 }
