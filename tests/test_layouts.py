@@ -82,6 +82,12 @@ def test_a_header_that_does_not_fit_its_rows(tmp_path, read_graph):
     assert read_graph(tmp_path, edge_columns=["feat"]).edge_columns == {"feat": [[1, 2, 3]]}
 
 
+def test_events_with_a_flag_are_all_links(tmp_path, read_graph):
+    write(tmp_path, {"edges.csv": "src,dst,time,flag\n0,1,5,0\n1,0,6,1\n", "graph.yaml": "edges: [{label: flag}]"})
+    assert read_graph.batch(tmp_path, task="link", temporal=True, negatives=0)[0].edge_label.tolist() == [1, 1]
+    assert "`label_column: label`" in read_graph.error(tmp_path, task="link")
+
+
 OGB = """
 nodes:
   - files: raw/node-feat.csv.gz

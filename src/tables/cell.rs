@@ -1,5 +1,6 @@
 //! What one cell of text is.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use arrow_cast::parse::string_to_timestamp_nanos;
@@ -42,6 +43,21 @@ pub(super) fn plain_integer(cell: &[u8]) -> Option<i64> {
         (value, largest) = (value.wrapping_mul(10).wrapping_add(digit.into()), digit.max(largest));
     }
     (largest < 10).then(|| sign * value)
+}
+
+/// [`plain_integer`] of some bytes of a buffer. Up to 8 digits are read as one word, with no branch on their number.
+#[inline(always)]
+pub(super) fn plain_integer_in(buffer: &[u8], cell: Range<usize>) -> Option<i64> {
+    const EACH_BYTE: u64 = u64::from_le_bytes([1; 8]);
+    let (1..=8, Some(word @ [b'1'..=b'9', ..])) = (cell.len(), buffer[cell.start..].first_chunk::<8>()) else {
+        return plain_integer(&buffer[cell]);
+    };
+    // The shift drops the bytes after the cell, and puts zeros before it.
+    let digits = (u64::from_le_bytes(*word) ^ (EACH_BYTE * u64::from(b'0'))) << (8 * (8 - cell.len()));
+    let has_other_bytes = (digits | digits.wrapping_add(EACH_BYTE * 6)) & (EACH_BYTE * 0xf0) != 0;
+    let pairs = digits.wrapping_mul(10).wrapping_add(digits >> 8) & 0x00ff_00ff_00ff_00ff;
+    let fours = pairs.wrapping_mul(100).wrapping_add(pairs >> 16) & 0x0000_ffff_0000_ffff;
+    (!has_other_bytes).then_some((fours.wrapping_mul(10_000).wrapping_add(fours >> 32) & 0xffff_ffff) as i64)
 }
 
 /// How an integer is spelt.
@@ -155,6 +171,17 @@ mod tests {
         for cell in ["0", "7", "-7", "-0", "07", "+7", "7 ", "-", "", "999999999999999999", "9999999999999999999"] {
             let printed = cell.parse::<i64>().ok().filter(|integer| integer.to_string() == cell);
             assert_eq!(plain_integer(cell.as_bytes()), printed, "{cell}");
+        }
+    }
+
+    #[test]
+    fn reading_digits_as_a_word_changes_nothing() {
+        let mut random = fastrand::Rng::with_seed(0);
+        for _ in 0..100_000 {
+            let buffer = [0; 20].map(|_| if random.u8(..12) == 0 { random.u8(..) } else { random.u8(b'0'..=b'9') });
+            let start = random.usize(..=20);
+            let cell = start..random.usize(start..=20);
+            assert_eq!(plain_integer_in(&buffer, cell.clone()), plain_integer(&buffer[cell]), "{buffer:?}");
         }
     }
 

@@ -114,6 +114,14 @@ impl TableField {
         cast(&values, &to).unwrap_or_else(|_| new_null_array(&to, values.len()))
     }
 
+    /// For a field that has seen no other cell.
+    pub(super) fn observe_plain_integers(&mut self, count: u64) {
+        if count > 0 {
+            self.kind = Kind::Scalar(Dtype::Int64);
+            self.survey.count_plain_integers(count);
+        }
+    }
+
     /// Widens the field to hold a cell of text that is not null.
     #[inline]
     pub(super) fn observe(&mut self, cell: &[u8], place: impl Fn() -> String) {

@@ -18,6 +18,7 @@ mod parquet;
 mod parts;
 mod pattern;
 mod rows;
+mod slices;
 mod strays;
 mod survey;
 mod table;

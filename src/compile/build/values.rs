@@ -122,7 +122,7 @@ fn scalars(array: &ArrayRef, dtype: Dtype, allows_nulls: bool) -> Result<ArrayRe
     let stored_nulls = array.logical_nulls();
     for row in null_rows(&values) {
         let is_null = stored_nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
-        let is_null_word = || array.as_string_opt::<i32>().is_some_and(|texts| is_null_word(texts.value(row)));
+        let is_null_word = || array.as_string_opt::<i64>().is_some_and(|texts| is_null_word(texts.value(row)));
         let value = || shown(array, row).unwrap_or_default();
         match () {
             () if allows_nulls && (is_null || is_null_word()) => {}
@@ -154,7 +154,7 @@ fn null_rows(array: &dyn Array) -> impl Iterator<Item = usize> {
 /// Any kind of list as one kind, with its values left as they are.
 fn as_lists(array: &ArrayRef) -> Option<LargeListArray> {
     use DataType::*;
-    if let Some(texts) = array.as_string_opt::<i32>() {
+    if let Some(texts) = array.as_string_opt::<i64>() {
         let mut lists = LargeListBuilder::new(StringBuilder::new());
         for cell in texts {
             lists.append_option(

@@ -2,15 +2,15 @@
 
 use std::fmt::Display;
 
-use super::chunks::Chunk;
+use super::chunks::{Chunk, count_lines};
+use super::column::ColumnReader;
 use super::delimiter;
 use super::head::Head;
 use super::quotes::{self, Oddity};
-use super::records::{Records, Syntax, TextRecord};
+use super::records::{Records, Span, Syntax, TextRecord};
 use super::store::{Cells, Encoded};
 use crate::config::TableConfig;
 use crate::storage::Location;
-use crate::tables::cell::plain_integer;
 use crate::tables::error::TableError;
 use crate::tables::field::TableField;
 use crate::text::quoted;
@@ -35,62 +35,37 @@ pub struct Block {
     pub open_row_offset: Option<usize>,
 }
 
-struct ColumnBuilder {
-    field: TableField,
-    cells: Cells,
-}
-
-impl ColumnBuilder {
-    fn new() -> Self {
-        Self { field: TableField::empty(""), cells: Cells::Integers(Vec::new()) }
-    }
-
-    /// Tells the field of the integers so far, which are taken with no look at it.
-    fn observe_integers(&mut self) {
-        if let Cells::Integers(integers) = &self.cells
-            && !integers.is_empty()
-        {
-            self.field.kind = TableField::of_integers("").kind;
-            self.field.survey.count_plain_integers(integers.len() as u64);
-        }
-    }
-}
-
 /// How to read the rows of one file.
 #[derive(Clone, Copy)]
 pub struct RowReader<'a> {
     pub file: &'a Location,
     pub config: &'a TableConfig,
     pub head: &'a Head,
-    has_integer_nulls: bool,
 }
 
 struct BlockBuilder<'a> {
     reader: RowReader<'a>,
-    is_utf8: bool,
-    columns: Vec<ColumnBuilder>,
+    fields: Vec<TableField>,
+    /// Row after row, one for each field.
+    spans: Vec<Span>,
     lines: Vec<i64>,
-    lone_sources: ColumnBuilder,
-    lone_count: usize,
+    /// Each with its line.
+    lone_sources: Vec<(Span, u64)>,
+    repeated_bytes: usize,
     has_text_after_quote: bool,
 }
 
-impl<'a> RowReader<'a> {
-    pub fn new(file: &'a Location, config: &'a TableConfig, head: &'a Head) -> Self {
-        let has_integer_nulls = config.text.null_values.iter().any(|null| plain_integer(null.as_bytes()).is_some());
-        Self { file, config, head, has_integer_nulls }
-    }
-
+impl RowReader<'_> {
     /// Takes the chunk to start with a row.
     pub fn read(self, chunk: &Chunk) -> Result<Block, TableError> {
         let Self { config, head, .. } = self;
         let mut builder = BlockBuilder {
             reader: self,
-            is_utf8: str::from_utf8(&chunk.bytes).is_ok(),
-            columns: head.names.iter().map(|_| ColumnBuilder::new()).collect(),
-            lines: Vec::new(),
-            lone_sources: ColumnBuilder::new(),
-            lone_count: 0,
+            fields: head.names.iter().map(|_| TableField::empty("")).collect(),
+            spans: Vec::with_capacity(chunk.bytes.len() / 4),
+            lines: Vec::with_capacity(count_lines(&chunk.bytes) as usize),
+            lone_sources: Vec::new(),
+            repeated_bytes: 0,
             has_text_after_quote: false,
         };
         // Where a row is known by its place, one of nulls must keep it.
@@ -116,7 +91,7 @@ impl<'a> RowReader<'a> {
             last_row: last_line.map(|line| (line, first_cell(last_text, head.syntax))),
             first_blank_line,
             open_row_offset: Some(records.offset).filter(|&offset| offset < chunk.bytes.len()),
-            ..builder.finish()
+            ..builder.finish(&records.bytes, str::from_utf8(&chunk.bytes).is_ok())
         })
     }
 
@@ -126,39 +101,6 @@ impl<'a> RowReader<'a> {
 
     pub fn error(&self, line: u64, problem: impl Display) -> TableError {
         TableError::data(self.place(line), problem)
-    }
-
-    #[inline(always)]
-    fn push(&self, column: &mut ColumnBuilder, cell: &[u8], line: u64, is_utf8: bool) {
-        if let Cells::Integers(integers) = &mut column.cells
-            && let Some(integer) = plain_integer(cell)
-            && !self.has_integer_nulls
-        {
-            return integers.push(integer);
-        }
-        self.push_any(column, cell, line, is_utf8);
-    }
-
-    fn push_any(&self, column: &mut ColumnBuilder, cell: &[u8], line: u64, is_utf8: bool) {
-        // `\N` is how Hive, MySQL and PostgreSQL write a null.
-        let is_null =
-            matches!(cell, b"" | br"\N") || self.config.text.null_values.iter().any(|null| null.as_bytes() == cell);
-        if let Cells::Integers(integers) = &mut column.cells {
-            match plain_integer(cell).filter(|_| !is_null) {
-                Some(integer) => return integers.push(integer),
-                None => column.observe_integers(),
-            }
-        }
-        if is_null {
-            return column.cells.push_text(b"");
-        }
-        column.field.observe(cell, || self.place(line));
-        if is_utf8 || str::from_utf8(cell).is_ok() {
-            return column.cells.push_text(cell);
-        }
-        let fault = || self.error(line, "it is not UTF-8 text; save the file as UTF-8").to_string();
-        column.field.fault.get_or_insert_with(fault);
-        column.cells.push_text(String::from_utf8_lossy(cell).as_bytes());
     }
 
     fn ragged(&self, record: &TextRecord) -> TableError {
@@ -194,27 +136,19 @@ impl BlockBuilder<'_> {
     #[inline(always)]
     fn add_row(&mut self, record: &TextRecord) -> Result<(), TableError> {
         let (reader, head) = (self.reader, self.reader.head);
-        let (mut count, mut is_ragged, mut is_like_header) = (0, false, head.has_header);
-        record.for_each_value(head.syntax, |cell| {
-            match self.columns.get_mut(count) {
-                Some(column) => {
-                    is_like_header = is_like_header
-                        && cell.first() == head.first_cells[count].first()
-                        && cell == head.first_cells[count];
-                    reader.push(column, cell, record.line, self.is_utf8);
-                }
-                // Spreadsheets pad some rows with empty cells, and not others.
-                None => is_ragged |= !cell.is_empty(),
+        let (start, end) = (self.spans.len(), self.spans.len() + self.fields.len());
+        record.add_spans(head.syntax, &mut self.spans);
+        if self.spans.len() != end {
+            // Spreadsheets pad some rows with empty cells, and not others.
+            let is_long = self.spans.iter().skip(end).any(|span| !span.range().is_empty());
+            let is_lacked = |position: usize| head.first_cells.get(position).is_none_or(|cell| !cell.is_empty());
+            if is_long || (self.spans.len() - start..self.fields.len()).any(is_lacked) {
+                return Err(reader.ragged(record));
             }
-            count += 1;
-        });
-        for position in count..self.columns.len() {
-            is_ragged |= head.first_cells.get(position).is_none_or(|cell| !cell.is_empty());
-            reader.push(&mut self.columns[position], b"", record.line, true);
+            self.spans.resize(end, Span::default());
         }
-        if is_ragged {
-            return Err(reader.ragged(record));
-        }
+        let is_same = |(span, name): (&Span, &Vec<u8>)| record.value(*span).iter().eq(name);
+        let is_like_header = head.has_header && self.spans[start..].iter().zip(&head.first_cells).all(is_same);
         if is_like_header {
             let problem = "it repeats the header; remove it, or keep joined files as a folder of parts. If the first \
                            line is a row, set `header: false` in graph.yaml";
@@ -226,44 +160,35 @@ impl BlockBuilder<'_> {
 
     fn add_adjacency(&mut self, record: &TextRecord) -> Result<(), TableError> {
         let (reader, line) = (self.reader, record.line);
-        let values = record.values(reader.head.syntax);
-        let Some((src, all_dst)) = values.split_first() else { return Ok(()) };
-        if src.ends_with(b":") {
-            let src = quoted(&String::from_utf8_lossy(src));
+        let mut spans = Vec::new();
+        record.add_spans(reader.head.syntax, &mut spans);
+        let Some((&src, all_dst)) = spans.split_first() else { return Ok(()) };
+        if record.value(src).ends_with(b":") {
+            let src = quoted(&String::from_utf8_lossy(record.value(src)));
             return Err(reader.error(line, format!("`src` is {src}; remove the colon, which would be part of the id")));
         }
-        if src.len() * all_dst.len() > MAX_REPEATED_BYTES - self.text_bytes_of_sources() {
-            return Err(reader.error(
-                line,
-                format!("its `src`, once for each `dst`, is over the limit of {MAX_REPEATED_BYTES} bytes"),
-            ));
+        self.repeated_bytes += src.range().len() * all_dst.len();
+        if self.repeated_bytes > MAX_REPEATED_BYTES {
+            let problem = format!("its `src`, once for each `dst`, is over the limit of {MAX_REPEATED_BYTES} bytes");
+            return Err(reader.error(line, problem));
         }
         let row_count = self.lines.len();
-        for dst in all_dst.iter().filter(|dst| !dst.is_empty()) {
-            reader.push(&mut self.columns[0], src, line, self.is_utf8);
-            reader.push(&mut self.columns[1], dst, line, self.is_utf8);
+        for &dst in all_dst.iter().filter(|dst| !dst.range().is_empty()) {
+            self.spans.extend([src, dst]);
             self.lines.push(line as i64);
         }
         if self.lines.len() == row_count {
-            reader.push(&mut self.lone_sources, src, line, self.is_utf8);
-            self.lone_count += 1;
+            self.lone_sources.push((src, line));
         }
         Ok(())
-    }
-
-    fn text_bytes_of_sources(&self) -> usize {
-        match &self.columns[0].cells {
-            Cells::Texts { bytes, .. } => bytes.len().min(MAX_REPEATED_BYTES),
-            Cells::Integers(_) => 0,
-        }
     }
 
     fn check_quotes(&mut self, record: &TextRecord) -> Result<(), TableError> {
         let (reader, syntax) = (self.reader, self.reader.head.syntax);
         let is_stated = reader.config.text.quotes.is_some();
-        let (mut has_text_after_quote, last_column) = (false, self.columns.len().saturating_sub(1));
+        let (mut has_text_after_quote, last_column) = (false, self.fields.len().saturating_sub(1));
         quotes::find_oddities(record, syntax, |position, oddity| {
-            let Some(ColumnBuilder { field, .. }) = self.columns.get_mut(position.min(last_column)) else { return };
+            let Some(field) = self.fields.get_mut(position.min(last_column)) else { return };
             match oddity {
                 Oddity::TextAfterQuote => {
                     has_text_after_quote = true;
@@ -280,7 +205,7 @@ impl BlockBuilder<'_> {
             }
         });
         self.has_text_after_quote |= has_text_after_quote;
-        let is_doubtful = || !is_stated && quotes::is_also_rows(record, syntax, self.columns.len());
+        let is_doubtful = || !is_stated && quotes::is_also_rows(record, syntax, self.fields.len());
         if record.line_count > 1 && (has_text_after_quote || is_doubtful()) {
             let problem = format!(
                 "a quote opens and takes in the rows below it; {}, or `quotes: doubled` if it is one cell",
@@ -291,20 +216,25 @@ impl BlockBuilder<'_> {
         Ok(())
     }
 
-    fn finish(mut self) -> Block {
-        self.columns.iter_mut().chain([&mut self.lone_sources]).for_each(ColumnBuilder::observe_integers);
-        let (row_count, first_line) = (self.lines.len(), self.lines.first().map_or(0, |&line| line as u64));
-        let has_lines = !self.lines.iter().copied().eq(first_line as i64..first_line as i64 + row_count as i64);
-        let lines = Cells::Integers(self.lines);
-        let columns: Vec<_> =
-            self.columns.iter().map(|column| &column.cells).chain(has_lines.then_some(&lines)).collect();
-        let cells = (row_count > 0).then(|| Encoded::new(columns.into_iter(), row_count));
-        let lone_sources =
-            (self.lone_count > 0).then(|| Encoded::new([&self.lone_sources.cells].into_iter(), self.lone_count));
-        let mut fields: Vec<_> = self.columns.into_iter().map(|column| column.field).collect();
-        if let Some(src) = fields.first_mut() {
-            src.merge_text(self.lone_sources.field, || self.reader.place(first_line));
-        }
+    fn finish(self, bytes: &[u8], is_utf8: bool) -> Block {
+        let Self { reader, mut fields, spans, lines, lone_sources, .. } = self;
+        let column_reader = ColumnReader { bytes, is_utf8, null_values: &reader.config.text.null_values };
+        let (row_count, width, first_line) = (lines.len(), fields.len(), lines.first().map_or(0, |&line| line as u64));
+        let read_column = |(position, field): (usize, &mut TableField)| {
+            let spans = (0..row_count).map(|row| spans[row * width + position]);
+            column_reader.read(spans, field, |row| reader.place(lines[row] as u64))
+        };
+        let mut columns: Vec<_> = fields.iter_mut().enumerate().map(read_column).collect();
+        let has_lines = !lines.iter().copied().eq(first_line as i64..first_line as i64 + row_count as i64);
+        columns.extend(has_lines.then_some(Cells::Integers(lines)));
+        let cells = (row_count > 0).then(|| Encoded::new(&columns, row_count));
+
+        let lone_sources = lone_sources.first().map(|&(_, line)| {
+            let (mut field, spans) = (TableField::empty(""), lone_sources.iter().map(|(span, _)| *span));
+            let ids = column_reader.read(spans, &mut field, |row| reader.place(lone_sources[row].1));
+            fields[0].merge_text(field, || reader.place(line));
+            Encoded::new(&[ids], lone_sources.len())
+        });
         Block {
             fields,
             cells,

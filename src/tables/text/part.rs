@@ -122,7 +122,7 @@ impl Pass {
         store: &Arc<CellStore>,
     ) -> Result<Self, TableError> {
         let (head, first_chunk) = Head::read(chunks, &file_bytes.location, config, quotes)?;
-        let reader = RowReader::new(&file_bytes.location, config, &head);
+        let reader = RowReader { file: &file_bytes.location, config, head: &head };
         let part = TextPart {
             store: store.clone(),
             blocks: Vec::new(),

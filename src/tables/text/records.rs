@@ -1,5 +1,7 @@
 //! Lines to rows of cells, each with its own text and line number.
 
+use std::ops::Range;
+
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder, Terminator};
 use memchr::memchr;
 
@@ -17,7 +19,20 @@ pub struct Syntax {
     pub quotes: Quotes,
 }
 
-/// Its text is that of a chunk, and its cells are those of the reader until the next.
+/// Where a cell's value is among [`Records::bytes`].
+#[derive(Clone, Copy, Default)]
+pub struct Span {
+    start: u32,
+    end: u32,
+}
+
+impl Span {
+    #[inline]
+    pub fn range(self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+}
+
 pub struct TextRecord<'chunk, 'a> {
     pub line: u64,
     pub line_count: u64,
@@ -26,6 +41,8 @@ pub struct TextRecord<'chunk, 'a> {
     /// Its cells, one after the other, and where each ends.
     bytes: &'a [u8],
     ends: &'a [usize],
+    /// Where `bytes` start among [`Records::bytes`].
+    offset: usize,
 }
 
 impl<'a> TextRecord<'_, 'a> {
@@ -56,24 +73,36 @@ impl<'a> TextRecord<'_, 'a> {
         memchr(b'"', self.bytes).is_none() && memchr(b'\\', self.text).is_none() && self.cells().all(is_plain)
     }
 
-    /// Its cells without their padding.
+    /// Adds its cells without their padding.
     #[inline(always)]
-    pub fn for_each_value(&self, syntax: Syntax, mut visit: impl FnMut(&'a [u8])) {
-        for cell in self.cells() {
-            if syntax.delimiter != b' ' {
-                visit(without_padding(cell, syntax.quotes));
-            } else if self.has_quoted_cells() || !cell.contains(&b'\t') {
-                Some(cell).filter(|cell| !cell.is_empty()).into_iter().for_each(|cell| visit(cell.trim_ascii()));
-            } else {
-                cell.split(|&byte| byte == b'\t').filter(|word| !word.is_empty()).for_each(&mut visit);
+    pub fn add_spans(&self, syntax: Syntax, spans: &mut Vec<Span>) {
+        let mut add = |value: &[u8]| {
+            let start = self.offset + (value.as_ptr().addr() - self.bytes.as_ptr().addr());
+            spans.push(Span { start: start as u32, end: (start + value.len()) as u32 });
+        };
+        if syntax.delimiter != b' ' {
+            return self.cells().for_each(|cell| add(without_padding(cell, syntax.quotes)));
+        }
+        let splits_at_tabs = !self.has_quoted_cells() && memchr(b'\t', self.bytes).is_some();
+        for cell in self.cells().filter(|cell| !cell.is_empty()) {
+            match splits_at_tabs {
+                true => cell.split(|&byte| byte == b'\t').filter(|word| !word.is_empty()).for_each(&mut add),
+                false => add(cell.trim_ascii()),
             }
         }
     }
 
+    #[inline]
+    pub fn value(&self, span: Span) -> &'a [u8] {
+        self.bytes
+            .get((span.start as usize).wrapping_sub(self.offset)..)
+            .map_or(&[], |rest| &rest[..span.range().len()])
+    }
+
     pub fn values(&self, syntax: Syntax) -> Vec<&'a [u8]> {
-        let mut values = Vec::new();
-        self.for_each_value(syntax, |value| values.push(value));
-        values
+        let mut spans = Vec::new();
+        self.add_spans(syntax, &mut spans);
+        spans.into_iter().map(|span| self.value(span)).collect()
     }
 
     /// Whether it has nothing but delimiters and padding.
@@ -107,7 +136,9 @@ pub struct Records<'a> {
     /// Of the first line that is in no record so far.
     pub offset: usize,
     line: u64,
-    bytes: Vec<u8>,
+    /// The cells of all records so far, which are no longer than their text, and then zeros.
+    pub bytes: Vec<u8>,
+    byte_count: usize,
     ends: Vec<usize>,
 }
 
@@ -120,8 +151,17 @@ impl<'a> Records<'a> {
             .double_quote(syntax.quotes == Quotes::Doubled)
             .escape((syntax.quotes == Quotes::Backslash).then_some(b'\\'))
             .build();
-        let (bytes, ends) = (vec![0; 1024], vec![0; 64]);
-        Self { reader, comment: syntax.comment, chunk: &chunk.bytes, offset: 0, line: chunk.first_line, bytes, ends }
+        let (bytes, ends) = (vec![0; chunk.bytes.len() + 1], vec![0; 64]);
+        Self {
+            reader,
+            comment: syntax.comment,
+            chunk: &chunk.bytes,
+            offset: 0,
+            line: chunk.first_line,
+            bytes,
+            byte_count: 0,
+            ends,
+        }
     }
 
     /// Passes over comments. None at the chunk's end, or before a record whose quote is still open there.
@@ -132,7 +172,7 @@ impl<'a> Records<'a> {
             self.line += 1;
         }
         let rest = &self.chunk[self.offset..];
-        let (mut text_len, mut byte_count, mut cell_count, mut line_count) = (0, 0, 0, 1);
+        let (mut text_len, mut byte_count, mut cell_count, mut line_count) = (0, self.byte_count, 0, 1);
         // The reader would pass over an empty line in silence.
         if rest[0] == b'\n' {
             (text_len, cell_count, self.ends[0]) = (1, 1, 0);
@@ -144,15 +184,24 @@ impl<'a> Records<'a> {
                 (text_len, byte_count, cell_count) = (text_len + read, byte_count + written, cell_count + ended);
                 match outcome {
                     ReadRecordResult::Record => break,
-                    _ if text_len == rest.len() => return None,
-                    ReadRecordResult::OutputEndsFull => self.ends.resize(2 * self.ends.len(), 0),
-                    _ => self.bytes.resize(2 * self.bytes.len(), 0),
+                    ReadRecordResult::OutputEndsFull if text_len < rest.len() => {
+                        self.ends.resize(2 * self.ends.len(), 0)
+                    }
+                    _ => return None,
                 }
             }
             line_count = self.reader.line();
         }
         let (line, text) = (self.line, &rest[..text_len]);
         (self.offset, self.line) = (self.offset + text_len, line + line_count);
-        Some(TextRecord { line, line_count, text, bytes: &self.bytes[..byte_count], ends: &self.ends[..cell_count] })
+        let offset = std::mem::replace(&mut self.byte_count, byte_count);
+        Some(TextRecord {
+            line,
+            line_count,
+            text,
+            bytes: &self.bytes[offset..byte_count],
+            ends: &self.ends[..cell_count],
+            offset,
+        })
     }
 }

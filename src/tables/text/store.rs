@@ -1,13 +1,13 @@
 //! Keeps the cells of text files in a scratch file, by block and column, so that no file is split into cells twice.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use arrow_array::{ArrayRef, Int64Array, StringArray, UInt32Array};
+use arrow_array::{ArrayRef, Int64Array, LargeStringArray, UInt32Array};
 use arrow_buffer::{Buffer, MutableBuffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use bytemuck::{Pod, bytes_of, cast_slice};
 
@@ -28,25 +28,6 @@ pub enum Cells {
 }
 
 impl Cells {
-    #[inline]
-    pub fn push_text(&mut self, cell: &[u8]) {
-        match self {
-            Self::Texts { offsets, bytes } => {
-                bytes.extend_from_slice(cell);
-                offsets.push(bytes.len() as i32);
-            }
-            Self::Integers(integers) => {
-                let (mut offsets, mut bytes) = (vec![0], Vec::new());
-                for integer in integers {
-                    write!(bytes, "{integer}").expect("a vector takes any bytes");
-                    offsets.push(bytes.len() as i32);
-                }
-                *self = Self::Texts { offsets, bytes };
-                self.push_text(cell);
-            }
-        }
-    }
-
     fn encode(&self, out: &mut Vec<u8>) {
         match self {
             Self::Integers(integers) if integers.iter().fold(0, |bits, integer| bits | integer) >> u32::BITS == 0 => {
@@ -71,7 +52,7 @@ pub struct Encoded {
 }
 
 impl Encoded {
-    pub fn new<'a>(columns: impl ExactSizeIterator<Item = &'a Cells>, row_count: usize) -> Self {
+    pub fn new(columns: &[Cells], row_count: usize) -> Self {
         let mut bytes = vec![0; (columns.len() + 1) * WORD_BYTES];
         let mut starts = vec![bytes.len() as u64];
         for column in columns {
@@ -144,11 +125,12 @@ fn decode(bytes: Buffer, row_count: usize) -> io::Result<ArrayRef> {
         NARROW_INTEGERS => Arc::new(UInt32Array::new(values(&bytes, row_count), None)),
         WIDE_INTEGERS => Arc::new(Int64Array::new(values(&bytes, row_count), None)),
         _ => {
-            let offsets = OffsetBuffer::<i32>::new(values(&bytes, row_count + 1));
-            let text = bytes.slice_with_length(WORD_BYTES + size_of_val(&offsets[..]), offsets[row_count] as usize);
+            let narrow = values::<i32>(&bytes, row_count + 1);
+            let offsets = OffsetBuffer::new(narrow.iter().copied().map(i64::from).collect());
+            let text = bytes.slice_with_length(WORD_BYTES + size_of_val(&narrow[..]), offsets[row_count] as usize);
             let has_nulls = offsets.lengths().any(|len| len == 0);
             let nulls = has_nulls.then(|| NullBuffer::from_iter(offsets.lengths().map(|len| len > 0)));
-            Arc::new(StringArray::try_new(offsets, text, nulls).map_err(io::Error::other)?)
+            Arc::new(LargeStringArray::try_new(offsets, text, nulls).map_err(io::Error::other)?)
         }
     })
 }
