@@ -48,8 +48,8 @@ struct Neighbours<'a> {
     selection: Selection<'a>,
     /// The names of the ordinary entries that are not empty, and the stems of those that are selected.
     finished: HashSet<&'a str>,
-    files: Group<'a>,
-    folders: Group<'a>,
+    files: Siblings<'a>,
+    folders: Siblings<'a>,
     /// What the files' names should end in, and the first that does.
     usual: Option<(Ending, &'a str)>,
     /// The first file that is named as programs name parts, and as nobody names notes.
@@ -58,7 +58,7 @@ struct Neighbours<'a> {
 
 /// The selected files, or folders, that have ordinary names.
 #[derive(Default)]
-struct Group<'a> {
+struct Siblings<'a> {
     count: usize,
     has_partitions: bool,
     first_by_stem: HashMap<&'a str, &'a DirEntry>,
@@ -67,7 +67,7 @@ struct Group<'a> {
 
 impl<'a> Neighbours<'a> {
     fn new(entries: &'a [DirEntry], selection: Selection<'a>) -> Self {
-        let (mut finished, mut files, mut folders) = (HashSet::new(), Group::default(), Group::default());
+        let (mut finished, mut files, mut folders) = (HashSet::new(), Siblings::default(), Siblings::default());
         let mut file_names = Vec::new();
         for entry in entries.iter().filter(|entry| kind(entry, selection) == NameKind::Ordinary) {
             let (name, is_selected) = (entry.location.file_name(), selection.includes(entry));
@@ -165,7 +165,7 @@ impl<'a> Neighbours<'a> {
     }
 }
 
-impl<'a> Group<'a> {
+impl<'a> Siblings<'a> {
     fn add(&mut self, entry: &'a DirEntry) {
         self.count += 1;
         self.has_partitions |= is_partition(entry);

@@ -44,10 +44,10 @@ pub struct SortedRange<'a, K> {
 struct Grouped<'a, K> {
     /// Where each range's records start, then where the last end.
     starts: Vec<u32>,
-    place: Kept<'a, K>,
+    place: GroupedPlace<'a, K>,
 }
 
-enum Kept<'a, K> {
+enum GroupedPlace<'a, K> {
     Memory(SpillVec<'a, EdgeRecord<K>>),
     File { offset: u64 },
 }
@@ -119,7 +119,7 @@ impl<'a, K: SortKey> Sorter<'a, K> {
         };
         if let Some(mut records) = SpillVec::zeroed_on_heap(self.context, len, kept_free_bytes) {
             fill(&mut records);
-            return Ok(Grouped { starts, place: Kept::Memory(records) });
+            return Ok(Grouped { starts, place: GroupedPlace::Memory(records) });
         }
         let mut records = self.spare_records.lock().pop().unwrap_or_default();
         records.resize(len, EdgeRecord::zeroed());
@@ -127,7 +127,7 @@ impl<'a, K: SortKey> Sorter<'a, K> {
         let offset = self.scratch_bytes.fetch_add(size_of_val(&records[..]) as u64, Ordering::Relaxed);
         self.scratch.write_all_at(cast_slice(&records), offset).map_err(|error| self.context.staging.error(error))?;
         self.spare_records.lock().push(records);
-        Ok(Grouped { starts, place: Kept::File { offset } })
+        Ok(Grouped { starts, place: GroupedPlace::File { offset } })
     }
 
     fn sort_range(
@@ -179,8 +179,8 @@ impl<'a, K: SortKey> Sorter<'a, K> {
         for Grouped { starts, place } in stretches {
             let piece = starts[range] as usize..starts[range + 1] as usize;
             match place {
-                Kept::Memory(records) => visit(&records[piece]),
-                Kept::File { offset } => {
+                GroupedPlace::Memory(records) => visit(&records[piece]),
+                GroupedPlace::File { offset } => {
                     buffer.resize(piece.len(), EdgeRecord::zeroed());
                     let offset = offset + (piece.start * size_of::<EdgeRecord<K>>()) as u64;
                     let read = self.scratch.read_exact_at(cast_slice_mut(buffer), offset);

@@ -7,7 +7,7 @@ use super::column::ColumnReader;
 use super::delimiter;
 use super::head::Head;
 use super::quotes::{self, Oddity};
-use super::records::{Records, Span, Syntax, TextRecord};
+use super::records::{CellSpan, Records, Syntax, TextRecord};
 use super::store::{Cells, Encoded};
 use crate::config::TableConfig;
 use crate::storage::Location;
@@ -47,10 +47,10 @@ struct BlockBuilder<'a> {
     reader: RowReader<'a>,
     fields: Vec<TableField>,
     /// Row after row, one for each field.
-    spans: Vec<Span>,
+    spans: Vec<CellSpan>,
     lines: Vec<i64>,
     /// Each with its line.
-    lone_sources: Vec<(Span, u64)>,
+    lone_sources: Vec<(CellSpan, u64)>,
     repeated_bytes: usize,
     has_text_after_quote: bool,
 }
@@ -145,9 +145,9 @@ impl BlockBuilder<'_> {
             if is_long || (self.spans.len() - start..self.fields.len()).any(is_lacked) {
                 return Err(reader.ragged(record));
             }
-            self.spans.resize(end, Span::default());
+            self.spans.resize(end, CellSpan::default());
         }
-        let is_same = |(span, name): (&Span, &Vec<u8>)| record.value(*span).iter().eq(name);
+        let is_same = |(span, name): (&CellSpan, &Vec<u8>)| record.value(*span).iter().eq(name);
         let is_like_header = head.has_header && self.spans[start..].iter().zip(&head.first_cells).all(is_same);
         if is_like_header {
             let problem = "it repeats the header; remove it, or keep joined files as a folder of parts. If the first \

@@ -1,6 +1,6 @@
 //! One column of a block: its cells, and what they show of its type.
 
-use super::records::Span;
+use super::records::CellSpan;
 use super::store::Cells;
 use crate::tables::cell::plain_integer_in;
 use crate::tables::field::TableField;
@@ -16,7 +16,7 @@ impl ColumnReader<'_> {
     /// `place` says where a row is.
     pub fn read(
         &self,
-        spans: impl ExactSizeIterator<Item = Span> + Clone,
+        spans: impl ExactSizeIterator<Item = CellSpan> + Clone,
         field: &mut TableField,
         place: impl Fn(usize) -> String,
     ) -> Cells {
@@ -45,7 +45,7 @@ impl ColumnReader<'_> {
         Cells::Texts { offsets, bytes }
     }
 
-    fn integers(&self, spans: impl ExactSizeIterator<Item = Span>) -> Option<Vec<i64>> {
+    fn integers(&self, spans: impl ExactSizeIterator<Item = CellSpan>) -> Option<Vec<i64>> {
         let mut integers = Vec::with_capacity(spans.len());
         for span in spans {
             integers.push(plain_integer_in(self.bytes, span.range())?);

@@ -21,12 +21,12 @@ pub struct Syntax {
 
 /// Where a cell's value is among [`Records::bytes`].
 #[derive(Clone, Copy, Default)]
-pub struct Span {
+pub struct CellSpan {
     start: u32,
     end: u32,
 }
 
-impl Span {
+impl CellSpan {
     #[inline]
     pub fn range(self) -> Range<usize> {
         self.start as usize..self.end as usize
@@ -75,10 +75,10 @@ impl<'a> TextRecord<'_, 'a> {
 
     /// Adds its cells without their padding.
     #[inline(always)]
-    pub fn add_spans(&self, syntax: Syntax, spans: &mut Vec<Span>) {
+    pub fn add_spans(&self, syntax: Syntax, spans: &mut Vec<CellSpan>) {
         let mut add = |value: &[u8]| {
             let start = self.offset + (value.as_ptr().addr() - self.bytes.as_ptr().addr());
-            spans.push(Span { start: start as u32, end: (start + value.len()) as u32 });
+            spans.push(CellSpan { start: start as u32, end: (start + value.len()) as u32 });
         };
         if syntax.delimiter != b' ' {
             return self.cells().for_each(|cell| add(without_padding(cell, syntax.quotes)));
@@ -93,7 +93,7 @@ impl<'a> TextRecord<'_, 'a> {
     }
 
     #[inline]
-    pub fn value(&self, span: Span) -> &'a [u8] {
+    pub fn value(&self, span: CellSpan) -> &'a [u8] {
         self.bytes
             .get((span.start as usize).wrapping_sub(self.offset)..)
             .map_or(&[], |rest| &rest[..span.range().len()])
