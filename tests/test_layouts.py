@@ -47,6 +47,7 @@ def test_a_symmetric_matrix_has_each_edge_both_ways(tmp_path, read_graph):
         (MATRIX.format("complex general", "3 3 1\n1 2 1 1\n"), "edges are a `coordinate` matrix of `real`"),
         (MATRIX.format("real general", "1 2 0.5\n"), "expected the numbers of rows, columns"),
         (MATRIX.format("real general", ""), "it ends after its Matrix Market banner"),
+        (MATRIX.format("real general", "3 3 1\n0 2 0.5\n"), "has an index outside its matrix's 1 to 3"),
         ("% sym unweighted\n1 2\n", "`undirected: true`, or `directed: true`"),
         ("% bip unweighted\n1 1\n", "give the edges two node types"),
     ],
@@ -54,6 +55,19 @@ def test_a_symmetric_matrix_has_each_edge_both_ways(tmp_path, read_graph):
 def test_a_list_is_held_to_its_first_lines(contents, expected, tmp_path):
     write(tmp_path, {"out": contents, "graph.yaml": "edges: [{files: out, header: false, comment: '%'}]"})
     assert expected in compile_error(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("description", "expected"),
+    [
+        ("nodes: [{files: x.npy, id_from_row: 0}]", "it has the node `3`, which the nodes' table lacks"),
+        ("edges: [{from: user, to: item, directed: true}]", "it holds half of a `symmetric` matrix"),
+        ("edges: [{files: x.npy}]", "a numpy array is one column, but edges need two"),
+    ],
+)
+def test_a_matrix_must_fit_its_nodes(description, expected, tmp_path):
+    files = {"edges.mtx": MATRIX.format("unsigned-integer symmetric", "3 3 1\n2 1 7\n"), "x.npy": npy(np.eye(3))}
+    assert expected in compile_error(write(tmp_path, files | {"graph.yaml": description}))
 
 
 def test_a_konect_list_of_two_kinds_of_node(tmp_path):
@@ -141,6 +155,7 @@ def test_rows_are_counted_through_the_parts(tmp_path, read_graph):
         ({"nodes.csv": "a\n1\n"}, "label: a", "If a node's id is its row, set `id_from_row`"),
         ({"nodes.csv": "0.5\n1.5\n"}, "id_from_row: 0, feat: '*'", "may be a row or a header; set `header`"),
         ({"nodes.csv": "a\n1\n\n2\n"}, "id_from_row: 0", "nodes.csv, line 3: it is blank, and with `id_from_row`"),
+        ({"nodes.csv": "a\n1\n2\n\n"}, "id_from_row: 0, nulls: fill", "nodes.csv, line 4: it is blank"),
         ({"nodes.csv": "id\n1\n0\n"}, "id_from_row: 0", "it has a column `id`, so remove `id_from_row`"),
         ({"nodes/p9": "a\n1\n", "nodes/p10": "a\n2\n"}, "id_from_row: 0", "nodes/p9: by name it follows `p10`"),
     ],
@@ -166,6 +181,9 @@ def test_ids_that_are_rows_leave_no_doubt(files, keys, expected, tmp_path):
         ("id,label\n9,\n72,1\n73,2\n71,0\n", "join: [{files: more, dangling: drop}]", [0, 1, 2]),
         ("72 1\n73 2\n71 0\n", "join: [{files: more, header: false, label: 1}]", [0, 1, 2]),
         ("label\n2\n0\n1\n", "join: [more]", [0, 1, 2]),
+        ("label,note\n2,a\n,\n1,b\n", "nulls: fill, join: [more]", [-1, 1, 2]),
+        ("id,label\n72,1\n,\n73,2\n71,0\n", "join: [more]", [0, 1, 2]),
+        ("id,label\n72,True\n73,False\n", "nulls: fill, join: [more]", [-1, 1, 0]),
         ("tx,label\n73,2\n71,0\n72,1\n", "join: [more]", [0, 1, 2]),
         (npy(np.array([2, 0, 1])), "join: [{files: more, label: 0}]", [0, 1, 2]),
     ],
@@ -209,6 +227,8 @@ def test_a_missing_label_stops_only_streams_that_want_it(tmp_path, read_graph):
         ("label\n1\n2\n", "join: [more]", "more: it has no `id` and 2 rows, but nodes.csv has 3"),
         ("tx,label\n71,0\n72,1\n73,2\n", "join: [more]", "its column `tx` holds ids of nodes in another order"),
         ("71,5\n72,6\n73,7\n", "join: [{files: more, header: false, feat: '*'}]", "holds ids of nodes in another"),
+        ({"label": [0, 1, 2], "__index_level_0__": [71, 72, 73]}, "join: [more]", "holds ids of nodes in another"),
+        (",node\n0,73\n", "join: [{files: {train: more}}]", "its first column is pandas' index"),
         ("id,feat_1\n73,2\n", "join: [more]", "it has rows for 1 of the 3 nodes, so `feat` is null for the others"),
         ("label\n1\n2\n3\n", "join: [more, more]", "have a `label`; in graph.yaml, write `label` for just one"),
         ("a\n1\n2\n3\n", "feat: [a, feat_0], join: [more]", "list them in the tables' order"),
@@ -256,6 +276,18 @@ def test_features_of_several_tables_stand_side_by_side(tmp_path, read_graph):
 def test_a_foreign_key_needs_no_table_of_its_own(nodes, keys, ends, tmp_path, read_graph):
     description = f"nodes: [{{files: staff, {keys}}}]\nedges: [{{files: staff, dangling: drop, {ends}}}]"
     assert read_graph(write(tmp_path, {"staff": nodes, "graph.yaml": description})).edges == [(2, 1), (3, 1)]
+
+
+def test_a_glob_goes_on_through_the_joined_tables(tmp_path, read_graph):
+    files = {"more": "id,feat_x\n71,7\n", "last": {"id": [73], "feat": [[4]]}}
+    write(tmp_path, FRAUD | files | {"graph.yaml": "nodes: [{feat: 'feat_*', nulls: fill, join: [more, last]}]"})
+    np.testing.assert_equal(read_graph(tmp_path).nodes["feat"], [[0.5, 7, NAN], [1.5, NAN, NAN], [2.5, NAN, 4]])
+
+
+def test_a_foreign_key_with_no_header_says_which_column_is_its_other_end(tmp_path):
+    description = "nodes: [{files: staff, header: false, id: 1}]\nedges: [{files: staff, header: false, dst: 2}]"
+    write(tmp_path, {"staff": "2,1,1\n1,2,1\n", "graph.yaml": description})
+    assert "`src` may be its column 0, or the row's own id in column 1" in compile_error(tmp_path)
 
 
 def test_the_split_of_nodes_is_not_taken_for_that_of_their_foreign_key(tmp_path, read_graph):

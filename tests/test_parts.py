@@ -110,8 +110,9 @@ def test_parts_that_all_have_a_strange_addition_are_refused(tmp_path):
     assert "edges/0.csv.fetching: something has been added to its ending" in compile_error(tmp_path)
 
 
-def test_a_program_beside_a_short_series_is_not_one_of_its_pieces(tmp_path, read_graph):
-    assert numbers(read_graph, write(tmp_path, parts("edges.aa", "edges.ab", "edges.py"))) == [0, 1]
+def test_what_may_be_a_document_or_a_part_is_refused(tmp_path):
+    refusal = compile_error(write(tmp_path, parts("links.ca", "links.md", "links.ny")))
+    assert "links.md: it is named like a document or a program, but also like the parts" in refusal
 
 
 def test_a_name_is_escaped_in_a_refusal(tmp_path):

@@ -79,7 +79,8 @@ pub fn whole_number(cell: &str) -> Option<(i128, Spelling)> {
     let (whole, rest) = cell.split_once('.')?;
     let whole: i128 = whole.parse().ok()?;
     let Some((fraction, exponent)) = rest.split_once(['e', 'E']) else {
-        return rest.bytes().all(|digit| digit == b'0').then_some((whole, Spelling::AllDigits));
+        let may_be_rounded = rest == "0" && whole.unsigned_abs() >= 1 << 53;
+        return (!may_be_rounded && rest.bytes().all(|digit| digit == b'0')).then_some((whole, Spelling::AllDigits));
     };
     let spelling = match exponent.parse::<usize>().ok()? {
         shift if fraction.trim_end_matches('0').len() > shift => return None,
@@ -161,7 +162,9 @@ mod tests {
         for cell in ["12000000", "12000000.00", "1.2E7", "1.200000000000000000e+07"] {
             assert_eq!(whole(cell), Some(12_000_000), "{cell}");
         }
-        for cell in ["1.2E+07", "1.2e7", "12E6", "1.25E1", "1.5", "1.0E17", "1.0e-1", "x.0", "1.xE7"] {
+        for cell in
+            ["1.2E+07", "1.2e7", "12E6", "1.25E1", "1.5", "1.0E17", "9007199254740996.0", "1.0e-1", "x.0", "1.xE7"]
+        {
             assert_eq!(whole(cell), None, "{cell}");
         }
     }

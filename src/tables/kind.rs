@@ -103,6 +103,8 @@ pub fn kind_of(data_type: &DataType) -> Kind {
         Null => return Kind::Empty,
         // Hive and Impala write strings as plain bytes.
         Utf8 | LargeUtf8 | Utf8View | Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => return Kind::Text,
+        // A time of day can be an id, and nothing else.
+        Time32(_) | Time64(_) => return Kind::Text,
         Dictionary(_, values) => return kind_of(values),
         RunEndEncoded(_, values) => return kind_of(values.data_type()),
         List(item) | LargeList(item) | ListView(item) | LargeListView(item) => return list_of(item, None),

@@ -82,7 +82,7 @@ impl<'a> Layout<'a> {
 
     fn include(&mut self, part: &'a Part, described: Described, config: &TableConfig) -> Result<(), TableError> {
         let Described { format, fields, index, row_counts } = described;
-        let has = |name: &str| names(&fields).any(|own| own == name);
+        let has = |name: &str| fields.iter().chain(index.as_ref().map(|(field, _)| field)).any(|own| own.name == name);
         let clash = match () {
             () if config.id_from_row.is_some() && has("id") => Some("`id`, so remove `id_from_row` from graph.yaml"),
             () if config.has_split_files() && has("split") => Some("`split`, so make `files` in graph.yaml a list"),

@@ -54,6 +54,8 @@ struct Neighbours<'a> {
     usual: Option<(Ending, &'a str)>,
     /// The first file that is named as programs name parts, and as nobody names notes.
     numbered: Option<&'a str>,
+    /// What comes before the two letters in names such as `a.aa`.
+    series: HashSet<&'a str>,
 }
 
 /// The selected files, or folders, that have ordinary names.
@@ -88,7 +90,8 @@ impl<'a> Neighbours<'a> {
             is_by_hadoop(name) || is_numbered && has_digit(name) && !matches!(&name[stem(name).len()..], "" | ".txt")
         };
         let numbered = file_names.iter().copied().find(is_numbered_part);
-        Self { selection, finished, files, folders, usual: usual_ending(&file_names), numbered }
+        let series = file_names.iter().filter_map(|name| series_of(name)).collect();
+        Self { selection, series, finished, files, folders, usual: usual_ending(&file_names), numbered }
     }
 
     fn verdict(&self, entry: &DirEntry) -> Verdict {
@@ -105,18 +108,27 @@ impl<'a> Neighbours<'a> {
                 let problem = self.as_copy(entry).or_else(|| self.as_stranger(entry));
                 return problem.map_or(Verdict::Read, |problem| Verdict::Refuse(format!("{problem}; {REMEDY}")));
             }
-            NameKind::Ignored if self.is_in_series(entry) => return Verdict::Read,
+            NameKind::Ignored if self.is_in_series(entry) && self.follows_a_piece(entry) => return Verdict::Read,
+            NameKind::Ignored if self.is_in_series(entry) => {
+                Some(format!("it is named like a document or a program, but also like the parts beside it; {REMEDY}"))
+            }
             _ => None,
         };
         problem.map_or(Verdict::PassOver, Verdict::Refuse)
     }
 
     /// `split` counts from `a.aa` upwards, so an `a.md` that follows an `a.mc` is no document.
+    fn follows_a_piece(&self, entry: &DirEntry) -> bool {
+        let mut previous = entry.location.file_name().to_owned();
+        let last = previous.pop().and_then(|last| char::from_u32(u32::from(last) - 1));
+        previous.extend(last);
+        self.finished.contains(previous.as_str())
+    }
+
+    /// People also name parts by country, as `links.ca` and `links.md`.
     fn is_in_series(&self, entry: &DirEntry) -> bool {
-        let Some((start, ending)) = entry.location.file_name().rsplit_once('.') else { return false };
-        let &[first, last @ b'b'..=b'z'] = ending.as_bytes() else { return false };
-        let previous = format!("{start}.{}{}", char::from(first), char::from(last - 1));
-        self.finished.contains(previous.as_str()) && self.selection.includes(entry)
+        let start = series_of(entry.location.file_name());
+        start.is_some_and(|start| self.series.contains(start)) && self.selection.includes(entry)
     }
 
     /// `3.tmp` may become `3` or, beside `2.csv`, `3.csv`.
@@ -275,6 +287,11 @@ fn is_partition(entry: &DirEntry) -> bool {
 
 fn stem_of(entry: &DirEntry) -> &str {
     if is_partition(entry) { entry.location.file_name() } else { stem(entry.location.file_name()) }
+}
+
+fn series_of(name: &str) -> Option<&str> {
+    let (start, ending) = name.rsplit_once('.')?;
+    (matches!(ending.as_bytes(), [b'a'..=b'z', b'a'..=b'z']) && stem(name) == name).then_some(start)
 }
 
 fn has_digit(name: &str) -> bool {

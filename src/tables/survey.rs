@@ -59,7 +59,7 @@ impl Survey {
                 if self.first_stray.is_none() {
                     (self.first_stray, self.is_first_stray_a_total) = (Some(sighting()), is_total_word(cell));
                 }
-                if self.first_rounded.is_none() && has_exponent(cell) {
+                if self.first_rounded.is_none() && may_be_rounded(cell) {
                     self.first_rounded = Some(sighting());
                 }
             }
@@ -102,6 +102,10 @@ impl Survey {
         self.first_bare_list.as_ref()
     }
 
+    pub fn has_whole_floats(&self) -> bool {
+        self.float_count > 0
+    }
+
     pub fn doubtful_backslashes(&self) -> Option<&Sighting> {
         self.first_backslashes.as_ref()
     }
@@ -136,7 +140,7 @@ fn is_stray(cell: &str) -> bool {
     !is_null_word(cell) && !cell.eq_ignore_ascii_case("nan")
 }
 
-/// `12E3` has none, since it may well be a code.
-fn has_exponent(cell: &str) -> bool {
-    cell.contains(['e', 'E']) && cell.contains(['+', '.']) && cell.parse::<f64>().is_ok()
+/// Of a cell that is no exact integer. `12E3` may well be a code.
+fn may_be_rounded(cell: &str) -> bool {
+    (cell.contains(['e', 'E']) && cell.contains(['+', '.']) || cell.ends_with(".0")) && cell.parse::<f64>().is_ok()
 }

@@ -8,7 +8,7 @@ use arrow_schema::DataType;
 
 use super::context::CompileContext;
 use super::input::Input;
-use super::kernels::take;
+use super::kernels::{cast, take};
 use super::roles::{Output, Roles};
 use super::splits::LocalSplits;
 use super::values::{Form, NULL_REMEDY, ValueFault};
@@ -18,7 +18,7 @@ use crate::compile::catalog::{ColumnCatalog, ColumnsCatalog, FileNames};
 use crate::frame::Dtype;
 use crate::graph::Number;
 use crate::graph::{NO_SPLIT, read_rows_ahead, seem_in_memory};
-use crate::tables::Rows;
+use crate::tables::{Kind, Rows};
 use crate::text::quoted;
 use crate::work::ITEM_BYTES;
 
@@ -68,7 +68,11 @@ pub fn convert(input: &Input, rows: &Rows, kept: Option<&UInt32Array>) -> Conver
         Ok(splits)
     });
     for output in &roles.outputs {
-        let arrays: Vec<_> = arrays.by_ref().take(output.fields.len()).collect();
+        let mut arrays: Vec<_> = arrays.by_ref().take(output.fields.len()).collect();
+        if table.fields[output.fields[0]].kind == Kind::Scalar(Dtype::Bool) && output.form.dtype() == Dtype::Int64 {
+            // Text such as `True` becomes a number only by way of its own type.
+            arrays[0] = cast(&arrays[0], &DataType::Boolean).unwrap_or_else(|_| arrays[0].clone());
+        }
         let message = |fault: ValueFault| {
             let name = quoted(&table.fields[output.fields[fault.column]].name);
             format!("{}: {name} {}", rows.places.at(row_of(fault.row)), fault.problem)

@@ -10,6 +10,8 @@ use crate::tables::{Listing, Reading};
 pub struct EdgeTable<'a> {
     pub input: Input<'a>,
     pub is_undirected: bool,
+    /// Whether the nodes at `src`, and those at `dst`, have a table.
+    pub has_node_tables: [bool; 2],
 }
 
 impl<'a> EdgeTable<'a> {
@@ -23,14 +25,24 @@ impl<'a> EdgeTable<'a> {
             let written = listing.config.nodes[node_type].table.columns_of("id").map(|columns| columns[0].clone());
             (listing.nodes[node_type] == *parts).then(|| written.unwrap_or(ColumnRef::Name("id".to_owned())))
         };
-        let keys =
-            [("src", "dst", 0, config.from), ("dst", "src", 1, config.to)].map(|(role, other, position, node_type)| {
-                let has_named_other =
-                    config.table.columns_of(other).is_some_and(|columns| columns[0].position().is_none());
-                let is_sure =
-                    has_named_other || config.table.id_from_row.is_some() && config.table.columns_of(other).is_some();
-                IdColumn { role, position, fallback: own_id(node_type).filter(|_| is_sure) }
-            });
+        let key = |role, other, position, node_type| {
+            let fallback = own_id(node_type).filter(|_| config.table.columns_of(other).is_some());
+            let is_by_position = config.table.is_headerless() && config.table.columns_of(role).is_none();
+            match fallback.as_ref().and_then(ColumnRef::position).filter(|own| is_by_position && *own != position) {
+                Some(own) => Err(CompileError::data(
+                    table.first_file(),
+                    format!(
+                        "`{role}` may be its column {position}, or the row's own id in column {own}; set it in graph.yaml"
+                    ),
+                )),
+                // With no header, no column is called `id` unless the rows are counted.
+                None if is_by_position && config.table.id_from_row.is_none() => {
+                    Ok(IdColumn { role, position, fallback: None })
+                }
+                None => Ok(IdColumn { role, position, fallback }),
+            }
+        };
+        let keys = [key("src", "dst", 0, config.from)?, key("dst", "src", 1, config.to)?];
         let mut input = Input::new(table, &config.table.roles, &keys, title)?;
         let is_node_table = [config.from, config.to].into_iter().any(|node_type| own_id(node_type).is_some());
         if is_node_table && config.table.columns_of("split").is_none() && input.roles.split.take().is_some() {
@@ -38,25 +50,30 @@ impl<'a> EdgeTable<'a> {
                            `split: false`, or `split: split` to hold out each node's edge with it";
             input.roles.unfit.push(("split".to_owned(), format!("{}: {problem}", input.table.first_file())));
         }
-        Ok(Self { is_undirected: is_undirected(&input, config)?, input })
+        let has_node_tables = [config.from, config.to].map(|node_type| !listing.nodes[node_type].is_empty());
+        Ok(Self { is_undirected: is_undirected(&input, config)?, has_node_tables, input })
     }
 }
 
 fn is_undirected(input: &Input, config: &EdgeConfig) -> Result<bool, CompileError> {
     let mut is_undirected = config.undirected;
     for (file, banner) in input.table.banners() {
-        let is_settled = config.undirected || config.directed;
+        let (has_one_type, is_matrix) = (config.from == config.to, banner.size.is_some());
         let problem = match () {
-            () if banner.is_bipartite && config.from == config.to && !is_settled => {
+            () if banner.is_bipartite && has_one_type && !config.directed => {
                 "its first lines say that `src` and `dst` count different things; give the edges two node types, as \
                  `from` and `to` in graph.yaml"
             }
-            () if !banner.is_symmetric || is_settled => continue,
-            () if config.from == config.to && config.reverse.is_none() && banner.size.is_some() => {
+            () if !banner.is_symmetric || config.undirected || has_one_type && config.reverse.is_some() => continue,
+            () if is_matrix && has_one_type && !config.directed => {
                 is_undirected = true;
                 continue;
             }
-            () if config.from == config.to && config.reverse.is_some() => continue,
+            () if is_matrix => {
+                "it holds half of a `symmetric` matrix, which is whole only as `undirected` edges of one node type; save \
+                 it as `general`, as scipy does with `symmetry=\"general\"`"
+            }
+            () if config.directed => continue,
             () => {
                 "its first line says that each row is a link both ways; in graph.yaml, give the edges one node type and \
                  `undirected: true`, or `directed: true` to take the rows as they stand"

@@ -13,7 +13,7 @@ use crate::compile::catalog::{EdgeCatalog, FileNames, title};
 use crate::config::GraphConfig;
 use crate::graph::DROPPED;
 use crate::graph::mapped::Mapped;
-use crate::tables::{IdKind, Places, Rows};
+use crate::tables::{IdKind, Places, Rows, is_null_word};
 use crate::work::Emit;
 
 struct Item<'a> {
@@ -28,12 +28,14 @@ struct Item<'a> {
 /// Returns the `src` and `dst` files too.
 pub fn read(
     context: &CompileContext,
-    EdgeTable { input, is_undirected }: &EdgeTable,
+    table: &EdgeTable,
     graph: &GraphConfig,
     index: usize,
     numberings: &[Numbering],
 ) -> Result<(EdgeCatalog, [Mapped; 2]), CompileError> {
     let (config, names) = (&graph.edges[index], FileNames::edges(index));
+    let EdgeTable { input, is_undirected, .. } = table;
+    check_declared_ids(input, [config.from, config.to].map(|node_type| &numberings[node_type]))?;
     let (mut src, mut dst) = (context.staging.create(&names.file("src"))?, context.staging.create(&names.file("dst"))?);
     let mut writers = ColumnWriters::new(context, &input.roles, &names)?;
     let (mut row_count, mut dropped_count, mut first_dropped) = (0, 0, None);
@@ -41,7 +43,7 @@ pub fn read(
 
     let convert = |rows, emit: Emit<_>| {
         Rows::slices(&rows, input.roles.rows_per_item())
-            .try_for_each(|rows| Ok(emit(number(input, graph, index, numberings, rows)?)?))
+            .try_for_each(|rows| Ok(emit(number(table, graph, index, numberings, rows)?)?))
     };
     input.table.scan(input.reading(), &input.roles.fields(), convert, |item: Item| {
         if is_sorted {
@@ -88,14 +90,55 @@ pub fn read(
     Ok((catalog, [src.finish()?, dst.finish()?]))
 }
 
+/// A matrix's rows count from 1, so beside nodes that count from 0 each edge would end at the next node.
+fn check_declared_ids(input: &Input, numberings: [&Numbering; 2]) -> Result<(), CompileError> {
+    for (end, numbering) in numberings.into_iter().enumerate().filter(|_| !input.table.config.drops_dangling) {
+        for ids in input.table.declared_ids(end) {
+            let ids = ids?;
+            let Some(row) = numbering.numbers(&ids).iter().position(|&number| number == DROPPED) else { continue };
+            let problem = format!(
+                "it has the node {}, which the nodes' table lacks; mend that table. Matrix Market counts from 1",
+                shown(&ids, row).unwrap_or_default()
+            );
+            return Err(CompileError::data(input.table.first_file(), problem));
+        }
+    }
+    Ok(())
+}
+
+/// Where the edges name the nodes, an end has no number only if it is null or can be no id. The second is no dangling.
+fn check_are_ids(
+    table: &EdgeTable,
+    numberings: [&Numbering; 2],
+    numbers: [&[u32]; 2],
+    rows: &Rows,
+) -> Result<(), CompileError> {
+    for (end, role) in ["src", "dst"].into_iter().enumerate().filter(|(end, _)| !table.has_node_tables[*end]) {
+        let unnumbered = (0..rows.places.len).filter(|&row| numbers[end][row] == DROPPED);
+        let mut values = unnumbered.filter_map(|row| Some((row, shown(&rows.columns[end], row)?)));
+        let is_null = |value: &str| is_null_word(value) || value.eq_ignore_ascii_case("nan");
+        if let Some((row, value)) = values.find(|(_, value)| !is_null(value.trim_matches('`'))) {
+            let kind = if numberings[end].kind() == IdKind::Unsigned {
+                "an unsigned integer, as other ids are"
+            } else {
+                "an integer"
+            };
+            let problem =
+                format!("`{role}` is {value}, which is not exactly {kind}; save the ids as int64 or as strings");
+            return Err(CompileError::data(rows.places.at(row), problem));
+        }
+    }
+    Ok(())
+}
+
 fn number<'a>(
-    input: &Input,
+    table: &EdgeTable,
     graph: &GraphConfig,
     index: usize,
     numberings: &[Numbering],
     rows: Rows<'a>,
 ) -> Result<Item<'a>, CompileError> {
-    let config = &graph.edges[index];
+    let (config, input) = (&graph.edges[index], &table.input);
     let mut src = numberings[config.from].numbers(&rows.columns[0]);
     let mut dst = numberings[config.to].numbers(&rows.columns[1]);
     let is_dangling = |row: &usize| src[*row] == DROPPED || dst[*row] == DROPPED;
@@ -111,6 +154,7 @@ fn number<'a>(
         });
     };
 
+    check_are_ids(table, [&numberings[config.from], &numberings[config.to]], [&src, &dst], &rows)?;
     let (end, role, node_type) = if src[first] == DROPPED { (0, "src", config.from) } else { (1, "dst", config.to) };
     let nodes = title("nodes", &graph.nodes[node_type].name, graph.nodes.len());
     let mut problem = match shown(&rows.columns[end], first) {

@@ -90,7 +90,7 @@ impl<'a> ColumnFinder<'a> {
     }
 
     /// Whether a writer has added the column: pandas' index, the rows' places, or padding after the last.
-    fn is_leftover(&self, index: usize) -> bool {
+    pub fn is_leftover(&self, index: usize) -> bool {
         let field = &self.table.fields[index];
         let is_numbered = |prefix| {
             field
@@ -116,6 +116,10 @@ impl<'a> ColumnFinder<'a> {
 
     pub fn missing(&self, role: &str, column: &str) -> CompileError {
         let known = listed(self.table.fields.iter().map(|field| &field.name));
+        if self.table.is_array() && ["src", "dst"].contains(&role) {
+            let problem = "a numpy array is one column, but edges need two; save them as Parquet or as text";
+            return CompileError::data(self.table.first_file(), problem);
+        }
         let mut problem = format!("there is no column {column}; the columns are {known}. Set `{role}` in graph.yaml");
         if self.table.is_text() {
             problem += ", with `header: false`, `comment` or `delimiter` if the first line was misread, or `skip_lines` \

@@ -7,7 +7,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Float64Type;
 use arrow_array::{Array, ArrayRef, Int64Array, LargeStringArray, UInt64Array, new_null_array};
 use arrow_cast::display::array_value_to_string;
-use arrow_schema::DataType;
+use arrow_schema::{DataType, TimeUnit};
 
 use super::kernels;
 use crate::tables::{IdKind, whole_number};
@@ -40,7 +40,11 @@ impl IdBatch {
             }
             RunEndEncoded(_, values) => return Self::new(&cast(array, values.data_type()), kind),
             Decimal32(_, 0) | Decimal64(_, 0) | Decimal128(_, 0) | Decimal256(_, 0) => array.clone(),
-            Duration(_) => cast(array, &Int64),
+            // As floats, two decimals may be one.
+            Decimal32(..) | Decimal64(..) | Decimal128(..) | Decimal256(..) => {
+                Arc::new(texts(array).iter().map(parse_integer::<i64>).collect::<Int64Array>())
+            }
+            Duration(_) => cast(&cast(array, &Duration(TimeUnit::Nanosecond)), &Int64),
             stored if stored.is_integer() => array.clone(),
             stored if stored.is_numeric() => whole_floats(array),
             _ => {

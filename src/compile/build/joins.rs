@@ -85,11 +85,15 @@ fn number<'a>(
     rows: Rows<'a>,
 ) -> Result<(Vec<u32>, Converted, Places<'a>), CompileError> {
     let numbers = nodes.numbering.numbers(&rows.columns[0]);
-    let kept = match numbers.iter().position(|&number| number == DROPPED) {
-        None => None,
-        Some(_) if input.table.config.drops_dangling => Some(UInt32Array::from_iter_values(
-            (0..).zip(&numbers).filter(|(_, number)| **number != DROPPED).map(|(row, _)| row),
-        )),
+    // Spreadsheets leave rows of empty cells.
+    let is_empty = |row: usize| rows.columns.iter().all(|column| column.is_null(row));
+    let is_refused = |row: &usize| numbers[*row] == DROPPED && !input.table.config.drops_dangling && !is_empty(*row);
+    let kept = match (0..numbers.len()).find(is_refused) {
+        None => numbers.contains(&DROPPED).then(|| {
+            UInt32Array::from_iter_values(
+                (0..).zip(&numbers).filter(|(_, number)| **number != DROPPED).map(|(row, _)| row),
+            )
+        }),
         Some(row) => {
             let id = shown(&rows.columns[0], row).map_or("null".to_owned(), |id| format!("{id}, which no node has"));
             let problem = format!("the id is {id}; mend the row, or set `dangling: drop` for this table in graph.yaml");
@@ -110,7 +114,7 @@ fn check_rows_match<'a>(input: &Input, nodes: &JoinedTo<'a>) -> Result<Option<&'
     };
     if table.row_count != count as u64 {
         return refuse(format!(
-            "it has no `id` and {} rows, but {} has {count}; in graph.yaml, set `id` for it, or check `header`",
+            "it has no `id` and {} rows, but {} has {count}; in graph.yaml, set `id` for it; or check `header`, and that no null is a blank line",
             table.row_count,
             own.table.first_file()
         ));
@@ -120,7 +124,7 @@ fn check_rows_match<'a>(input: &Input, nodes: &JoinedTo<'a>) -> Result<Option<&'
         if has_ids_in_other_order(input, field, nodes, order)? {
             return refuse(format!(
                 "it has no `id`, so its rows would follow the nodes' own, but its column {} holds ids of nodes in another \
-                 order. In graph.yaml, set `id` for it, or give that column a role by name or position",
+                 order. In graph.yaml, set `id` for it, or `id_from_row` if its rows do follow the ids",
                 quoted(&table.fields[field].name)
             ));
         }

@@ -25,7 +25,15 @@ pub fn find(finder: &ColumnFinder, keys: &[IdColumn]) -> Result<Vec<usize>, Comp
     for (key, &field) in keys.iter().zip(&fields) {
         check_ids(finder, key.role, field)?;
     }
+    let table = finder.table;
+    let is_all_integers = || table.fields.iter().all(|field| field.kind == Kind::Scalar(Dtype::Int64));
+    let is_two_long_rows = table.row_count == 2 && table.fields.len() > 4 && is_all_integers();
     match fields[..] {
+        [_, _] if is_two_long_rows && table.config.is_headerless() && finder.written.is_empty() => {
+            let problem = "its two rows look like an `edge_index`, but each row is one edge; save it transposed, or if \
+                           they are two edges, set `src` and `dst` in graph.yaml";
+            Err(CompileError::data(table.first_file(), problem))
+        }
         [src, dst] if src == dst => {
             Err(CompileError::data(finder.table.first_file(), "`src` and `dst` are the same column; check graph.yaml"))
         }
@@ -109,7 +117,7 @@ fn check_ids(finder: &ColumnFinder, role: &str, index: usize) -> Result<(), Comp
     let is_by_default = table.config.is_headerless() && finder.written(role).is_none() && !table.is_implied(index);
     if role == "id" && is_by_default && field.kind == Kind::Scalar(Dtype::Float64) && field.id_kind == IdKind::Text {
         let problem = "its first column holds fractions, and not ids; if a node's id is its row, set `id_from_row` in \
-                       graph.yaml to 0 or 1, and otherwise set `id`";
+                       graph.yaml to 0 or 1, and otherwise set `id`, be it to 0";
         return Err(CompileError::data(table.first_file(), problem));
     }
     let is_delimiter_unchecked = text.delimiter.is_none() && (table.config.is_headerless() || text.is_adjacency);

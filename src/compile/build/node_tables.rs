@@ -77,6 +77,16 @@ fn share_out(of_type: &WrittenRoles, tables: &[Table]) -> Result<Vec<WrittenRole
                 }
                 None => shares[owner].push((role, vec![column.clone()])),
             }
+            // A glob such as `x*` goes on through the later tables.
+            let is_glob = *role == "feat"
+                && matches!(column, ColumnRef::Name(name) if name != "*" && name.contains(['*', '?', '[']));
+            for later in (owner + 1..tables.len()).filter(|&later| is_glob && has_it(&finders[later])) {
+                match shares[later].iter_mut().find(|(name, _)| name == role) {
+                    Some((_, known)) if known.contains(column) => {}
+                    Some((_, known)) => known.push(column.clone()),
+                    None => shares[later].push((role, vec![column.clone()])),
+                }
+            }
         }
     }
     Ok(shares)
@@ -97,6 +107,11 @@ fn key_of_joined(finder: &ColumnFinder, own_id: Option<&[ColumnRef]>) -> Result<
     let takes_first = |(role, _): &(&str, _)| finder.role(role, &[]).is_ok_and(|fields| fields.contains(&0));
     // A file of one split lists its nodes, and one with no header starts with them unless it says otherwise.
     let starts_with_ids = table.config.has_split_files() || table.config.is_headerless() && !table.is_array();
+    if starts_with_ids && finder.is_leftover(0) {
+        let problem =
+            "its first column is pandas' index, which may or may not hold the ids; set `id` for it in graph.yaml";
+        return Err(CompileError::data(table.first_file(), problem));
+    }
     if starts_with_ids && !finder.written.iter().any(takes_first) {
         key(Some(ColumnRef::Position(0)))
     } else {

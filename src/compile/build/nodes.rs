@@ -18,7 +18,8 @@ use super::spill::SpillVec;
 use crate::compile::CompileError;
 use crate::compile::catalog::{ColumnsCatalog, FileNames, NodeCatalog};
 use crate::config::EdgeConfig;
-use crate::tables::{IdKind, Rows};
+use crate::tables::{IdKind, Rows, TableField};
+use crate::text::quoted;
 use crate::work::{Emit, ITEM_BYTES};
 
 pub struct Numbered<'a> {
@@ -110,7 +111,10 @@ pub fn from_edges<'a>(
     let tables: Vec<_> = configs.iter().zip(tables).map(|(config, edges)| (&edges.input, own_ends(config))).collect();
     let kinds = tables.iter().flat_map(|(input, ends)| ends.iter().map(|&end| input.id_kind(end)));
 
-    let distinct = DistinctIds::new(context, kinds.max().unwrap_or(IdKind::Signed))?;
+    let kind = kinds.max().unwrap_or(IdKind::Signed);
+    tables.iter().try_for_each(|(input, ends)| check_one_spelling(input, ends, kind))?;
+
+    let distinct = DistinctIds::new(context, kind)?;
     for (input, ends) in tables.iter().filter(|(_, ends)| !ends.is_empty()) {
         let fields: Vec<_> = ends.iter().map(|&end| input.roles.keys[end]).collect();
         let convert = |rows: Rows<'_>, emit: Emit<_>| {
@@ -124,6 +128,23 @@ pub fn from_edges<'a>(
     }
     context.progress.begin("numbering the nodes", 0);
     Ok(Numbered { ids: distinct.sorted()?, rows: None, columns: ColumnsCatalog::default() })
+}
+
+/// As strings, `1.0` and `1` would be two nodes.
+fn check_one_spelling(input: &Input, ends: &[usize], kind: IdKind) -> Result<(), CompileError> {
+    let is_floats = |field: &&TableField| field.survey.has_whole_floats() && field.id_kind != IdKind::Text;
+    let mut fields = ends.iter().map(|&end| &input.table.fields[input.roles.keys[end]]);
+    let Some(field) =
+        fields.find(is_floats).filter(|_| kind == IdKind::Text && !input.table.config.text.has_string_ids)
+    else {
+        return Ok(());
+    };
+    let problem = format!(
+        "{} has ids such as `1.0`, but other ids of those nodes are strings, among which that is not `1`; write them \
+         alike, or set `string_ids: true` in graph.yaml",
+        quoted(&field.name)
+    );
+    Err(CompileError::data(input.table.first_file(), problem))
 }
 
 /// What it returns has no columns yet.

@@ -101,9 +101,17 @@ impl Roles {
                     || feature_number(&table.fields[*field].name).is_some()
                     || table.fields[*field].name == "feat"
             };
-            let is_like_an_id = |field: &usize| *field == 0 || table.fields[*field].name.ends_with("id");
-            roles.possible_ids =
-                (0..table.fields.len()).filter(is_like_an_id).filter(|field| !has_role(field)).collect();
+            let is_like_an_id = |field: &usize| {
+                let TableField { name, kind, .. } = &table.fields[*field];
+                *field == 0
+                    || name.ends_with("id")
+                    || !taken.contains(field) && matches!(kind, Kind::Scalar(_) | Kind::Text)
+            };
+            roles.possible_ids = (0..table.fields.len())
+                .filter(is_like_an_id)
+                .filter(|field| !has_role(field))
+                .take(MAX_KEPT_COLUMNS)
+                .collect();
         }
         Ok(roles)
     }
@@ -165,6 +173,10 @@ impl Roles {
                 let form = match form {
                     // Text says nothing of precision, and models take float32.
                     Form::List(_, width) if name == "feat" && table.fields[fields[0]].has_text_lists() => {
+                        Form::List(Dtype::Float32, width)
+                    }
+                    // Integers have no NaN.
+                    Form::List(dtype, width) if name == "feat" && table.config.fills_nulls && !dtype.is_float() => {
                         Form::List(Dtype::Float32, width)
                     }
                     form if name == "label" && table.config.fills_nulls => form.signed(),

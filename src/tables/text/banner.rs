@@ -36,8 +36,16 @@ impl Banner {
     pub(super) fn of_matrix_market(banner: &str, size_line: &str) -> Result<Self, String> {
         let banner = banner.trim().to_ascii_lowercase();
         let is_symmetric = match banner.split_whitespace().collect::<Vec<_>>()[..] {
-            [_, "matrix", "coordinate", "real" | "double" | "integer" | "pattern", "general"] => false,
-            [_, "matrix", "coordinate", "real" | "double" | "integer" | "pattern", "symmetric"] => true,
+            [_, "matrix", "coordinate", "real" | "double" | "integer" | "unsigned-integer" | "pattern", "general"] => {
+                false
+            }
+            [
+                _,
+                "matrix",
+                "coordinate",
+                "real" | "double" | "integer" | "unsigned-integer" | "pattern",
+                "symmetric",
+            ] => true,
             _ => {
                 return Err(format!(
                     "its banner is {}, but edges are a `coordinate` matrix of `real`, `integer` or `pattern` entries, \

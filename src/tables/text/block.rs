@@ -69,7 +69,7 @@ impl RowReader<'_> {
             has_text_after_quote: false,
         };
         // Where a row is known by its place, one of nulls must keep it.
-        let keeps_empty_rows = config.id_from_row.is_some() || config.is_joined && head.names.len() == 1;
+        let keeps_empty_rows = config.id_from_row.is_some() || config.is_joined;
         let (mut first_blank_line, mut last_line, mut last_text) = (None, None, &[][..]);
         let mut records = Records::new(chunk, head.syntax);
         while let Some(record) = records.next_record() {
@@ -110,6 +110,11 @@ impl RowReader<'_> {
         let cure = match (first.chars().next(), record.text[0]) {
             (Some(mark @ ('#' | '%')), _) => format!("if that is a comment, set `comment: \"{mark}\"` in graph.yaml"),
             (_, mark @ (b'#' | b'%')) => format!("if this is a comment, set `comment: \"{}\"` in graph.yaml", char::from(mark)),
+            _ if record.text.contains(&b'{') => {
+                "attributes such as `{'weight': 2}` are no columns; have networkx write the file with `data=False`, or \
+                 with a list of attributes"
+                    .to_owned()
+            }
             _ if record.has_quoted_cells() => "check `quotes` and `delimiter` in graph.yaml".to_owned(),
             _ if *has_header => "remove any title above the table, or pass over it with `skip_lines` in graph.yaml. For a \
                                  header that does not fit the rows, set `header: false` and `skip_lines: 1`. Else check \
@@ -166,6 +171,19 @@ impl BlockBuilder<'_> {
         if record.value(src).ends_with(b":") {
             let src = quoted(&String::from_utf8_lossy(record.value(src)));
             return Err(reader.error(line, format!("`src` is {src}; remove the colon, which would be part of the id")));
+        }
+        let delimiter = reader.head.syntax.delimiter;
+        let is_foreign =
+            |&&byte: &&u8| matches!(byte, b',' | b'{') && byte != delimiter || byte == b'\t' && delimiter == b',';
+        let may_have_any_id = reader.config.text.has_string_ids || record.has_quoted_cells();
+        if let Some(&other) = record.text.trim_ascii().iter().find(is_foreign).filter(|_| !may_have_any_id) {
+            let problem = format!(
+                "it has {}, but an `adjacency` line is only ids with {} between them; write the file so, or if that is \
+                 part of an id, set `string_ids: true` in graph.yaml",
+                delimiter::shown(other),
+                delimiter::shown(delimiter)
+            );
+            return Err(reader.error(line, problem));
         }
         self.repeated_bytes += src.range().len() * all_dst.len();
         if self.repeated_bytes > MAX_REPEATED_BYTES {
@@ -225,6 +243,17 @@ impl BlockBuilder<'_> {
             column_reader.read(spans, field, |row| reader.place(lines[row] as u64))
         };
         let mut columns: Vec<_> = fields.iter_mut().enumerate().map(read_column).collect();
+        let id_counts = reader.head.banner.and_then(|banner| banner.size).into_iter().flat_map(|size| size.id_counts);
+        for ((field, cells), count) in fields.iter_mut().zip(&columns).zip(id_counts) {
+            let outside = match cells {
+                Cells::Integers(ids) => ids.iter().position(|id| !(1..=count.into()).contains(id)),
+                Cells::Texts { .. } => Some(0),
+            };
+            let problem =
+                || format!("it, or a line near it, has an index outside its matrix's 1 to {count}; write it again");
+            field.fault =
+                field.fault.take().or(outside.map(|row| reader.error(lines[row] as u64, problem()).to_string()));
+        }
         let has_lines = !lines.iter().copied().eq(first_line as i64..first_line as i64 + row_count as i64);
         columns.extend(has_lines.then_some(Cells::Integers(lines)));
         let cells = (row_count > 0).then(|| Encoded::new(&columns, row_count));

@@ -92,6 +92,14 @@ impl Head {
                 "it looks like a header; remove `header: false` from graph.yaml, or set `skip_lines` to 1 or 0",
             );
         }
+        let may_be_comment = !has_header && config.text.skip_lines.is_none() && !config.text.has_string_ids;
+        if let Some(&mark @ (b'#' | b'%')) = chunk.bytes.first().filter(|_| may_be_comment) {
+            let mark = char::from(mark);
+            return refuse(&format!(
+                "it starts with `{mark}`; if that is a comment, set `comment: \"{mark}\"` in graph.yaml, and if it is an \
+                 id, `string_ids: true`"
+            ));
+        }
         if has_header {
             chunk.drop_before(end);
         }

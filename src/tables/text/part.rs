@@ -201,8 +201,12 @@ impl Pass {
                 format!("it says that it has {} entries, but has {row_count}; copy it again", size.entry_count);
             return Err(TableError::data(reader.file, problem));
         }
+        // polars writes a null that is a whole row as a blank line.
+        let may_end_in_null = self.fields.len() == 1 && reader.config.fills_nulls;
         let Some((last_line, last_start)) = &self.last_row else { return Ok(()) };
-        if let Some(line) = self.first_blank_line.filter(|line| line < last_line && reader.config.id_from_row.is_some())
+        if let Some(line) = self
+            .first_blank_line
+            .filter(|line| (line < last_line || may_end_in_null) && reader.config.id_from_row.is_some())
         {
             let problem =
                 "it is blank, and with `id_from_row` may or may not be a node; remove it, or write `nan` in its cells";
