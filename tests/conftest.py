@@ -12,6 +12,8 @@ import mixes
 import support
 import tables
 from hdfs.cluster import Cluster
+from s3 import server as s3_server
+from s3.relay import Relay
 
 # Variables by which a launcher or a service manager would steer the processes under test.
 INHERITED = [
@@ -63,8 +65,10 @@ def isolated_environment():
     """Points every default path into a temporary folder, so that no test reaches a real daemon or cache."""
     home = support.short_temp_folder()
     with pytest.MonkeyPatch.context() as patch:
-        for name in INHERITED:
+        for name in [*INHERITED, *(name for name in os.environ if name.startswith("AWS_"))]:
             patch.delenv(name, raising=False)
+        # graphfeed refuses this endpoint, so a test that forgets to name its own reaches no cloud.
+        patch.setenv("AWS_ENDPOINT_URL", "none")
         for name in ("XDG_RUNTIME_DIR", "XDG_CACHE_HOME", "XDG_STATE_HOME", "GRAPHFEED_CACHE_DIR"):
             (home / name).mkdir(mode=0o700)
             patch.setenv(name, str(home / name))
@@ -104,6 +108,20 @@ def hdfs(tmp_path_factory):
     """A real HDFS with one NameNode and one DataNode, shared by all tests."""
     with Cluster(tmp_path_factory.mktemp("hdfs")) as cluster:
         yield cluster
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """A real S3 server, shared by all tests."""
+    with s3_server.Server(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def relay(s3):
+    """Another endpoint for `s3`, whose `fault` a test may set."""
+    with Relay(s3) as running:
+        yield running
 
 
 @pytest.fixture

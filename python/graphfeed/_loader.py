@@ -117,7 +117,7 @@ class Loader:
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], **options: Any) -> "Loader":
-        """A loader for a stream file, local or hdfs://, served by a daemon that lives and dies with this process."""
+        """A loader for a stream file (local, hdfs:// or s3://), served by a daemon that ends with this process."""
         daemon = _private_daemon.for_this_process()
         # Each process has a daemon of its own, so a rank meets no other there, as if it had a host to itself.
         stream, options["local_world_size"] = daemon.add_stream(path), 1

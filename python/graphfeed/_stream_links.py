@@ -21,7 +21,9 @@ class StreamLinks:
         """Has the daemon serve a stream file until `release`, and returns the stream's name."""
         with self._lock:
             if location not in self._names:
-                name = re.sub(r"[^\w-]", "_", Path(location).stem, flags=re.ASCII)[:100].lstrip("_") or "stream"
+                # The daemon refuses a URL with a password or a signature, and its error has this name.
+                stem = Path(re.sub(r"://.*@|\?.*", "/", location) if "://" in location else location).stem
+                name = re.sub(r"[^\w-]", "_", stem, flags=re.ASCII)[:100].lstrip("_") or "stream"
                 while name in self._names.values():
                     name += f"-{len(self._names)}"
                 self._names[location] = name

@@ -18,7 +18,7 @@ use crate::storage::Location;
   graphfeed compile hdfs://cluster/graphs/papers --memory-limit 2GiB --cache-dir /scratch/graphfeed
   graphfeed compile streams/citations.yaml --config /etc/graphfeed/graphfeed.yaml")]
 pub struct Args {
-    /// A graph's folder, or a stream file for all that its sources need; local or hdfs://
+    /// A graph's folder, or a stream file for all that its sources need; local, hdfs:// or s3://
     #[arg(value_hint = clap::ValueHint::AnyPath)]
     graph: Location,
     #[command(flatten)]

@@ -14,7 +14,7 @@ use crate::storage::Location;
   graphfeed inspect graphs/cora
   graphfeed inspect hdfs://cluster/graphs/papers --json")]
 pub struct Args {
-    /// A graph's folder, local or hdfs://
+    /// A graph's folder, local, hdfs:// or s3://
     #[arg(value_hint = clap::ValueHint::DirPath)]
     graph: Location,
     /// Print one JSON object

@@ -16,7 +16,7 @@ use crate::storage::Location;
   graphfeed serve hdfs://cluster/streams --shared-memory-limit 8GiB --log-format json
   graphfeed serve --config /etc/graphfeed/graphfeed.yaml")]
 pub struct Args {
-    /// A folder of stream files, or one file; local or hdfs://
+    /// A folder of stream files, or one file; local, hdfs:// or s3://
     #[arg(value_parser = Location::parse)]
     streams: Option<Location>,
     /// The daemon's own YAML file; flags win over its keys

@@ -18,7 +18,7 @@ use crate::text::printable;
   graphfeed validate --data hdfs://cluster/streams/citations.yaml
   graphfeed validate /etc/graphfeed/graphfeed.yaml")]
 pub struct Args {
-    /// A local path or an hdfs:// URL
+    /// A local path, or an hdfs:// or s3:// URL
     #[arg(value_hint = clap::ValueHint::FilePath)]
     file: Location,
     /// Also opens the graphs, compiling them if need be, and checks the stream against them

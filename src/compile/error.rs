@@ -62,7 +62,7 @@ impl CompileError {
         GraphError(text).into()
     }
 
-    /// Whether HDFS did not answer.
+    /// Whether HDFS or S3 did not answer.
     pub(super) fn is_outage(&self) -> bool {
         matches!(self, Self::Table(TableError::Storage(StorageError::Unavailable { .. })))
     }

@@ -63,7 +63,7 @@ impl GraphStore {
     }
 
     /// The graph as its files are now, compiled if need be. One compile runs at a time, and a cached graph never waits
-    /// behind one. While HDFS is unavailable it gives the newest cached version, if there is one.
+    /// behind one. While its store is unavailable it gives the newest cached version, if there is one.
     pub fn open(&self, at: &Location, options: &GraphOptions, progress: &Progress) -> Result<Opened, CompileError> {
         again_if_damaged(|| self.open_once(at, options, progress))
     }

@@ -21,7 +21,7 @@ use crate::work::Progress;
 #[derive(Clone, Debug, PartialEq)]
 pub struct LoadError {
     pub refusal: Refusal,
-    /// Whether it may pass by itself, as when HDFS is down.
+    /// Whether it may pass by itself, as when HDFS or S3 is down.
     pub transient: bool,
 }
 

@@ -78,7 +78,7 @@ impl Reporter {
             let pool = self.pool.lock();
             SharedMemory { limit_bytes: pool.limit_bytes, used_bytes: pool.charged_bytes, slots }
         };
-        let hdfs = self.storage.hdfs_counters();
+        let (hdfs, s3) = (self.storage.hdfs_counters(), self.storage.s3_counters());
         Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             pid: std::process::id(),
@@ -87,6 +87,8 @@ impl Reporter {
             connections: self.connection_count.load(Relaxed),
             shared_memory,
             hdfs: HdfsStatus { reads: hdfs.reads, read_bytes: hdfs.read_bytes, errors: hdfs.errors },
+            s3_requests: s3.requests,
+            s3_errors: s3.errors,
             compiling: self.graphs.activity(),
             error: self.streams.listing_error(),
             streams: streams.into_values().collect(),

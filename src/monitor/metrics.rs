@@ -34,6 +34,8 @@ fn measure(status: &Status) -> Scrape {
         (Counter, "hdfs_reads", "Reads from HDFS", hdfs.reads),
         (Counter, "hdfs_read_bytes", "Bytes read from HDFS", hdfs.read_bytes),
         (Counter, "hdfs_errors", "HDFS calls that failed", hdfs.errors),
+        (Counter, "s3_requests", "Requests to S3", status.s3_requests),
+        (Counter, "s3_errors", "Those that were throttled, cut short or not answered", status.s3_errors),
         (Counter, "log_lines_dropped", "Log lines lost to a slow reader", status.dropped_log_lines),
     ] {
         scrape.add(kind, name, help, &[], value as f64);

@@ -23,6 +23,10 @@ pub struct Status {
     pub streams: Vec<StreamStatus>,
     #[serde(skip)]
     pub dropped_log_lines: u64,
+    #[serde(skip)]
+    pub s3_requests: u64,
+    #[serde(skip)]
+    pub s3_errors: u64,
 }
 
 #[derive(Deserialize, Serialize)]

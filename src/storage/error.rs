@@ -23,14 +23,20 @@ pub enum StorageError {
     OpenForWriting { at: Location },
     #[error("{at}: {cause}")]
     Local { at: Location, cause: io::Error },
-    #[error("{at}: HDFS is unavailable: {reason}")]
+    #[error("{at}: {} is unavailable: {reason}", at.store_name())]
     Unavailable { at: Location, reason: String },
-    /// HDFS said no, or the settings for it are wrong.
+    /// HDFS or S3 said no, or the settings for it are wrong.
     #[error("{at}: {reason}")]
     Refused { at: Location, reason: String },
 }
 
 impl StorageError {
+    /// On S3 the keys `a` and `a/b` may both exist.
+    pub fn object_and_folder(at: &Location) -> Self {
+        let reason = "this is both an object and a folder of other objects; delete or rename one".to_owned();
+        Self::Refused { at: at.clone(), reason }
+    }
+
     /// Whether the same call may succeed later with nobody changing a setting.
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Unavailable { .. } | Self::Changed { .. } | Self::OpenForWriting { .. })

@@ -1,7 +1,7 @@
-//! Bytes from local disk and HDFS, behind one small interface.
+//! Bytes from local disk, HDFS and S3, behind one small interface.
 //!
-//! Every call blocks, and every wait for HDFS has a deadline. HDFS runs on a tokio runtime of its own, so any thread
-//! may call.
+//! Every call blocks, and every wait for a remote store has a deadline. Those run on a tokio runtime of their own, so
+//! any thread may call.
 
 mod entry;
 mod error;
@@ -9,6 +9,8 @@ mod file;
 mod hdfs;
 mod local;
 mod location;
+mod runtime;
+mod s3;
 #[cfg(test)]
 mod tests;
 
@@ -20,17 +22,19 @@ pub use file::File;
 pub use hdfs::{HdfsCounters, HdfsSettings};
 use location::Place;
 pub use location::{Location, LocationError};
+pub use s3::S3Counters;
 
-/// Reads files and folders wherever they are. Clones share their HDFS connections and counters.
+/// Reads files and folders wherever they are. Clones share their connections and counters.
 #[derive(Clone, Default)]
 pub struct Storage {
     hdfs: Arc<hdfs::Hdfs>,
+    s3: Arc<s3::S3>,
 }
 
 impl Storage {
-    /// Connects to nothing yet: a cluster is first contacted when a location on it is used.
+    /// Connects to nothing yet: a cluster or bucket is first contacted when a location on it is used.
     pub fn new(hdfs: HdfsSettings) -> Self {
-        Self { hdfs: Arc::new(hdfs::Hdfs::new(hdfs)) }
+        Self { hdfs: Arc::new(hdfs::Hdfs::new(hdfs)), s3: Arc::default() }
     }
 
     /// What is at `at`, or `None` if nothing is.
@@ -38,6 +42,7 @@ impl Storage {
         let entry = match at.place() {
             Place::Local(path) => local::stat(at, path),
             Place::Hdfs { cluster, path } => self.hdfs.cluster(cluster).stat(at, path),
+            Place::S3 { bucket, key } => self.s3.bucket(bucket).stat(at, key),
         };
         match entry {
             Err(error) if error.is_not_found() => Ok(None),
@@ -47,12 +52,18 @@ impl Storage {
 
     /// The entries of a folder, in the byte order of their names.
     pub fn list(&self, folder: &Location) -> Result<Vec<DirEntry>, StorageError> {
-        let mut entries = match folder.place() {
+        let entries = match folder.place() {
             Place::Local(path) => local::list(folder, path),
             Place::Hdfs { cluster, path } => self.hdfs.cluster(cluster).list(folder, path),
+            Place::S3 { bucket, key } => self.s3.bucket(bucket).list(folder, key),
         }?;
-        entries.sort_unstable_by(|a, b| a.location.cmp(&b.location));
-        Ok(entries)
+        Ok(in_name_order(entries))
+    }
+
+    /// The entries of a folder, if to list them costs no more than to ask about one name.
+    pub fn list_if_cheap(&self, folder: &Location) -> Result<Option<Vec<DirEntry>>, StorageError> {
+        let Place::S3 { bucket, key } = folder.place() else { return Ok(None) };
+        Ok(self.s3.bucket(bucket).list_if_short(folder, key)?.map(in_name_order))
     }
 
     /// A whole file, unless it is larger than `limit_bytes`.
@@ -69,10 +80,20 @@ impl Storage {
         match file.place() {
             Place::Local(path) => local::open(file, path),
             Place::Hdfs { cluster, path } => self.hdfs.cluster(cluster).open(file, path),
+            Place::S3 { bucket, key } => self.s3.bucket(bucket).open(file, key),
         }
     }
 
     pub fn hdfs_counters(&self) -> HdfsCounters {
         self.hdfs.counters()
     }
+
+    pub fn s3_counters(&self) -> S3Counters {
+        self.s3.counters()
+    }
+}
+
+fn in_name_order(mut entries: Vec<DirEntry>) -> Vec<DirEntry> {
+    entries.sort_unstable_by(|a, b| a.location.cmp(&b.location).then(a.is_dir.cmp(&b.is_dir)));
+    entries
 }

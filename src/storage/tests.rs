@@ -29,6 +29,8 @@ fn locations_have_one_spelling() {
         ("hdfs://nn:8020/a", "../..", "hdfs://nn:8020/"),
         ("hdfs://nn:8020/a", "/c", "/c"),
         ("hdfs:///a", "b", "hdfs:///a/b"),
+        ("/a/b", "S3A://b-1.x//c/", "s3://b-1.x/c"),
+        ("s3://b/a", "../../c d+%20?e#f@g", "s3://b/c d+%20?e#f@g"),
     ] {
         let joined = location(base).join(text).unwrap();
         assert_eq!(joined.to_string(), expected);
@@ -44,10 +46,29 @@ fn locations_have_one_spelling() {
 #[test]
 fn other_schemes_are_refused_by_name() {
     assert_eq!(
-        Location::parse("s3://bucket/graph").unwrap_err().to_string(),
-        "\"s3://bucket/graph\" is not a usable location: graphfeed reads local paths and hdfs:// URLs, not s3://"
+        Location::parse("gs://bucket/graph").unwrap_err().to_string(),
+        "\"gs://bucket/graph\" is not a usable location: graphfeed reads local paths and hdfs:// and s3:// URLs, not \
+         gs://"
     );
     assert!(Location::parse("").is_err() && Location::parse("file://host/a").is_err());
+}
+
+#[test]
+fn a_url_with_a_secret_is_refused_without_it() {
+    for (text, shown) in [
+        ("s3a://id:hunter2@b/g", "s3a://***@b/g"),
+        ("s3://id:hunter/2@b/g", "s3://***@b/g"),
+        ("s3://id:12/hunter2@b/g", "s3://***@b/g"),
+        ("s3://id:hunter?2@b/g", "s3://***"),
+        ("hdfs://me:hunter2@nn/g", "hdfs://***@nn/g"),
+        ("https://b/g?X-Amz-Signature=hunter2", "https://b/g?***"),
+        ("s3://host:9000/b", "s3://host:9000/b"),
+        ("s3:///g", "s3:///g"),
+    ] {
+        let error = Location::parse(text).unwrap_err();
+        assert_eq!(error.shown_text(), shown);
+        assert!(!error.to_string().contains("hunter"), "{error}");
+    }
 }
 
 #[test]

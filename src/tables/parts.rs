@@ -13,7 +13,7 @@ use super::folders::Folders;
 use super::managed;
 use super::pattern::{Pattern, Selection};
 use super::strays::{self, Verdict};
-use crate::storage::{DirEntry, Location, Storage};
+use crate::storage::{DirEntry, Location, Storage, StorageError};
 use crate::text::plain_name;
 
 /// Deep enough for any partitioning.
@@ -125,6 +125,7 @@ impl<'a> PartFinder<'a> {
         walk.enter(folder, &real_folder, selection)?;
         let entries = self.folders.list(folder)?;
         let verdicts = strays::verdicts(&entries, selection);
+        check_unambiguous(&entries, &verdicts)?;
         // A log's own files are odd too, but the format is the better thing to name.
         if verdicts.iter().any(|verdict| matches!(verdict, Verdict::Refuse(_))) {
             self.check_plain(&real_folder)?;
@@ -193,11 +194,12 @@ impl<'a> PartFinder<'a> {
 
     /// Refuses a folder that lies anywhere in a table whose log says which files count.
     fn check_plain(&self, real_folder: &Location) -> Result<(), TableError> {
-        // A root is left out: under a router it is no folder of any cluster.
-        let is_unchecked =
-            |folder: &Location| !folder.file_name().is_empty() && !self.plain_folders.borrow().contains(folder);
-        let upwards = successors(Some(real_folder.clone()), |folder| Some(folder.parent()));
-        let unchecked: Vec<_> = upwards.take_while(is_unchecked).collect();
+        // A root is left out: under a router it is no folder of any cluster. But a table may fill a bucket.
+        let is_unchecked = |folder: &Location| {
+            (folder.is_on_s3() || !folder.file_name().is_empty()) && !self.plain_folders.borrow().contains(folder)
+        };
+        let parent = |folder: &Location| Some(folder.parent()).filter(|parent| parent != folder);
+        let unchecked: Vec<_> = successors(Some(real_folder.clone()), parent).take_while(is_unchecked).collect();
         for folder in &unchecked {
             if let Some((table, problem)) = managed::logged_table(&self.folders, folder)? {
                 return Err(TableError::data(&table, problem));
@@ -270,6 +272,17 @@ impl Walk {
         self.open_folders.push(real_folder.clone());
         Ok(())
     }
+}
+
+/// Refuses a name that counts for the table and is listed twice, as an object and as a folder.
+fn check_unambiguous(entries: &[DirEntry], verdicts: &[Verdict]) -> Result<(), StorageError> {
+    for (pair, verdicts) in entries.windows(2).zip(verdicts.windows(2)) {
+        if pair[0].location == pair[1].location && !verdicts.iter().all(|verdict| matches!(verdict, Verdict::PassOver))
+        {
+            return Err(StorageError::object_and_folder(&pair[0].location));
+        }
+    }
+    Ok(())
 }
 
 fn is_passed_through(entry: &DirEntry, selection: Selection) -> bool {

@@ -18,7 +18,8 @@ def write_graph(data: Any, path: str | os.PathLike[str]) -> None:
     `reverse` of its own. A folder that is already at `path` is replaced only if it is just as this function wrote it.
     """
     if "://" in os.fspath(path):
-        raise BadArgument(f"{path}: write_graph writes to local disk; copy the folder with `hdfs dfs -put` afterwards")
+        advice = "copy the folder with `hdfs dfs -put` or `aws s3 sync` afterwards"
+        raise BadArgument(f"{path}: write_graph writes to local disk; {advice}")
     if not isinstance(data, Mapping) and not hasattr(data, "to_dict"):
         raise BadArgument(f"`data` must be a PyG Data or HeteroData, or a dictionary of arrays, not {type(data)}")
     stores = dict(data if isinstance(data, Mapping) else data.to_dict())

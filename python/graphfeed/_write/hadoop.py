@@ -23,6 +23,7 @@ _NUMBERED = "numbered: true\n"
 _HEADER_WITHOUT_CHECKSUM = f"# Written by graphfeed.spark.write_graph.\n{_NUMBERED}"
 _REPLACES = "# Replaces the tables with the checksums: "
 _PART = re.compile(r"(?P<table>[^/]+)/(_SUCCESS|part-\d+-(?P<job>[0-9a-f-]{36})[^/]*\.parquet)")
+_OBJECT_STORE = re.compile(r"(s3[an]?):/", re.IGNORECASE)
 _TABLE_WITH_SUFFIX = re.compile(r"(nodes|edges)-\d+-[0-9a-f]{32}")
 
 
@@ -33,7 +34,9 @@ class Draft(NamedTuple):
 
 def replace_folder(spark: SparkSession, folder: str, write_tables: Callable[[Draft], str]) -> None:
     """`write_tables` fills the draft, and returns the text of graph.yaml that lists its tables."""
+    _refuse_object_store(folder)  # Hadoop would first fail for want of its connector, or ask the store.
     files, path = _hadoop_path(spark, folder)
+    _refuse_object_store(files.getUri().toString())  # It may be the default file system.
     with (_local_draft if files.getUri().getScheme() == "file" else _remote_draft)(spark, path) as draft:
         text = _NUMBERED + write_tables(draft)
         old_sizes = _refuse_users_files(spark, folder)  # Again, since writing may take hours.
@@ -41,6 +44,14 @@ def replace_folder(spark: SparkSession, folder: str, write_tables: Callable[[Dra
             text = _REPLACES + " ".join(_table_checksum(name, old_sizes) for name in _tables(old_sizes)) + "\n" + text
         sizes = {name: size for name, size in _file_sizes(spark, draft.folder).items() if "/" in name}
         _write_text(spark, f"{draft.folder}/graph.yaml", _checksum_line(text, sizes) + text)
+
+
+def _refuse_object_store(url: str) -> None:
+    if found := _OBJECT_STORE.match(url):
+        raise BadArgument(
+            f"write_graph cannot write to {found[1]}://, where a folder cannot be renamed and so cannot appear whole; "
+            "write to HDFS or a shared disk, and copy the folder to a new prefix with `hadoop distcp` or `aws s3 sync`"
+        )
 
 
 @contextmanager

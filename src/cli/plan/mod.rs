@@ -25,7 +25,7 @@ const DEFAULT_STEPS: u64 = 20;
   graphfeed plan citations.yaml --steps 5000 --json | jq .counts.acm
   graphfeed plan citations.yaml --svg schedule.svg")]
 pub struct Args {
-    /// A stream file: a local path or an hdfs:// URL
+    /// A stream file: a local path, or an hdfs:// or s3:// URL
     #[arg(value_hint = clap::ValueHint::FilePath)]
     file: Location,
     /// How many steps to plan [default: all, or for an endless stream the schedule's length]

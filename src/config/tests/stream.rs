@@ -157,7 +157,7 @@ fn errors_about_sources_name_the_key_and_the_values() {
             ("sources: [g, h]\nnames: [a, a]", "`names`: expected unique names, found \"a\" twice"),
             ("sources: [g]\nnames: [no]", "`names[0]`: expected text, found false; put it in quotes"),
             ("sources: [g]\nnames: [\"a\\nb\"]", "`names`: the name \"a\\nb\" has a control character"),
-            ("sources: [s3://b/g]\nnames: [a]", "`sources[0]`: "),
+            ("sources: [gs://b/g]\nnames: [a]", "`sources[0]`: "),
             ("sources: [{paht: g}]\nnames: [a]", "`sources[0].paht`: unknown key; did you mean `path`?"),
             ("sources: [{path: g, time_range: [5, 5]}]\nnames: [a]", "`sources[0].time_range`: expected a start that"),
             ("sources: [{path: g, time_range: [5, 2024-01-01]}]\nnames: [a]", "`sources[0].time_range`: expected two"),

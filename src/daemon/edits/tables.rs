@@ -1,6 +1,6 @@
 //! Notices when the tables of a stream's graphs change, by listing them now and then. It reads no table.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
@@ -15,13 +15,13 @@ use crate::tables::{Listing, TableError};
 const SETTLE_TIME: Duration = Duration::from_secs(1);
 /// How long an edit waits for a first listing of its new graphs. Those that miss it count as changed later.
 const FIRST_LOOK_PATIENCE: Duration = Duration::from_secs(1);
-/// The pause on HDFS while all is well, and the longest to which it doubles while a stream is refused.
+/// The pause on HDFS and S3 while all is well, and the longest to which it doubles while a stream is refused.
 const SLOW_PAUSE: Duration = Duration::from_secs(60);
 /// The pause grows with what there is to list, so that an idle daemon stays nearly idle.
 const PAUSE_PER_FILE: Duration = Duration::from_millis(4);
 pub const PAUSE_PER_STREAM: Duration = Duration::from_millis(250);
 const PAUSE_PER_LOCAL_GRAPH: Duration = Duration::from_millis(20);
-const PAUSE_PER_HDFS_GRAPH: Duration = Duration::from_secs(1);
+const PAUSE_PER_REMOTE_GRAPH: Duration = Duration::from_secs(1);
 /// Tables that keep changing are compiled for one part of the time in this many more.
 const REST_PER_COMPILE: u32 = 4;
 
@@ -113,12 +113,12 @@ impl TableWatch {
     }
 
     fn pause(&self, least_pause: Duration, is_troubled: bool) -> Duration {
-        let is_on_hdfs = |location: &Location| location.local_path().is_none();
+        let is_remote = |location: &Location| location.local_path().is_none();
         let for_graph = |(location, stamp): (&Location, &Option<Stamp>)| {
-            let own = if is_on_hdfs(location) { PAUSE_PER_HDFS_GRAPH } else { PAUSE_PER_LOCAL_GRAPH };
+            let own = if is_remote(location) { PAUSE_PER_REMOTE_GRAPH } else { PAUSE_PER_LOCAL_GRAPH };
             own + PAUSE_PER_FILE * stamp.map_or(0, |stamp| stamp.file_count)
         };
-        let backoff = if !self.is_retry_due && !self.stamps.keys().any(is_on_hdfs) {
+        let backoff = if !self.is_retry_due && !self.stamps.keys().any(is_remote) {
             Duration::ZERO
         } else if is_troubled {
             least_pause.saturating_mul(2u32.saturating_pow(self.look_count)).min(SLOW_PAUSE)
@@ -135,12 +135,14 @@ impl TableWatch {
         }
         let (storage, before) = (self.storage.clone(), stamps.clone());
         let looking = move || {
-            let mut is_hdfs_away = false;
+            // One wait is enough for all the graphs of a cluster or bucket that is away.
+            let mut away_roots = BTreeSet::new();
             for (location, stamp) in &mut stamps {
-                let is_on_hdfs = location.local_path().is_none();
-                if !(is_on_hdfs && is_hdfs_away) {
+                if !away_roots.contains(&location.root()) {
                     let now = stamp_of(&storage, location);
-                    is_hdfs_away |= is_on_hdfs && now.is_none();
+                    if now.is_none() && location.local_path().is_none() {
+                        away_roots.insert(location.root());
+                    }
                     *stamp = now.or(*stamp);
                 }
             }

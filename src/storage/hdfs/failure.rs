@@ -1,19 +1,16 @@
 //! Runs hdfs-native's futures under a deadline, and sorts their errors by what should happen next.
 
 use std::io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset};
-use std::sync::{Arc, LazyLock};
-use std::thread::available_parallelism;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::RecvTimeoutError;
 use hdfs_native::HdfsError;
 use parking_lot::Mutex;
-use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::runtime::Handle;
 
+use crate::storage::runtime::shared_runtime;
 use crate::storage::{Location, StorageError};
-
-/// These threads verify checksums. Eight keep up with the fastest networks.
-const MAX_THREADS: usize = 8;
 
 /// Exceptions with which a NameNode says "not now".
 const PASSING_EXCEPTIONS: [&str; 4] =
@@ -28,14 +25,7 @@ pub(super) enum HdfsFailure {
 }
 
 pub(super) fn runtime() -> Result<&'static Handle, HdfsFailure> {
-    static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
-        let threads = available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS));
-        Builder::new_multi_thread().worker_threads(threads).thread_name("hdfs").enable_all().build()
-    });
-    RUNTIME
-        .as_ref()
-        .map(Runtime::handle)
-        .map_err(|cause| HdfsFailure::Refused(format!("cannot start threads: {cause}")))
+    shared_runtime().map_err(HdfsFailure::Refused)
 }
 
 /// When a call last heard from the cluster. One that takes many answers, as a listing does, marks each.

@@ -1,0 +1,4 @@
+# A real S3 server.
+channels: [conda-forge, nodefaults]
+dependencies:
+  - seaweedfs=4.18
