@@ -1,7 +1,7 @@
 ## The daemon's own file, for `graphfeed serve --config`. A flag wins over its key.
 ## Relative paths start at this file's folder. Each key that is commented out shows an example value.
 
-## A folder of stream files, or one file; local or hdfs://.
+## A folder of stream files, or one file; local, hdfs:// or s3://.
 streams: streams
 
 ## ---- `graphfeed reload` applies these ----
@@ -18,7 +18,7 @@ log_level: info
 ## How often each moving run logs a `mix_report`.
 report_interval: 60s
 
-## How often stream files on HDFS are read again, and at most how often graphs' tables are listed.
+## How often stream files on HDFS or S3 are read again, and at most how often graphs' tables are listed.
 poll_interval: 2s
 
 ## ---- These need a restart ----

@@ -156,6 +156,7 @@ def test_every_alert_fires_on_its_fault_and_none_on_a_healthy_daemon(metered, tm
     if is_faulty:
         changes = dict.fromkeys(["trainers_waiting", "stream_refused", "source_degraded"], "1+0x60")
         changes |= dict.fromkeys(["wait_seconds_total", "hdfs_errors_total", "log_lines_dropped_total"], "0+9x60")
+        changes |= dict.fromkeys(["s3_requests_total", "s3_errors_total"], "0+9x60")
         changes |= dict.fromkeys(["shared_memory_bytes", "shared_memory_limit_bytes"], "5+0x60")
     lines = {series: changes.get(re.match(r"graphfeed_(\w+)", series)[1], f"{value}+0x60") for series, value in lines}
     lines['up{job="graphfeed"}'] = f"{int(not is_faulty)}+0x60"

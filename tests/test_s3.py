@@ -13,6 +13,7 @@ import support
 from hdfs.graphs import assert_whole, stream
 from s3 import graphs, server
 from s3.relay import Relay
+from test_systemd import system_calls, tool, unit_values
 
 FROM_FILE = """
 import sys, graphfeed
@@ -175,7 +176,9 @@ def test_an_object_with_a_new_etag_alone_is_compiled_again(s3, relay, tmp_path):
         graphs.assert_served(url, columns, tmp_path, relay.variables)
 
 
-def test_https_needs_a_certificate_that_the_system_or_the_bundle_vouches_for(s3, tmp_path):
+@pytest.fixture
+def tls_relay(s3, tmp_path):
+    """Its `certificate` is the one that it shows, and `other` one that it does not."""
     support.require(shutil.which("openssl"), "openssl")
     key, certificate, other = tmp_path / "key.pem", tmp_path / "certificate.pem", tmp_path / "other.pem"
     command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
@@ -184,15 +187,32 @@ def test_https_needs_a_certificate_that_the_system_or_the_bundle_vouches_for(s3,
         support.run_command(*command, "-subj", f"/CN={path.stem}", "-out", path)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)
+    with Relay(s3, tls) as relay:
+        relay.certificate, relay.other = certificate, other
+        yield relay
+
+
+def test_https_needs_a_certificate_that_the_system_or_the_bundle_vouches_for(s3, tls_relay, tmp_path):
     url, columns = graphs.put(s3, tmp_path)
     bare_host = {"SSL_CERT_FILE": "/dev/null", "SSL_CERT_DIR": None}
-    with Relay(s3, tls) as relay:
-        env = relay.variables | bare_host
-        assert "install the package ca-certificates" in graphs.refusal(url, tmp_path, env)
-        assert "cannot trust 127.0.0.1" in graphs.refusal(url, tmp_path, env | {"SSL_CERT_FILE": other})
-        graphs.assert_served(url, columns, tmp_path, env | {"AWS_CA_BUNDLE": certificate})
-        graphs.compile_graph(url, tmp_path, env | {"SSL_CERT_FILE": certificate})
+    env = tls_relay.variables | bare_host
+    assert "install the package ca-certificates" in graphs.refusal(url, tmp_path, env)
+    assert "cannot trust 127.0.0.1" in graphs.refusal(url, tmp_path, env | {"SSL_CERT_FILE": tls_relay.other})
+    graphs.assert_served(url, columns, tmp_path, env | {"AWS_CA_BUNDLE": tls_relay.certificate})
+    graphs.compile_graph(url, tmp_path, env | {"SSL_CERT_FILE": tls_relay.certificate})
     graphs.compile_graph(url, tmp_path, s3.variables | bare_host)
+
+
+def test_the_unit_allows_the_system_calls_and_sockets_of_a_compile_over_https(s3, tls_relay, tmp_path):
+    url, _ = graphs.put(s3, tmp_path)
+    env = tls_relay.variables | {"SSL_CERT_FILE": tls_relay.certificate}
+    command = [support.BINARY, "compile", url, "--cache-dir", tmp_path / "cache"]
+    support.run_command(tool("strace"), "-f", "-o", tmp_path / "trace", *command, env=env)
+    trace, unit = (tmp_path / "trace").read_text(), "graphfeed.service"
+    made = set(re.findall(r"^\d+ +(\w+)\(", trace, re.MULTILINE))
+    assert "connect" in made and made <= system_calls(unit_values(unit, "SystemCallFilter"))
+    assert set(re.findall(r" socket\((\w+)", trace)) <= set(unit_values(unit, "RestrictAddressFamilies"))
+    assert unit_values(unit, "EnvironmentFile") == ["-/etc/graphfeed/environment"]
 
 
 @pytest.mark.parametrize("scheme", ["gs", "az", "abfss", "s3n"])

@@ -231,3 +231,8 @@ def test_of_two_writers_to_one_path_on_hdfs_the_later_wins(spark, hdfs):
     with pytest.raises(OSError, match="another write_graph to this path began"):
         hadoop.replace_folder(spark, url, overtaken)
     assert "2 nodes, 1 edges" in support.run("compile", url).stdout
+
+
+def test_s3_is_refused_by_name_before_anything_is_written(spark):
+    with pytest.raises(ValueError, match="cannot write to s3a://, where a folder cannot be renamed"):
+        write_graph(None, spark.sql("values (0, 1) as edges(src, dst)"), "s3a://bucket/g")

@@ -1,7 +1,7 @@
 # Three graphs on a schedule: start on the first, then move to an even mix.
 # `graphfeed plan citations.yaml --svg schedule.svg` draws it.
 
-data_root: /srv/graphs # or hdfs://cluster/graphs
+data_root: /srv/graphs # or hdfs://cluster/graphs, or s3://bucket/graphs
 sources: [acmv9, citationv1, dblpv7]
 names: [acm, citation, dblp]
 

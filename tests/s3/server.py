@@ -12,6 +12,7 @@ import socket
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from urllib.parse import quote
 
 import support
@@ -64,6 +65,9 @@ class Server:
         (self.folder / "users.json").write_text(json.dumps(users))
         names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
         flags = dict(zip(names, free_ports(len(names)), strict=True))
+        # SeaweedFS always puts these sockets in /tmp.
+        grpc_ports = {name.partition(".")[0]: port for name, port in flags.items() if name.endswith(".grpc")}
+        self._sockets = [Path(f"/tmp/seaweedfs-{part}-grpc-{port}.sock") for part, port in grpc_ports.items()]
         self.address = f"127.0.0.1:{flags['s3.port']}"
         self.variables = variables(f"http://{self.address}")
         flags |= dict.fromkeys(["ip", "ip.bind", "s3.ip.bind"], "127.0.0.1")
@@ -85,6 +89,8 @@ class Server:
     def __exit__(self, *_):
         self.process.kill()
         self.process.wait(support.DEADLINE_S)
+        for path in self._sockets:
+            path.unlink(missing_ok=True)
 
     def _log_tail(self):
         return (self.folder / "log").read_text()[-3000:]
