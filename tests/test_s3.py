@@ -7,6 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 import support
@@ -45,12 +46,13 @@ def test_a_folder_of_streams_is_served_and_watched(s3, serve, tmp_path):
 
 def test_the_commands_and_from_file_read_from_s3(s3, tmp_path):
     url, _ = graphs.put(s3, tmp_path)
-    file = s3.write_stream(f"{s3.new_folder()}/whole.yaml", **stream(url.replace("s3:", "s3a:")), total_steps=5)
+    keys = stream(url.replace("s3:", "s3a:"))
+    file = s3.write_stream(f"{s3.new_folder()}/whole.yaml", **keys | {"mode": "train", "total_steps": 5})
     env = s3.variables | {"GRAPHFEED_CACHE_DIR": tmp_path / "cache"}
     for command in [["compile"], ["validate", "--data"], ["plan"]]:
         support.run(*command, file, env=env)
     assert re.search(r"\b1,?000\b", support.run("inspect", url, env=env).stdout)
-    s3.write_stream(file, **stream(url))
+    s3.write_stream(file, **keys)
     assert support.run_python(FROM_FILE, file, env=env).stdout.split() == ["200", "1000"]
 
 
@@ -69,6 +71,15 @@ def test_a_table_of_more_keys_than_a_page_is_read_whole(s3, relay, tmp_path):
     assert any(tokens)
 
 
+def test_a_page_that_is_larger_than_a_request_is_read_in_pieces(s3, relay, tmp_path):
+    columns = support.write_random_graph(tmp_path / "wide", features=16384, split=False)
+    nodes = tmp_path / "wide" / "nodes.parquet"
+    pq.write_table(pq.read_table(nodes), nodes, data_page_size=1 << 30, use_dictionary=False, compression=None)
+    graphs.assert_served(s3.put(tmp_path / "wide", s3.new_folder()), columns, tmp_path, relay.variables)
+    ranges = [re.findall(r"\d+", headers["range"]) for kind, _, headers in relay.requests if kind == "read"]
+    assert max(int(last) - int(first) + 1 for first, last in ranges) == 8 << 20
+
+
 def test_odd_keys_and_folder_markers_give_the_right_graph(s3, tmp_path):
     names = ["a b", "a+b", "a%20b", "100%", "a#b", "a?b", "a&b<c>", "größe-図", "a@b:c", "[a]*"]
     url, ids = f"{s3.new_folder()}/my graph+%41#?é", np.arange(len(names))
@@ -81,7 +92,7 @@ def test_odd_keys_and_folder_markers_give_the_right_graph(s3, tmp_path):
         s3.write(f"{url}/{marker}")
     graphs.assert_served(url, columns, tmp_path, s3.variables)
 
-    s3.write(f"{url}/graph.yaml", b"{nodes: {files: .//nodes.parquet}, edges: {files: 'edges/day=*/*.parquet'}}")
+    s3.write(f"{url}/graph.yaml", b"{nodes: [{files: .//nodes.parquet}], edges: [{files: edges/day=*/*.parquet}]}")
     graphs.assert_served(url.replace("/my", "//my"), columns, tmp_path, s3.variables)
 
 
@@ -148,7 +159,7 @@ def test_a_look_at_a_cached_graph_lists_each_folder_and_reads_nothing(s3, relay,
 
 def test_keys_that_may_list_only_the_graphs_prefix_are_enough(s3, relay, tmp_path):
     url, columns = graphs.put(s3, tmp_path)
-    s3.write(f"{url}/graph.yaml", b"{nodes: {files: nodes.parquet}, edges: {files: edges/*.parquet}}")
+    s3.write(f"{url}/graph.yaml", b"{nodes: [{files: nodes.parquet}], edges: [{files: edges/*.parquet}]}")
 
     def apply_policy(exchange):
         """S3 also denies such keys the news that an object is missing."""

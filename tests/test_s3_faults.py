@@ -3,6 +3,7 @@
 import itertools
 import re
 import time
+import warnings
 
 import pytest
 
@@ -123,11 +124,19 @@ def test_the_cached_graph_is_served_while_the_store_is_down(s3, relay, serve, tm
     graphs.compile_graph(url, tmp_path, relay.variables)
     relay.fault = throttle
     daemon = serve(file, env=relay.variables | IMPATIENT, cache_dir=tmp_path / "cache")
-    assert_whole(daemon.loader("whole"), columns)
+    with pytest.warns(UserWarning, match="is served from the cache"):
+        assert_whole(daemon.loader("whole"), columns)
     assert "S3 is unavailable: HTTP 503 SlowDown" in str(daemon.wait_for_event("source_degraded"))
     assert "S3 is unavailable" in str(daemon.status())
     relay.mend()
-    support.wait_until(lambda: "S3 is unavailable" not in str(daemon.status()), "the store to be found back")
+
+    def a_new_run_finds_the_store():
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            assert_whole(daemon.loader("whole"), columns)
+        return "S3 is unavailable" not in str(daemon.status())
+
+    support.wait_until(a_new_run_finds_the_store, "the store to be found back")
 
 
 def test_no_secret_is_shown_or_stored(s3, relay, serve, tmp_path):
@@ -137,10 +146,11 @@ def test_no_secret_is_shown_or_stored(s3, relay, serve, tmp_path):
     s3.write_stream(f"{streams}/whole.yaml", **stream(url))
     s3.write_stream(f"{streams}/login.yaml", **stream(with_login))
     s3.write_stream(f"{streams}/signed.yaml", **stream(f"https://127.0.0.1/g?X-Amz-Signature={password}"))
-    env = relay.variables | IMPATIENT | {"AWS_SESSION_TOKEN": server.SESSION_TOKEN, "RUST_LOG": "trace"}
+    env = relay.variables | IMPATIENT | {"AWS_SESSION_TOKEN": server.SESSION_TOKEN}
     # SeaweedFS knows no such token.
     relay.fault = lambda exchange: exchange.send(*exchange.fetch(without="x-amz-security-token"))
-    daemon, shown = serve(streams, "--log-level", "debug", env=env), []
+    config = support.write_stream(tmp_path / "graphfeed.yaml", log_level="debug", poll_interval="200ms")
+    daemon, shown = serve(streams, "--config", config, env=env), []
 
     def show(done):
         shown.append(done.stdout + done.stderr)
@@ -151,7 +161,7 @@ def test_no_secret_is_shown_or_stored(s3, relay, serve, tmp_path):
             daemon.loader(name)
         shown.append(str(raised.value))
 
-    assert_whole(daemon.loader("whole"), columns)
+    assert_whole(daemon.loader("whole", run="job"), columns)
     show_refusal("login"), show_refusal("signed")
     assert "a URL takes no keys" in shown[0]
     s3.write_stream(f"{streams}/whole.yaml", **stream(with_login))
@@ -168,7 +178,7 @@ def test_no_secret_is_shown_or_stored(s3, relay, serve, tmp_path):
         assert code in show(graphs.compile_graph(url, tmp_path, env, check=False))
         show(daemon.command("reload", check=False))
         support.wait_until(lambda code=code: code in show(daemon.command("status", "--json")), code)
-        show(daemon.command("status", check=False)), show(daemon.command("history", "whole"))
+        show(daemon.command("status", check=False)), show(daemon.command("history", "job", "--json"))
     assert daemon.stop() == 0
 
     stored = [path.read_bytes().decode("latin-1") for path in daemon.home.rglob("*") if path.is_file()]

@@ -77,8 +77,10 @@ class Server:
         flags |= {"master.volumeSizeLimitMB": 256, "volume.max": 64, "volume.minFreeSpace": 0}
         flags |= {"master.peers": "none"}  # This spares it the wait for an election.
         command = [program, "-logtostderr", "server", "-s3", *(f"-{name}={value}" for name, value in flags.items())]
+        # One volume holds all that the tests write.
+        env = {"HOME": str(self.folder), "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
         with (self.folder / "log").open("w") as log:
-            self.process = subprocess.Popen(command, cwd=self.folder, env={"HOME": str(self.folder)}, stderr=log)
+            self.process = subprocess.Popen(command, cwd=self.folder, env=env, stderr=log)
         try:
             support.wait_until(self._takes_objects, lambda: f"SeaweedFS; its log:\n{self._log_tail()}")
         except BaseException:
@@ -99,7 +101,8 @@ class Server:
         assert self.process.poll() is None, f"SeaweedFS exited:\n{self._log_tail()}"
         with contextlib.suppress(ConnectionError):
             self._send("PUT", f"s3://{BUCKET}")
-            return self._send("PUT", f"s3://{BUCKET}/ready", b"ready")[0] == 200
+            # Its second write waits for some 13 s, and makes others fail meanwhile.
+            return all(self._send("PUT", f"s3://{BUCKET}/ready", b"ready")[0] == 200 for _ in range(2))
         return False
 
     def _send(self, method, url, body=b""):
