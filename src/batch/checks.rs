@@ -89,6 +89,10 @@ fn check_labels(batch: &BatchConfig, source: &Source) -> Result<(), String> {
     let Some(labels) = labels.filter(|labels| batch.label_column.is_none() && labels.width.is_none()) else {
         return Ok(());
     };
+    // Events have happened whatever their label, and a user who names that column knows of it.
+    if batch.temporal && labels.alias.is_some() {
+        return Ok(());
+    }
     let values = || source.seeds.numbers().map(|row| labels.number(row).as_f64());
     if values().all(|value| value == 0.0 || value == 1.0) && values().any(|value| value == 0.0) {
         return Err("has seed edges whose `label` is 0 or 1, and all would be served with the label 1; write \

@@ -119,7 +119,7 @@ impl<'a> FormatReader<'a> {
                 return Ok(Box::new(once(Ok(StoredRows { len: column.len(), columns: vec![column], lines: None }))));
             }
             FileFormat::Parquet => {
-                let file_bytes = open()?;
+                let file_bytes = open()?.with_scratch_folder(self.scratch_folder);
                 let batches = self.footer_of(&file_bytes)?.read(&file_bytes, group, positions)?;
                 (file_bytes, Box::new(batches) as Batches, parquet::FORMAT)
             }

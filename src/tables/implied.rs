@@ -3,7 +3,7 @@
 use std::iter::repeat_n;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, Int64Array, StringArray};
+use arrow_array::{ArrayRef, Int64Array, LargeStringArray};
 use arrow_schema::Schema;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
@@ -26,7 +26,7 @@ impl Implied {
     /// `first_row` counts within the part.
     pub fn values(&self, first_row: u64, len: usize) -> ArrayRef {
         match self {
-            Self::Constant(value) => Arc::new(StringArray::from_iter(repeat_n(value.as_deref(), len))),
+            Self::Constant(value) => Arc::new(LargeStringArray::from_iter(repeat_n(value.as_deref(), len))),
             Self::Range { start, step } => {
                 let rows = (first_row as i64..).take(len);
                 Arc::new(Int64Array::from_iter_values(rows.map(|row| start.wrapping_add(row.wrapping_mul(*step)))))

@@ -35,7 +35,9 @@ impl IdBatch {
     pub fn new(array: &ArrayRef, kind: IdKind) -> Self {
         use DataType::*;
         let integers = match array.data_type() {
-            Dictionary(_, values) if **values != Utf8 => return Self::new(&cast(array, values), kind),
+            Dictionary(_, values) if !matches!(**values, Utf8 | LargeUtf8) => {
+                return Self::new(&cast(array, values), kind);
+            }
             RunEndEncoded(_, values) => return Self::new(&cast(array, values.data_type()), kind),
             Decimal32(_, 0) | Decimal64(_, 0) | Decimal128(_, 0) | Decimal256(_, 0) => array.clone(),
             Duration(_) => cast(array, &Int64),

@@ -95,9 +95,9 @@ impl SplitColumns {
         let mut splits = LocalSplits::default();
         match self {
             Self::Names(_) => {
-                let texts = cast(&arrays[0], &DataType::Utf8)
+                let texts = cast(&arrays[0], &DataType::LargeUtf8)
                     .map_err(|error| format!("{}: `split` is unreadable: {error}", place(0)))?;
-                for (row, name) in texts.as_string::<i32>().iter().enumerate() {
+                for (row, name) in texts.as_string::<i64>().iter().enumerate() {
                     splits.push(name.map_or("", str::trim), || place(row))?;
                 }
             }

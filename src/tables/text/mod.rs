@@ -6,6 +6,7 @@
 mod banner;
 mod block;
 mod chunks;
+mod column;
 mod delimiter;
 mod head;
 mod part;
