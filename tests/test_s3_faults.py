@@ -146,6 +146,7 @@ def test_no_secret_is_shown_or_stored(s3, relay, serve, tmp_path):
     s3.write_stream(f"{streams}/whole.yaml", **stream(url))
     s3.write_stream(f"{streams}/login.yaml", **stream(with_login))
     s3.write_stream(f"{streams}/signed.yaml", **stream(f"https://127.0.0.1/g?X-Amz-Signature={password}"))
+    s3.write_stream(f"{streams}/no-list.yaml", **stream(url) | {"sources": with_login})
     env = relay.variables | IMPATIENT | {"AWS_SESSION_TOKEN": server.SESSION_TOKEN}
     # SeaweedFS knows no such token.
     relay.fault = lambda exchange: exchange.send(*exchange.fetch(without="x-amz-security-token"))
@@ -162,7 +163,8 @@ def test_no_secret_is_shown_or_stored(s3, relay, serve, tmp_path):
         shown.append(str(raised.value))
 
     assert_whole(daemon.loader("whole", run="job"), columns)
-    show_refusal("login"), show_refusal("signed")
+    for name in ["login", "signed", "no-list"]:
+        show_refusal(name)
     assert "a URL takes no keys" in shown[0]
     s3.write_stream(f"{streams}/whole.yaml", **stream(with_login))
     assert "a URL takes no keys" in show(daemon.command("reload", check=False))
@@ -178,7 +180,8 @@ def test_no_secret_is_shown_or_stored(s3, relay, serve, tmp_path):
         assert code in show(graphs.compile_graph(url, tmp_path, env, check=False))
         show(daemon.command("reload", check=False))
         support.wait_until(lambda code=code: code in show(daemon.command("status", "--json")), code)
-        show(daemon.command("status", check=False)), show(daemon.command("history", "job", "--json"))
+        show(daemon.command("status", check=False))
+        show(daemon.command("history", "job", "--json"))
     assert daemon.stop() == 0
 
     stored = [path.read_bytes().decode("latin-1") for path in daemon.home.rglob("*") if path.is_file()]

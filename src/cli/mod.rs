@@ -56,7 +56,7 @@ enum Command {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     signals::survive_file_size_limit();
-    let outcome = match Cli::try_parse().unwrap_or_else(|error| without_secrets(error).exit()).command {
+    let outcome = match Cli::try_parse().unwrap_or_else(|error| hide_password(error).exit()).command {
         Command::Serve(args) => serve::run(*args),
         Command::Demo(args) => demo::run(args),
         Command::Status(args) => status::run(args),
@@ -83,7 +83,7 @@ pub fn main() -> ExitCode {
 }
 
 /// clap would repeat a refused URL whole, with any password in it.
-fn without_secrets(mut error: clap::Error) -> clap::Error {
+fn hide_password(mut error: clap::Error) -> clap::Error {
     let cause = std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<LocationError>());
     if let Some(shown) = cause.map(|cause| cause.shown_text().to_owned()) {
         error.insert(ContextKind::InvalidValue, ContextValue::String(shown));

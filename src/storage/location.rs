@@ -184,7 +184,7 @@ fn bad(text: &str, reason: impl Into<String>) -> LocationError {
 }
 
 /// A URL may have a password before an `@`, and a signature in its query.
-fn without_secrets(text: &str) -> String {
+pub fn without_secrets(text: &str) -> String {
     let Some((scheme, rest)) = text.split_once(":/") else { return text.to_owned() };
     let (address, query) = rest.split_once('?').map_or((rest, ""), |(address, _)| (address, "?***"));
     match address.rsplit_once('@') {

@@ -21,7 +21,7 @@ pub use error::StorageError;
 pub use file::File;
 pub use hdfs::{HdfsCounters, HdfsSettings};
 use location::Place;
-pub use location::{Location, LocationError};
+pub use location::{Location, LocationError, without_secrets};
 pub use s3::S3Counters;
 
 /// Reads files and folders wherever they are. Clones share their connections and counters.

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use serde_yaml::Value;
 
 use crate::config::ConfigError;
-use crate::storage::Location;
+use crate::storage::{Location, without_secrets};
 use crate::text::shortened;
 
 const MAX_SHOWN_NAME_CHARS: usize = 255;
@@ -186,7 +186,7 @@ pub(super) fn describe(value: &Value) -> String {
         Value::Null => "nothing".into(),
         Value::Bool(boolean) => boolean.to_string(),
         Value::Number(number) => number.to_string(),
-        Value::String(text) => format!("\"{}\"", spelt_out(text)),
+        Value::String(text) => format!("\"{}\"", spelt_out(&without_secrets(text))),
         Value::Sequence(items) if items.len() <= SHOWN_ITEMS && !items.iter().any(Value::is_sequence) => {
             format!("[{}]", items.iter().map(describe).collect::<Vec<_>>().join(", "))
         }
