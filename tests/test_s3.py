@@ -7,7 +7,6 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-import pyarrow.parquet as pq
 import pytest
 
 import support
@@ -71,10 +70,11 @@ def test_a_table_of_more_keys_than_a_page_is_read_whole(s3, relay, tmp_path):
     assert any(tokens)
 
 
-def test_a_page_that_is_larger_than_a_request_is_read_in_pieces(s3, relay, tmp_path):
-    columns = support.write_random_graph(tmp_path / "wide", features=16384, split=False)
-    nodes = tmp_path / "wide" / "nodes.parquet"
-    pq.write_table(pq.read_table(nodes), nodes, data_page_size=1 << 30, use_dictionary=False, compression=None)
+def test_a_row_that_is_larger_than_a_request_is_read_in_pieces(s3, relay, tmp_path):
+    columns = support.write_random_graph(tmp_path / "wide", nodes=2, edges=2, features=2_200_000, split=False)
+    (tmp_path / "wide" / "nodes.parquet").unlink()
+    np.save(tmp_path / "wide" / "nodes.npy", columns["feat"])
+    (tmp_path / "wide" / "graph.yaml").write_text("nodes: [{id_from_row: 0}]")
     graphs.assert_served(s3.put(tmp_path / "wide", s3.new_folder()), columns, tmp_path, relay.variables)
     ranges = [re.findall(r"\d+", headers["range"]) for kind, _, headers in relay.requests if kind == "read"]
     assert max(int(last) - int(first) + 1 for first, last in ranges) == 8 << 20
