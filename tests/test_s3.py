@@ -71,13 +71,13 @@ def test_a_table_of_more_keys_than_a_page_is_read_whole(s3, relay, tmp_path):
 
 
 def test_a_row_that_is_larger_than_a_request_is_read_in_pieces(s3, relay, tmp_path):
-    columns = support.write_random_graph(tmp_path / "wide", nodes=2, edges=2, features=2_200_000, split=False)
+    columns = support.write_random_graph(tmp_path / "wide", nodes=2, edges=2, features=700_000, split=False)
     (tmp_path / "wide" / "nodes.parquet").unlink()
-    np.save(tmp_path / "wide" / "nodes.npy", columns["feat"])
+    np.save(tmp_path / "wide" / "nodes.npy", columns["feat"].astype(np.float64))
     (tmp_path / "wide" / "graph.yaml").write_text("nodes: [{id_from_row: 0}]")
     graphs.assert_served(s3.put(tmp_path / "wide", s3.new_folder()), columns, tmp_path, relay.variables)
     ranges = [re.findall(r"\d+", headers["range"]) for kind, _, headers in relay.requests if kind == "read"]
-    assert max(int(last) - int(first) + 1 for first, last in ranges) == 8 << 20
+    assert max(int(last) - int(first) + 1 for first, last in ranges) == 4 << 20
 
 
 def test_odd_keys_and_folder_markers_give_the_right_graph(s3, tmp_path):

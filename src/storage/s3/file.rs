@@ -12,7 +12,7 @@ use crate::storage::file::ReadRange;
 use crate::storage::{File, Location, StorageError};
 
 /// Each piece has a deadline of its own, and is fetched again whole if its answer is cut short.
-const PIECE_BYTES: usize = 8 << 20;
+const PIECE_BYTES: usize = 4 << 20;
 
 struct S3File {
     bucket: Arc<S3Bucket>,
