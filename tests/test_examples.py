@@ -105,3 +105,14 @@ def test_accuracy_matches_pygs_loader(shared_data, with_pygs_loader, classes, ba
     percent = {name: 100 * statistics.mean(run[name] for run in runs) for name in with_pygs_loader}
     print(percent)
     assert percent == pytest.approx(with_pygs_loader, abs=1.5)
+
+
+def test_embeddings_grow_with_the_months_and_resume_from_before_a_growth(shared_data, tmp_path):
+    command = [sys.executable, EXAMPLES / "growing_graph.py", shared_data / "movielens-small", tmp_path, "--months"]
+    first, second = (support.run_command(*command, months).stdout.splitlines() for months in (2, 4))
+    assert second[0].startswith("resumed at step")
+    rows = [
+        re.fullmatch(r"month (\d): (\d+) users, \d+ films, loss (.*)", line).groups() for line in first + second[1:]
+    ]
+    months, users, losses = (list(map(float, column)) for column in zip(*rows, strict=True))
+    assert months == [0, 1, 2, 3] and users == sorted(set(users)) and losses[-1] < 0.6

@@ -13,7 +13,8 @@ _open_feeds: weakref.WeakSet[Feed] = weakref.WeakSet()
 
 
 class OriginalIds:
-    """A source's name has one numbering for as long as a loader lives, so each table is asked for once."""
+    """A source's name has one numbering for as long as a loader lives, so a table is asked for again only once
+    its graph has grown."""
 
     def __init__(self, feed: Feed, parents: "OriginalIds | None") -> None:
         self._feed = feed
@@ -24,13 +25,19 @@ class OriginalIds:
         if self._parents and source not in self._feed.info["sources"]:
             return self._parents.table(source, node_type)  # For a batch of an earlier pass.
         with self._feed.lock:
-            if (source, node_type) not in self._tables:
+            known = self._tables.get((source, node_type))
+            if known is None or len(known) < self._node_count(source, node_type):
                 mapping = self._feed.request({"type": "ids", "source": source, "node_type": node_type}, "ids")[
                     "mapping"
                 ]
                 stream = pa.py_buffer(mapping.view(mapping.size_bytes).data.toreadonly())
                 self._tables[source, node_type] = pa.ipc.open_stream(stream).read_all().column(0)
             return self._tables[source, node_type]
+
+    def _node_count(self, source: str, node_type: str | None) -> int:
+        """0 for a source that has been removed."""
+        types = self._feed.info["sources"].get(source, {}).get("node_types", {})
+        return max((nodes["count"] for name, nodes in types.items() if node_type in (name, None)), default=0)
 
     def of_nodes(self, sources: list[str], node_type: str | None, node_source: Array, numbers: Array) -> pa.Array:
         order = np.argsort(node_source, kind="stable")

@@ -24,6 +24,11 @@ class _File(NamedTuple):
     dtype: str
     shape: tuple[int, ...]
 
+    @property
+    def identity(self) -> tuple[int, ...]:
+        """The versions of a growing graph share a file, and differ in how much of it they have."""
+        return (*self.mapping.file_id, self.shape[0])
+
 
 class _Graph(NamedTuple):
     """One node type's columns in one graph, and the indexes of the sources on it."""
@@ -58,7 +63,7 @@ class ResidentTables:
         self._info: dict[str, Any] | None = None
         self._sources: list[str] = []
         # By their files, so that sources share a table and a restarted daemon's is not copied again.
-        self._tables: dict[tuple[tuple[int, int], ...], _Table] = {}
+        self._tables: dict[tuple[tuple[int, ...], ...], _Table] = {}
         self._node_types: dict[str, _NodeType] = {}
 
     def gather(self, delivery: Delivery, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
@@ -121,7 +126,7 @@ class ResidentTables:
                     row_count += max((file.shape[0] for file in graph.files.values()), default=0)
                 for name in graphs[0].files:
                     files = [graph.files[name] for graph in graphs]
-                    key = tuple(file.mapping.file_id for file in files)
+                    key = tuple(file.identity for file in files)
                     if key not in self._tables:
                         self._tables[key] = self._upload(files)
                     tables_of_group[group][name] = tables[key] = self._tables[key]
@@ -147,7 +152,7 @@ def _group_graphs(delivery: Delivery) -> dict[str, list[list[_Graph]]]:
                 name: _File(delivery.tables[column["table"]], column["dtype"], tuple(column["shape"]))
                 for name, column in nodes["columns"].items()
             }
-            key = (type_name, *((name, file.mapping.file_id) for name, file in files.items()))
+            key = (type_name, *((name, file.identity) for name, file in files.items()))
             graphs.setdefault(key, _Graph(type_name, files, [])).sources.append(index)
 
     groups: dict[str, dict[Any, list[_Graph]]] = {}

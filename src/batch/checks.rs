@@ -22,6 +22,9 @@ pub fn check(stream: &StreamConfig, sources: &[Source]) -> Result<(), String> {
         };
         check_source().map_err(|problem| format!("source `{}` {problem}", source.name))?;
     }
+    if stream.follow && sources.iter().all(|source| source.graph.lineage.is_none()) {
+        return Err("`follow` is true, but no graph has `append: true` in its graph.yaml, so none can grow".to_owned());
+    }
     check_feature_order(sources)?;
     check_all_are_split(stream, sources)?;
     check_message_splits_exist(&stream.batch, sources)

@@ -155,6 +155,7 @@ fn digest(config: &StreamConfig, sources: &[Source], mixer: &Mixer) -> u64 {
         sources: _,
         split: _,
         warnings: _,
+        follow: _,
         schedule: _,
         level,
         mode,

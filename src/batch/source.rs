@@ -91,6 +91,7 @@ impl Source {
             fingerprint: self.seeds.fingerprint,
             version: self.graph.content_hash,
             numbering: self.graph.numbering(),
+            lineage: self.graph.lineage.clone(),
         }
     }
 

@@ -32,6 +32,10 @@ impl IdTable {
         Ok(Self { chunks })
     }
 
+    pub fn len(&self) -> usize {
+        self.chunks.last().map_or(0, |(end, _)| *end)
+    }
+
     pub fn get(&self, number: usize) -> Option<OriginalId> {
         let (end, ids) = self.chunks.get(self.chunks.partition_point(|(end, _)| *end <= number))?;
         let index = number - (end - ids.len());

@@ -229,7 +229,9 @@ impl Loader {
             let source = batch.sources().get(run[0].0 as usize).cloned().unwrap_or_default();
             // Plain graphs share a batch whatever each calls its one type.
             let key = (source, node_type.filter(|_| batch.node_types().len() > 1).map(str::to_owned));
-            if !self.id_tables.contains_key(&key) {
+            // The graph may have grown.
+            let has_all = |table: &IdTable| run.iter().all(|&(_, number)| (number as usize) < table.len());
+            if !self.id_tables.get(&key).is_some_and(has_all) {
                 let table = self.persevering(|_, connection| connection.ids(&key.0, key.1.clone()))?;
                 self.id_tables.insert(key.clone(), table);
             }

@@ -89,10 +89,13 @@ pub fn plain(at: &Location, entry: &Arc<CacheEntry>, catalog: &Catalog) -> io::R
         all_columns.filter_map(|columns| columns.role("time").ok()?).partition(|times| times.bytes().is_empty());
     let times = if times.is_empty() { rowless } else { times };
     let time_kind = TimeKind::common(times.iter().map(|times| TimeKind::of(times.dtype, times.duration_unit)));
+    let lineage = catalog.growth.as_ref().map(|growth| Arc::new(growth.lineage()));
+    let grown_hash = lineage.as_ref().and_then(|lineage| lineage.version_at(&lineage.part_counts));
     Ok(Graph {
         location: at.clone(),
         cache_key: entry.name.clone(),
-        content_hash: xxh3_64(&serde_json::to_vec(&contents)?),
+        content_hash: grown_hash.unwrap_or(xxh3_64(&serde_json::to_vec(&contents)?)),
+        lineage,
         node_types,
         edge_types,
         time_kind,

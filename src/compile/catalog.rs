@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::growth::Growth;
 use crate::frame::Dtype;
 use crate::graph::DurationUnit;
 use crate::storage::Location;
@@ -18,6 +19,8 @@ const FOLDER_MARK: &str = "\0";
 pub struct Catalog {
     pub nodes: Vec<NodeCatalog>,
     pub edges: Vec<EdgeCatalog>,
+    /// With `append`.
+    pub growth: Option<Growth>,
 }
 
 impl Catalog {
@@ -53,7 +56,7 @@ pub struct NodeCatalog {
     pub columns: ColumnsCatalog,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct EdgeCatalog {
     pub name: String,
     pub from: usize,
@@ -90,7 +93,7 @@ pub struct Mirror {
 pub type SplitLink = [(u64, String); 2];
 
 /// As [`Columns`](crate::graph::Columns).
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ColumnsCatalog {
     pub usable: Vec<ColumnCatalog>,
     pub unusable: Vec<(String, String)>,
@@ -133,6 +136,11 @@ pub struct FileNames {
 impl FileNames {
     fn new(of_type: String) -> Self {
         Self { of_type, of_table: String::new() }
+    }
+
+    /// For the rows of new parts, until they are put after the others.
+    pub fn added(&self) -> Self {
+        Self::new(self.file("added"))
     }
 
     pub fn joined(&self, index: usize) -> Self {

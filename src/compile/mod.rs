@@ -6,6 +6,7 @@ mod cache;
 mod catalog;
 mod derive;
 mod error;
+mod growth;
 mod leaks;
 mod store;
 #[cfg(test)]

@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::CompileError;
 use super::assemble;
-use super::build::{Allowance, CompileContext, compile};
+use super::build::{Allowance, CompileContext, Earlier, compile, compile_appended};
 use super::cache::{Cache, CacheEntry, CacheHold, Lookup, is_graph_name};
 use super::catalog::{CATALOG_VERSION, Catalog};
 use super::derive::Deriver;
@@ -85,6 +85,23 @@ impl GraphStore {
         })
     }
 
+    /// A graph with `append` as it was when its tables had so many parts. None if they have fewer.
+    pub fn open_first_parts(
+        &self,
+        at: &Location,
+        part_counts: &[u32],
+        options: &GraphOptions,
+        progress: &Progress,
+    ) -> Result<Option<Arc<Graph>>, CompileError> {
+        let folder = resolve_links(at);
+        let Some(listing) = self.list(&folder)?.cut_to(part_counts) else { return Ok(None) };
+        // Under keys of its own it neither grows from the newest version nor replaces that.
+        let prefix = format!("{:016x}-", xxh3_64(format!("{}{part_counts:?}", key_prefix(&folder)).as_bytes()));
+        again_if_damaged(|| {
+            Ok(Some(self.finish(at, self.find_or_compile(&listing, &prefix, progress)?, options, progress)?.graph))
+        })
+    }
+
     /// Spares these graphs, and what is derived from them, from eviction. It neither checks nor maps them.
     pub fn keep_in_cache(&self, cache_keys: Vec<String>) -> CacheHold {
         self.cache.hold(cache_keys)
@@ -93,9 +110,10 @@ impl GraphStore {
     fn open_once(&self, at: &Location, options: &GraphOptions, progress: &Progress) -> Result<Opened, CompileError> {
         let folder = resolve_links(at);
         progress.begin("listing the files", 0);
-        let base = self.list(&folder).and_then(|listing| self.find_or_compile(&listing, progress));
+        let base =
+            self.list(&folder).and_then(|listing| self.find_or_compile(&listing, &key_prefix(&folder), progress));
         match base {
-            Err(outage) if outage.is_outage() => match self.newest(&folder, progress)? {
+            Err(outage) if outage.is_outage() => match self.newest(&key_prefix(&folder), progress)? {
                 Some(base) => {
                     Ok(Opened { degraded: Some(outage.to_string()), ..self.finish(at, base, options, progress)? })
                 }
@@ -113,25 +131,57 @@ impl GraphStore {
         Ok(self.cache.find(lookup, progress)?.map(|entry| Base { entry, compiled: false }))
     }
 
-    fn newest(&self, folder: &Location, progress: &Progress) -> Result<Option<Base>, CompileError> {
-        let keys = self.cache.keys_by_age(&key_prefix(folder));
+    fn newest(&self, prefix: &str, progress: &Progress) -> Result<Option<Base>, CompileError> {
+        let keys = self.cache.keys_by_age(prefix);
         keys.iter().find_map(|key| self.find(Lookup::Key(key), progress).transpose()).transpose()
     }
 
-    fn find_or_compile(&self, listing: &Listing, progress: &Progress) -> Result<Base, CompileError> {
-        let (entry, compiled) = self.cache.find_or_build(Lookup::Key(&key_of(listing)), progress, |staging| {
-            let catalog = compile(&self.storage, listing, &CompileContext::new(staging, progress, self.allowance));
+    /// `prefix` starts the keys of the graph's other versions, which with `append` it grows from and replaces.
+    fn find_or_compile(&self, listing: &Listing, prefix: &str, progress: &Progress) -> Result<Base, CompileError> {
+        let key = format!("{prefix}{:016x}", xxh3_64(&serde_json::to_vec(listing).expect("a listing is plain data")));
+        let (entry, compiled) = self.cache.find_or_build(Lookup::Key(&key), progress, |staging| {
+            let context = CompileContext::new(staging, progress, self.allowance);
+            let catalog = match listing.config.append {
+                true => self.grow(listing, prefix, &context, progress),
+                false => compile(&self.storage, listing, &context),
+            };
             if catalog.as_ref().is_err_and(CompileError::is_outage) {
                 return catalog;
             }
             // A change explains any other error too, so it is looked for first.
-            match self.list(&listing.folder) {
-                Ok(now) if now == *listing => catalog.map(|catalog| catalog.without_folder(&listing.folder)),
+            match self.list(&listing.folder).map(|now| now.cut_to(&listing.part_counts())) {
+                Ok(Some(now)) if now == *listing => catalog.map(|catalog| catalog.without_folder(&listing.folder)),
                 Err(error) if error.is_transient() => Err(error),
                 _ => Err(CompileError::Changed(listing.folder.clone())),
             }
         })?;
+        if listing.config.append && compiled {
+            self.cache.remove_all_but(&entry, prefix);
+        }
         Ok(Base { entry, compiled })
+    }
+
+    fn grow(
+        &self,
+        listing: &Listing,
+        prefix: &str,
+        context: &CompileContext,
+        progress: &Progress,
+    ) -> Result<Catalog, CompileError> {
+        let newest = self.newest(prefix, progress)?.map(|base| base.entry);
+        let catalog = newest.as_ref().and_then(|entry| entry.contents::<Catalog>().ok()).filter(|catalog| {
+            catalog.growth.as_ref().is_some_and(|growth| growth.description_hash == listing.config.description_hash)
+        });
+        let catalog = catalog.map(|catalog| catalog.with_folder(&listing.folder));
+        let earlier = newest.as_ref().zip(catalog.as_ref()).map(|(entry, catalog)| Earlier { entry, catalog });
+        let grown = compile_appended(&self.storage, listing, context, earlier);
+        // What is made of damaged files would get sound checksums, and outlive the damage.
+        newest
+            .iter()
+            .flat_map(|entry| entry.files())
+            .try_for_each(|file| file.check())
+            .map_err(CompileError::Damaged)?;
+        grown
     }
 
     fn finish(
@@ -184,9 +234,4 @@ fn resolve_links(at: &Location) -> Location {
 
 fn key_prefix(folder: &Location) -> String {
     format!("{:016x}-", xxh3_64_with_seed(folder.to_string().as_bytes(), CATALOG_VERSION))
-}
-
-fn key_of(listing: &Listing) -> String {
-    let described = serde_json::to_vec(listing).expect("a listing is plain data");
-    format!("{}{:016x}", key_prefix(&listing.folder), xxh3_64(&described))
 }

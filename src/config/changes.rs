@@ -24,6 +24,7 @@ impl StreamConfig {
             live.push(new.describe_schedule());
         }
         live.extend(changed("total_steps", &json!(self.total_steps), &json!(new.total_steps)));
+        live.extend(changed("follow", &json!(self.follow), &json!(new.follow)));
         live.extend(changed("stopping_strategy", &json!(self.stopping), &json!(new.stopping)));
 
         let keys = self.fixed_keys().into_iter().zip(new.fixed_keys());

@@ -1,6 +1,7 @@
 //! `graph.yaml`: which tables make a graph, and how to read them.
 
 use serde::Serialize;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::ConfigError;
 use super::table::{TABLE_KEYS, TableConfig};
@@ -19,6 +20,10 @@ const PLAIN_EDGE_TYPE: &str = "edge";
 pub struct GraphConfig {
     /// Nodes are in id order, and edges hold node numbers and are sorted by `dst`, then `src`.
     pub numbered: bool,
+    /// Parts are only ever added, and nodes are numbered by the part that first names them.
+    pub append: bool,
+    /// With `append`: of all that the file says, whatever its layout and comments. Checkpoints depend on it.
+    pub description_hash: u64,
     pub nodes: Vec<NodeConfig>,
     pub edges: Vec<EdgeConfig>,
 }
@@ -48,7 +53,7 @@ pub struct EdgeConfig {
 impl Default for GraphConfig {
     fn default() -> Self {
         let nodes = vec![NodeConfig::plain(PLAIN_NODE_TYPE.to_owned())];
-        Self { numbered: false, nodes, edges: vec![EdgeConfig::plain()] }
+        Self { numbered: false, append: false, description_hash: 0, nodes, edges: vec![EdgeConfig::plain()] }
     }
 }
 
@@ -84,13 +89,17 @@ impl EdgeConfig {
 }
 
 impl GraphConfig {
-    pub const KEYS: &[&str] = &["numbered", "nodes", "edges"];
+    pub const KEYS: &[&str] = &["numbered", "append", "nodes", "edges"];
 
     pub fn parse(bytes: &[u8], file: &Location) -> Result<Self, ConfigError> {
         let document = yaml::parse(bytes, file)?;
         let fields = Node::root(&document, file).fields(Self::KEYS)?;
         let numbered = fields.read("numbered", Node::boolean)?.unwrap_or(false);
-        let mut config = Self { numbered, nodes: Vec::new(), edges: Vec::new() };
+        let append = fields.read("append", Node::boolean)?.unwrap_or(false);
+        let mut described = serde_json::to_value(&document).unwrap_or_default();
+        described.sort_all_objects();
+        let description_hash = if append { xxh3_64(described.to_string().as_bytes()) } else { 0 };
+        let mut config = Self { numbered, append, description_hash, nodes: Vec::new(), edges: Vec::new() };
 
         let entries = fields.read("nodes", type_entries)?.unwrap_or_default();
         for entry in &entries {
@@ -123,6 +132,11 @@ impl GraphConfig {
                 return Err(fields.error("`edges` is missing; with several node types, list each edge type there"));
             }
             config.edges.push(EdgeConfig::plain());
+        }
+        if append && (numbered || config.nodes.iter().any(|nodes| !nodes.joins.is_empty())) {
+            return Err(
+                fields.error("`append` cannot go with `numbered` or `join`, which need whole tables; remove one")
+            );
         }
         if config.nodes.is_empty() {
             config.nodes = Self::default().nodes;

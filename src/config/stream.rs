@@ -26,6 +26,7 @@ const KEYS: &[&str] = &[
     "split",
     "mode",
     "seed",
+    "follow",
 ];
 /// Keys of VeOmni's multisource format that mean nothing here.
 const IGNORED_KEYS: &[&str] = &["source_names", "upstream_sharded"];
@@ -44,6 +45,8 @@ pub struct StreamConfig {
     /// The stream's own key, which each source without one has already inherited.
     pub split: Option<String>,
     pub seed: u64,
+    /// Whether new parts of graphs with `append` reach live runs.
+    pub follow: bool,
     pub batch: BatchConfig,
     /// Each starts with the file's name.
     pub warnings: Vec<String>,
@@ -167,6 +170,7 @@ impl StreamConfig {
             stopping: fields.read("stopping_strategy", stopping)?.unwrap_or_default(),
             split: fields.read("split", Node::text)?,
             seed: fields.read("seed", |node| node.integer(0..=u64::MAX))?.unwrap_or(0),
+            follow: fields.read("follow", Node::boolean)?.unwrap_or(false),
             batch,
             warnings: warnings.iter().map(|warning| format!("{file}: {warning}")).collect(),
         })

@@ -63,6 +63,8 @@ pub struct TextConfig {
     pub is_adjacency: bool,
     /// Whether a cell such as `1,5` is a list, and not one number.
     pub has_lists: bool,
+    /// With `append`: a last line with no end may be half written.
+    pub needs_last_line_end: bool,
     /// Whether ids are strings whatever they look like.
     pub has_string_ids: bool,
 }
@@ -176,6 +178,7 @@ impl TextConfig {
             null_values: fields.read("null_values", |node| one_or_more(node, null_value))?.unwrap_or_default(),
             is_adjacency: flag("adjacency")?,
             has_lists: flag("lists")?,
+            needs_last_line_end: false,
             has_string_ids: flag("string_ids")?,
         })
     }

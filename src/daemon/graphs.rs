@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::blocking::blocking;
-use super::version::Version;
+use super::version::{Version, WantedGraph};
 use crate::channel::{ErrorKind, GraphProgress, Refusal};
 use crate::compile::{CacheHold, CompileError, GraphStore};
 use crate::config::StreamConfig;
@@ -93,10 +93,9 @@ impl Graphs {
         self: &Arc<Self>,
         location: &Location,
         options: &GraphOptions,
-        cache_key: &str,
-        content_hash: &str,
+        wanted: WantedGraph,
     ) -> Result<Arc<Graph>, Refusal> {
-        self.find_again(location, options, cache_key, content_hash).await.map_err(|error| error.refusal)
+        self.find_again(location, options, wanted).await.map_err(|error| error.refusal)
     }
 
     /// Spares these graphs, and what is derived from them, from eviction. It neither checks nor maps them.
@@ -136,28 +135,35 @@ impl Graphs {
         if !graph.is_damaged() && blocking(move || to_check.check_sound()).await?.is_ok() {
             return Ok(graph.clone());
         }
-        self.find_again(location, options, &graph.cache_key, &format!("{:016x}", graph.content_hash)).await
+        let (cache_key, content_hash) = (graph.cache_key.clone(), format!("{:016x}", graph.content_hash));
+        let wanted = WantedGraph { cache_key, content_hash, part_counts: graph.part_counts().map(Vec::from) };
+        self.find_again(location, options, wanted).await
     }
 
     async fn find_again(
         self: &Arc<Self>,
         location: &Location,
         options: &GraphOptions,
-        cache_key: &str,
-        content_hash: &str,
+        wanted: WantedGraph,
     ) -> OpenOutcome {
-        let (graphs, wanted) = (self.clone(), (location.clone(), cache_key.to_owned(), options.clone()));
+        let WantedGraph { cache_key, content_hash, part_counts } = wanted;
+        let (graphs, at, needs) = (self.clone(), location.clone(), options.clone());
         let progress = Arc::new(Progress::default());
         self.reopening.lock().retain(|(_, progress)| progress.strong_count() > 0);
         self.reopening.lock().push((location.clone(), Arc::downgrade(&progress)));
-        match blocking(move || graphs.store.reopen(&wanted.0, &wanted.1, &wanted.2, &progress)).await? {
-            Ok(Some(graph)) => return Ok(graph),
+        let find = move || match (graphs.store.reopen(&at, &cache_key, &needs, &progress), part_counts) {
+            (Ok(None), Some(part_counts)) => graphs.store.open_first_parts(&at, &part_counts, &needs, &progress),
+            (found, _) => found,
+        };
+        let is_wanted = |graph: &Graph| format!("{:016x}", graph.content_hash) == content_hash;
+        match blocking(find).await? {
+            Ok(Some(graph)) if graph.lineage.is_none() || is_wanted(&graph) => return Ok(graph),
             Err(error @ CompileError::Limit(_)) => return Err(error.into()),
-            Ok(None) | Err(_) => {}
+            Ok(_) | Err(_) => {}
         }
         // The cache may be deleted at any time, and compiling the same tables again gives the same graph.
         let graph = self.open(location, options).await?;
-        if format!("{:016x}", graph.content_hash) != content_hash {
+        if !is_wanted(&graph) {
             let problem = format!(
                 "{location} has changed, and the version that this run used is no longer in the cache; \
                  start a new run from a checkpoint"

@@ -50,6 +50,15 @@ pub struct SavedGraph {
     pub shape: BTreeMap<String, String>,
 }
 
+/// One version of a graph, to be found again.
+#[derive(Clone)]
+pub struct WantedGraph {
+    pub cache_key: String,
+    pub content_hash: String,
+    /// With `append`, its first parts give it again though it has grown since.
+    pub part_counts: Option<Vec<u32>>,
+}
+
 /// A version without its graphs.
 pub struct Outline {
     pub saved: Arc<SavedVersion>,
@@ -71,10 +80,22 @@ impl SavedVersion {
     }
 }
 
+impl SavedGraph {
+    pub fn wanted(&self) -> WantedGraph {
+        let part_counts = self.data.as_ref().and_then(SourceData::part_counts).map(Vec::from);
+        WantedGraph { cache_key: self.cache_key.clone(), content_hash: self.content_hash.clone(), part_counts }
+    }
+
+    /// Whether that graph has grown out of this one.
+    pub fn has_grown_into(&self, graph: &Graph) -> bool {
+        self.data.as_ref().is_some_and(|data| graph.has_grown_from(data.version, data.part_counts()))
+    }
+}
+
 impl Outline {
     /// None if only its graphs can tell.
     pub fn restored(saved: Arc<SavedVersion>, config: StreamConfig) -> Option<Arc<Self>> {
-        let data: Vec<_> = saved.graphs.iter().map(|graph| graph.data).collect::<Option<_>>()?;
+        let data: Vec<_> = saved.graphs.iter().map(|graph| graph.data.clone()).collect::<Option<_>>()?;
         Some(Arc::new(Self { mixer: config.mixer(data), digest: saved.digest?, saved, config }))
     }
 
@@ -83,7 +104,7 @@ impl Outline {
         let graphs = recipe.graphs().iter().enumerate().map(|(source, graph)| SavedGraph {
             cache_key: graph.cache_key.clone(),
             content_hash: format!("{:016x}", graph.content_hash),
-            data: Some(mixer.sources[source].data),
+            data: Some(mixer.sources[source].data.clone()),
             shape: recipe.shape_of(source),
         });
         let saved = SavedVersion { text, digest: Some(digest), graphs: graphs.collect(), id: OnceLock::new() };

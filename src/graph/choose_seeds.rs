@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use serde_json::json;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::column::{Column, Columns};
@@ -123,8 +124,15 @@ impl Graph {
         }
 
         let mut hasher = Xxh3::new();
-        hasher.update(bytemuck::cast_slice(&identity));
-        hasher.update(bytemuck::cast_slice(&words));
+        if let Some(lineage) = &self.lineage {
+            // Growth adds seeds only after the others.
+            let SeedChoice { is_link, type_index, split, time_keys } = choice;
+            let split = split.as_ref().map(|split| split.to_ascii_lowercase());
+            hasher.update(json!([lineage.origin(), is_link, type_index, split, time_keys]).to_string().as_bytes());
+        } else {
+            hasher.update(bytemuck::cast_slice(&identity));
+            hasher.update(bytemuck::cast_slice(&words));
+        }
         SeedSet {
             type_index: choice.type_index,
             fingerprint: hasher.digest(),

@@ -14,8 +14,21 @@ impl Graph {
         xxh3_64(json!(types).to_string().as_bytes())
     }
 
-    /// Of which nodes and edges are in which split.
+    /// Whether it is the graph of that version and those parts, with more parts.
+    pub fn has_grown_from(&self, version: u64, part_counts: Option<&[u32]>) -> bool {
+        let earlier = self.lineage.as_ref().zip(part_counts).and_then(|(lineage, counts)| lineage.version_at(counts));
+        earlier == Some(version) && self.content_hash != version
+    }
+
+    pub fn part_counts(&self) -> Option<&[u32]> {
+        self.lineage.as_ref().map(|lineage| &*lineage.part_counts)
+    }
+
+    /// Of which nodes and edges are in which split. Growth moves none.
     pub fn splits_hash(&self) -> u64 {
+        if let Some(lineage) = &self.lineage {
+            return lineage.origin();
+        }
         let of = |columns: &Columns| columns.splits.as_ref().map(|splits| json!([splits.names, splits.codes_hash]));
         let nodes = self.node_types.iter().filter_map(|nodes| Some(json!([nodes.name, of(&nodes.columns)?])));
         let written = self.edge_types.iter().filter(|edges| edges.reverse_of.is_none());

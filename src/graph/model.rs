@@ -14,6 +14,7 @@ use super::stored::StoredArray;
 use super::time::TimeKind;
 use super::watched::WatchedFile;
 use crate::config::{BatchConfig, FeatureDtype, SamplerKind, Task};
+use crate::mix::Lineage;
 use crate::storage::Location;
 
 /// In place of a node number at both ends of a row that `dangling: drop` left out.
@@ -59,6 +60,8 @@ pub struct Graph {
     pub cache_key: String,
     /// Of the tables' values: the same on any host, however they are cut into files, and for any options.
     pub content_hash: u64,
+    /// With `append`. Its `content_hash` is then of its parts' bytes.
+    pub lineage: Option<Arc<Lineage>>,
     pub node_types: Vec<NodeType>,
     /// In written order, each reverse type right after its own.
     pub edge_types: Vec<EdgeType>,

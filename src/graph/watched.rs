@@ -27,6 +27,8 @@ pub struct WatchedFile {
     pub(super) id: u64,
     pub(super) file: File,
     map: Mapped,
+    /// If so, its size and modification time say nothing, and each change is judged by the checksum.
+    may_grow: bool,
     path: PathBuf,
     xxh3: u64,
     at_opening: Metadata,
@@ -43,13 +45,16 @@ pub struct WatchedFile {
 
 impl WatchedFile {
     /// Takes the file to be sound as it is now. [`Self::compare_checksum`] finds out.
-    pub fn new(file: File, path: PathBuf, xxh3: u64) -> io::Result<Self> {
+    ///
+    /// With `first_bytes` it stands for only so many, and more may be written after them.
+    pub fn new(file: File, path: PathBuf, xxh3: u64, first_bytes: Option<u64>) -> io::Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let at_opening = file.metadata()?;
+        let (at_opening, whole) = (file.metadata()?, Mapped::new(&file)?);
         Ok(Self {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             _permit: DescriptorPermit::take()?,
-            map: Mapped::new(&file)?,
+            map: first_bytes.and_then(|bytes| whole.part(0, bytes as usize)).unwrap_or(whole),
+            may_grow: first_bytes.is_some(),
             file,
             path,
             xxh3,
@@ -132,8 +137,11 @@ impl WatchedFile {
         }
         let modified_ns = nanoseconds(self.at_opening.mtime(), self.at_opening.mtime_nsec());
         let problem = match rustix::fs::fstat(&self.file) {
-            Ok(now) if now.st_size as u64 != self.at_opening.len() => "changed its size",
-            Ok(now) if nanoseconds(now.st_mtime, now.st_mtime_nsec as i64) != modified_ns => "was written to",
+            Ok(now) if (now.st_size as usize) < self.map.bytes().len() => "changed its size",
+            Ok(now) if !self.may_grow && now.st_size as u64 != self.at_opening.len() => "changed its size",
+            Ok(now) if !self.may_grow && nanoseconds(now.st_mtime, now.st_mtime_nsec as i64) != modified_ns => {
+                "was written to"
+            }
             Ok(now) if !self.map.has_faulted() => return Ok(nanoseconds(now.st_ctime, now.st_ctime_nsec as i64)),
             _ => "became unreadable",
         };

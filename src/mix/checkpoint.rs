@@ -41,15 +41,48 @@ pub(super) struct KnownSource {
     pub seed_count: Option<u64>,
     pub version: Option<u64>,
     pub numbering: Option<u64>,
+    pub part_counts: Option<Arc<[u32]>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct SourcePlace {
-    /// How many seeds it has given, over all passes.
+    /// How many seeds it has given, with each whole pass counted at the source's present size.
     pub position: u64,
+    /// The size of this pass, if the source has grown since it began. New seeds wait for the next.
+    pub short_pass: Option<u64>,
     pub debt: Debt,
     /// As `set_weights` gave it. The schedule holds while no source has any.
     pub steered_weight: f64,
+}
+
+impl SourcePlace {
+    /// The position after so many more seeds, and the size of the pass there if that is short.
+    #[inline]
+    pub fn after(&self, seeds: u64, seed_count: u64) -> (u64, Option<u64>) {
+        match self.short_pass {
+            Some(size) if self.position % seed_count + seeds >= size => {
+                (self.position + seeds + seed_count - size, None)
+            }
+            short_pass => (self.position + seeds, short_pass),
+        }
+    }
+
+    /// Its pass, its offset in that, and the pass's size.
+    pub fn in_passes(&self, seed_count: Option<u64>) -> (u64, u64, Option<u64>) {
+        match seed_count {
+            Some(count @ 1..) => (self.position / count, self.position % count, self.short_pass.or(seed_count)),
+            _ => (0, self.position, seed_count),
+        }
+    }
+
+    /// The same place once the source has another number of seeds.
+    fn resized(self, old_count: Option<u64>, new_count: u64) -> Self {
+        let (pass, offset, Some(size)) = self.in_passes(old_count) else { return self };
+        // A source shrinks only under a load that is not strict. Its pass cannot go on, and starts again.
+        let offset = if size > new_count { 0 } else { offset };
+        let position = pass.saturating_mul(new_count).saturating_add(offset).min(MAX_STEPS);
+        Self { position, short_pass: Some(size).filter(|&size| offset > 0 && size < new_count), ..self }
+    }
 }
 
 impl Clone for Checkpoint {
@@ -78,11 +111,12 @@ impl KnownSource {
             seed_count: Some(data.seed_count),
             version: Some(data.version),
             numbering: Some(data.numbering),
+            part_counts: data.lineage.as_ref().map(|lineage| lineage.part_counts.clone()),
         }
     }
 
     fn is(&self, source: &MixSource) -> bool {
-        let SourceData { seed_count, fingerprint, version, numbering } = source.data;
+        let SourceData { seed_count, fingerprint, version, numbering, .. } = source.data;
         (self.fingerprint, self.seed_count) == (fingerprint, Some(seed_count))
             && (self.version, self.numbering) == (Some(version), Some(numbering))
             && self.name == source.name
@@ -136,11 +170,18 @@ impl Checkpoint {
 
     /// Whether the same seeds follow from both.
     pub fn is_at_same_place(&self, other: &Self) -> bool {
-        fn moved(state: &Checkpoint) -> HashMap<&str, SourcePlace> {
-            let places = state.by_source().map(|(known, place)| (known.name.as_str(), place));
-            places.filter(|(_, place)| *place != SourcePlace::default()).collect()
+        fn moved(state: &Checkpoint) -> HashMap<&str, (Option<u64>, SourcePlace)> {
+            let places = state.by_source().map(|(known, place)| (known.name.as_str(), (known.seed_count, place)));
+            places.filter(|(_, (_, place))| *place != SourcePlace::default()).collect()
         }
-        (self.step, self.seed) == (other.step, other.seed) && moved(self) == moved(other)
+        let (ours, theirs) = (moved(self), moved(other));
+        let is_same = |(name, &(count, place)): (&&str, &(Option<u64>, SourcePlace))| {
+            theirs.get(name).is_some_and(|&(other_count, other_place)| match count.max(other_count) {
+                Some(larger) => place.resized(count, larger) == other_place.resized(other_count, larger),
+                None => place == other_place,
+            })
+        };
+        (self.step, self.seed, ours.len()) == (other.step, other.seed, theirs.len()) && ours.iter().all(is_same)
     }
 
     /// Makes its first sources those of this stream. One that is new, or has other seeds, starts afresh.
@@ -152,11 +193,15 @@ impl Checkpoint {
             return;
         }
         let mut unclaimed: HashMap<_, _> =
-            self.by_source().map(|(known, place)| (&known.name, (known.fingerprint, place))).collect();
+            self.by_source().map(|(known, place)| (&known.name, (known, place))).collect();
         let mut rows = Vec::with_capacity(sources.len());
         for source in sources {
             let place = match unclaimed.remove(&source.name) {
-                Some((fingerprint, place)) if fingerprint == source.data.fingerprint => place,
+                Some((known, place)) if known.fingerprint == source.data.fingerprint => match mode {
+                    Mode::Train => place.resized(known.seed_count, source.data.seed_count),
+                    // Its one pass goes in order, and so just goes on into new seeds.
+                    Mode::Eval => place,
+                },
                 Some((_, SourcePlace { steered_weight, .. })) => SourcePlace { steered_weight, ..Default::default() },
                 None => SourcePlace::default(),
             };

@@ -47,7 +47,13 @@ impl Mixer {
     }
 
     pub(super) fn seeds_left(&self, source: usize, place: &SourcePlace) -> u64 {
-        self.seed_limit(source).map_or(u64::MAX, |limit| limit.saturating_sub(place.position))
+        let Some(limit) = self.seed_limit(source) else { return u64::MAX };
+        let left = limit.saturating_sub(place.position);
+        let Some(size) = place.short_pass else { return left };
+        // The positions between the end of a short pass and the next pass are no seeds.
+        let seed_count = self.sources[source].data.seed_count;
+        let left_in_pass = size - place.position % seed_count;
+        left.min(left_in_pass).max(left.saturating_sub(seed_count - size))
     }
 
     /// Whether `stopping_strategy` ends the stream before a step that has these weights.

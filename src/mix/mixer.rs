@@ -37,6 +37,8 @@ pub struct StepMix {
     pub counts: Vec<u64>,
     /// How many seeds each source gave before this step.
     pub positions: Vec<u64>,
+    /// The sources that have grown since their pass began, each with that pass's size.
+    pub short_passes: Vec<(usize, u64)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -108,8 +110,10 @@ impl Mixer {
             Mode::Eval => self.take_in_order(places)?,
         };
         let positions = places.iter().map(|place| place.position).collect();
-        for (place, count) in places.iter_mut().zip(&counts) {
-            place.position += count;
+        let short_passes =
+            places.iter().enumerate().filter_map(|(source, place)| Some((source, place.short_pass?))).collect();
+        for ((place, count), source) in places.iter_mut().zip(&counts).zip(&self.sources) {
+            (place.position, place.short_pass) = place.after(*count, source.data.seed_count);
         }
         if was_steered || is_steered {
             let weights = steered.into_iter().chain(std::iter::repeat(0.0));
@@ -123,6 +127,7 @@ impl Mixer {
             has_call: call.is_some(),
             counts,
             positions,
+            short_passes,
         };
         state.step += 1;
         Some(mix)
@@ -136,8 +141,19 @@ impl Mixer {
         out.clear();
         // Counted from the start of the current source's group.
         let mut offset = mix.first_seed_of(rank, world_size);
+        let mut short_passes = mix.short_passes.iter().peekable();
         for (number, source) in self.sources.iter().enumerate() {
             let first = out.len();
+            if let Some(&(_, size)) = short_passes.next_if(|(source, _)| *source == number) {
+                let place =
+                    SourcePlace { position: mix.positions[number], short_pass: Some(size), ..Default::default() };
+                while offset < mix.counts[number] {
+                    out.push(seed_of_grown(source, number, mix.seed, place.after(offset, source.data.seed_count)));
+                    offset += u64::from(world_size);
+                }
+                offset -= mix.counts[number];
+                continue;
+            }
             while offset < mix.counts[number] {
                 let position = mix.positions[number] + offset;
                 out.push(DrawnSeed { source: number as u32, index: position % source.data.seed_count, position });
@@ -244,6 +260,18 @@ fn settle(claims: Vec<Claim>, places: &mut [SourcePlace], counts: &mut [u64]) {
     for claim in claims {
         (places[claim.source].debt, counts[claim.source]) = (claim.debt, claim.granted);
     }
+}
+
+fn seed_of_grown(
+    source: &MixSource,
+    number: usize,
+    seed: u64,
+    (position, short_pass): (u64, Option<u64>),
+) -> DrawnSeed {
+    let seed_count = source.data.seed_count;
+    let key = hash(xxh3_64_with_seed(source.name.as_bytes(), seed), position / seed_count);
+    let [index] = permute([key], short_pass.unwrap_or(seed_count), [position % seed_count]);
+    DrawnSeed { source: number as u32, index, position }
 }
 
 /// Puts the seeds' indices in the order of their passes.

@@ -84,10 +84,11 @@ fn changed_settings(stored: &str, current: &str, asked: &Map<String, Value>) -> 
 }
 
 fn changed_data(known: &KnownSource, MixSource { name, data, .. }: &MixSource) -> Option<String> {
+    let has_grown = known.version.is_some_and(|version| data.contains(version, known.part_counts.as_deref()));
     let hashes = [
         ("other ids", "numbering", known.numbering, data.numbering),
         ("other seeds", "fingerprint", Some(known.fingerprint), data.fingerprint),
-        ("other data", "version", known.version, data.version),
+        ("other data", "version", known.version.filter(|_| !has_grown), data.version),
     ];
     hashes.into_iter().find_map(|(change, key, stored, current)| {
         let stored = stored.filter(|stored| *stored != current)?;

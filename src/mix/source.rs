@@ -1,6 +1,10 @@
 //! What the mixer and a checkpoint know of a stream.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
+
+use super::lineage::Lineage;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -41,7 +45,7 @@ pub struct MixSource {
     pub max_passes: Option<f64>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub struct SourceData {
     pub seed_count: u64,
     /// Of the seeds and their ids: a position means nothing under another one.
@@ -50,4 +54,19 @@ pub struct SourceData {
     pub version: u64,
     /// Of the ids of all the graph's node types.
     pub numbering: u64,
+    /// Of a graph with `append`. Growth leaves `fingerprint` and `numbering` as they are, and new seeds come last.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lineage: Option<Arc<Lineage>>,
+}
+
+impl SourceData {
+    /// Whether this is the graph of that version and those parts, or has grown out of it.
+    pub fn contains(&self, version: u64, part_counts: Option<&[u32]>) -> bool {
+        let earlier = self.lineage.as_ref().zip(part_counts).and_then(|(lineage, counts)| lineage.version_at(counts));
+        self.version == version || earlier == Some(version)
+    }
+
+    pub fn part_counts(&self) -> Option<&[u32]> {
+        self.lineage.as_ref().map(|lineage| &*lineage.part_counts)
+    }
 }

@@ -53,14 +53,10 @@ impl Checkpoint {
         let unchanging = basis.json.get_or_init(|| opening_of(basis));
         write!(out, r#"{{"type":"{TYPE}","version":{VERSION},"step":{step},"seed":{quote}{seed}{quote},{unchanging}"#)
             .ok();
-        let in_passes = || {
-            self.by_source().map(|(known, place)| match known.seed_count {
-                Some(size @ 1..) => (place.position / size, place.position % size),
-                _ => (0, place.position),
-            })
-        };
-        write_list(out, "pass", "", in_passes().map(|(pass, _)| pass));
-        write_list(out, "offset", "", in_passes().map(|(_, offset)| offset));
+        let in_passes = || self.by_source().map(|(known, place)| place.in_passes(known.seed_count));
+        write_list(out, "pass_size", "", in_passes().map(|(_, _, size)| NumberOrNull(size)));
+        write_list(out, "pass", "", in_passes().map(|(pass, ..)| pass));
+        write_list(out, "offset", "", in_passes().map(|(_, offset, _)| offset));
         write_list(out, "debt", "\"", self.places.iter().map(|place| place.debt));
         if self.is_steered() {
             write_list(out, "weight", "", self.places.iter().map(|place| json!(place.steered_weight)));
@@ -82,10 +78,21 @@ fn opening_of(Basis { mode, settings, sources, .. }: &Basis) -> String {
         "version": list(|source| in_hex(source.version)),
         "numbering": list(|source| in_hex(source.numbering)),
         "fingerprint": list(|source| in_hex(Some(source.fingerprint))),
-        "pass_size": list(|source| json!(source.seed_count)),
+        "parts": sources.iter().any(|source| source.part_counts.is_some()).then(|| list(|source| json!(source.part_counts))),
     });
     let whole = json!({"mode": mode, "settings": settings, "pending": null, "sources": lists}).to_string();
     whole[1..whole.len() - 2].to_owned()
+}
+
+struct NumberOrNull(Option<u64>);
+
+impl Display for NumberOrNull {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.0 {
+            Some(number) => number.fmt(formatter),
+            None => formatter.write_str("null"),
+        }
+    }
 }
 
 fn write_list(out: &mut Vec<u8>, key: &str, quote: &str, values: impl Iterator<Item = impl Display>) {
@@ -105,6 +112,7 @@ fn read_version_2(top: &Entries) -> Result<(Basis, Vec<SourcePlace>), Checkpoint
     top.read("pending", "null, since a client that can steer sends those calls by themselves", Value::as_null)?;
     let lists = top.nested("sources")?;
     let is_steered = lists.read("weight", "", |weights| Some(!weights.is_null()))?;
+    let has_parts = lists.read("parts", "", |parts| Some(!parts.is_null()))?;
     let names = lists.read("name", "a list of different names", |names| {
         let names: Vec<_> = names.as_array()?.iter().map(Value::as_str).collect::<Option<_>>()?;
         (HashSet::<&&str>::from_iter(&names).len() == names.len()).then_some(names)
@@ -118,13 +126,24 @@ fn read_version_2(top: &Entries) -> Result<(Basis, Vec<SourcePlace>), Checkpoint
             count(pass)?.checked_mul(seed_count.unwrap_or(0))?.checked_add(offset).filter(|seeds| *seeds <= MAX_STEPS)
         })?;
         let steered_weight = if is_steered { lists.read_item("weight", row, WEIGHT, weight)? } else { 0.0 };
-        places.push(SourcePlace { position, debt: lists.read_item("debt", row, DEBT, debt)?, steered_weight });
+        places.push(SourcePlace {
+            position,
+            short_pass: None,
+            debt: lists.read_item("debt", row, DEBT, debt)?,
+            steered_weight,
+        });
         sources.push(KnownSource {
             name: name.to_owned(),
             fingerprint: lists.read_item("fingerprint", row, HASH, hash)?,
             seed_count,
             version: lists.read_item("version", row, HASH, |version| or_null(version, hash))?,
             numbering: lists.read_item("numbering", row, HASH, |numbering| or_null(numbering, hash))?,
+            part_counts: match has_parts {
+                true => {
+                    lists.read_item("parts", row, "a list of counts, or null", |parts| or_null(parts, part_counts))?
+                }
+                false => None,
+            },
         });
     }
     Ok((Basis { mode, settings, sources, json: OnceLock::new() }, places))
@@ -139,9 +158,21 @@ fn migrate_version_1(top: &Entries) -> Result<(Basis, Vec<SourcePlace>), Checkpo
     for name in names {
         let source = by_name.nested(name)?;
         let position = source.read("position", COUNT, count)?;
-        places.push(SourcePlace { position, debt: source.read("debt", DEBT, debt)?, steered_weight: 0.0 });
+        places.push(SourcePlace {
+            position,
+            short_pass: None,
+            debt: source.read("debt", DEBT, debt)?,
+            steered_weight: 0.0,
+        });
         let fingerprint = source.read("fingerprint", HASH, hash)?;
-        sources.push(KnownSource { name: name.clone(), fingerprint, seed_count: None, version: None, numbering: None });
+        sources.push(KnownSource {
+            name: name.clone(),
+            fingerprint,
+            seed_count: None,
+            version: None,
+            numbering: None,
+            part_counts: None,
+        });
     }
     Ok((Basis { sources, ..Basis::default() }, places))
 }
@@ -200,6 +231,10 @@ fn whole_number(value: &Value) -> Option<u64> {
 
 fn debt(value: &Value) -> Option<Debt> {
     value.as_str()?.parse().ok().filter(|debt| (-MAX_DEBT..=MAX_DEBT).contains(debt))
+}
+
+fn part_counts(value: &Value) -> Option<Arc<[u32]>> {
+    value.as_array()?.iter().map(|count| whole_number(count)?.try_into().ok()).collect()
 }
 
 fn weight(value: &Value) -> Option<f64> {

@@ -17,7 +17,7 @@ pub enum StorageError {
     #[error("{at}: the file changed while it was being read")]
     Changed { at: Location },
     #[error(
-        "{at}: the file is still open for writing; wait for its writer, or if that has died, close the file with \
+        "{at}: the file is still open for writing; wait for its writer, or if that has died on HDFS, close the file with \
          `hdfs debug recoverLease -path FILE`"
     )]
     OpenForWriting { at: Location },

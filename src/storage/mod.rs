@@ -7,6 +7,7 @@ mod entry;
 mod error;
 mod file;
 mod hdfs;
+mod lease;
 mod local;
 mod location;
 #[cfg(test)]
@@ -63,6 +64,14 @@ impl Storage {
             return Err(StorageError::TooLarge { at: file.clone(), size_bytes, limit_bytes });
         }
         Ok(opened.read_at(0, size_bytes as usize)?.into())
+    }
+
+    /// Fails if a local file is known to be open for writing. On HDFS, opening it does.
+    pub fn check_closed(&self, file: &Location) -> Result<(), StorageError> {
+        match file.local_path() {
+            Some(path) if lease::is_open_for_writing(path) => Err(StorageError::OpenForWriting { at: file.clone() }),
+            _ => Ok(()),
+        }
     }
 
     pub fn open(&self, file: &Location) -> Result<File, StorageError> {

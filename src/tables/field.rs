@@ -3,6 +3,7 @@
 use arrow_array::{ArrayRef, new_null_array};
 use arrow_cast::cast;
 use arrow_schema::{DataType, Field as ArrowField, TimeUnit};
+use serde::{Deserialize, Serialize};
 
 use super::cell::{classify, plain_integer};
 use super::kind::{IdKind, Kind, duration_unit_of, kind_of};
@@ -13,13 +14,14 @@ use crate::text::{plain_name, quoted};
 /// A decimal of no more digits fits in an int64.
 const INT64_DIGITS: u8 = 18;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TableField {
     /// Trimmed, and in lower case.
     pub name: String,
     pub kind: Kind,
     pub id_kind: IdKind,
     /// If it holds durations: the finest unit that any part has.
+    #[serde(with = "by_name")]
     pub duration_unit: Option<TimeUnit>,
     /// Where the first value that is not a number stands and, if it is known, that value in quotes.
     pub first_text: Option<(String, Option<String>)>,
@@ -165,5 +167,20 @@ fn has_long_decimals(data_type: &DataType) -> bool {
         DataType::Decimal128(digits, 0) | DataType::Decimal256(digits, 0) => *digits > INT64_DIGITS,
         DataType::Dictionary(_, values) => has_long_decimals(values),
         _ => false,
+    }
+}
+
+/// Arrow has serde only behind a feature that would lengthen the build.
+mod by_name {
+    use arrow_schema::TimeUnit::{self, Microsecond, Millisecond, Nanosecond, Second};
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(unit: &Option<TimeUnit>, serializer: S) -> Result<S::Ok, S::Error> {
+        unit.map(|unit| unit.to_string()).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<TimeUnit>, D::Error> {
+        let name = Option::<String>::deserialize(deserializer)?;
+        Ok([Second, Millisecond, Microsecond, Nanosecond].into_iter().find(|unit| Some(unit.to_string()) == name))
     }
 }

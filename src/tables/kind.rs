@@ -1,11 +1,12 @@
 //! The kinds of value that a column may hold.
 
 use arrow_schema::{DataType, Field as ArrowField, TimeUnit};
+use serde::{Deserialize, Serialize};
 
 use crate::frame::Dtype;
 use crate::text::quoted;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Kind {
     /// Nothing but nulls.
     Empty,
@@ -18,11 +19,21 @@ pub enum Kind {
 }
 
 /// How a column is read if it holds ids. Of two, the greater holds the ids of both.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum IdKind {
     Signed,
     Unsigned,
     Text,
+}
+
+impl IdKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Signed => "int64",
+            Self::Unsigned => "uint64",
+            Self::Text => "string",
+        }
+    }
 }
 
 impl Kind {

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::error::TableError;
 use super::field::TableField;
 use super::format::{Described, FileFormat};
@@ -16,6 +18,7 @@ use crate::text::listed;
 pub struct Layout<'a> {
     pub fields: Vec<TableField>,
     pub row_count: u64,
+    rows_before: u64,
     pub parts: Vec<OpenPart<'a>>,
     pub pieces: Vec<Piece>,
     /// Finds a field by its name, and by how many of that name come before it in a part.
@@ -27,6 +30,7 @@ pub struct Layout<'a> {
 pub struct OpenPart<'a> {
     pub part: &'a Part,
     pub format: FileFormat,
+    pub row_count: u64,
     pub implied: Vec<Implied>,
     /// Where it keeps each of the table's fields that it has. Parts that are alike share one map.
     pub origins: Arc<HashMap<usize, Origin>>,
@@ -45,7 +49,21 @@ pub struct Piece {
     pub first_row: u64,
 }
 
+/// What the first parts of a growing table have made of it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TableShape {
+    pub(super) fields: Vec<TableField>,
+    pub row_count: u64,
+}
+
 impl<'a> Layout<'a> {
+    /// For the parts that follow those.
+    pub fn after(earlier: &TableShape) -> Self {
+        let mut layout = Self { rows_before: earlier.row_count, ..Self::default() };
+        layout.merge(earlier.fields.iter().map(|field| (field.clone(), Origin::Column(0))).collect());
+        layout
+    }
+
     pub fn add(&mut self, part: &'a Part, described: Described, config: &TableConfig) -> Result<(), TableError> {
         let declares_nodes = matches!(&described.format, FileFormat::Text(text) if text.declares_nodes());
         if declares_nodes || described.row_counts.iter().any(|&count| count > 0) {
@@ -59,7 +77,7 @@ impl<'a> Layout<'a> {
 
     pub fn finish(mut self, config: &TableConfig) -> Result<Self, TableError> {
         let rowless = std::mem::take(&mut self.rowless);
-        if self.parts.is_empty() {
+        if self.parts.is_empty() && self.rows_before == 0 {
             rowless.into_iter().try_for_each(|(part, described)| self.include(part, described, config))?;
             self.fields.iter_mut().for_each(|field| field.id_kind = IdKind::Signed);
             return Ok(self);
@@ -92,7 +110,9 @@ impl<'a> Layout<'a> {
             return Err(TableError::data(&part.location, format!("it has a column {clash}, or rename the column")));
         }
 
-        let row_ids = config.id_from_row.map(|first| implied::row_ids(first.saturating_add_unsigned(self.row_count)));
+        let row_ids = config
+            .id_from_row
+            .map(|first| implied::row_ids(first.saturating_add_unsigned(self.rows_before + self.row_count)));
         let others = implied::partition_columns(part, config).chain(row_ids).chain(index);
         let mut own: Vec<_> = fields.into_iter().enumerate().map(|(at, field)| (field, Origin::Column(at))).collect();
         let mut implied = Vec::new();
@@ -111,7 +131,13 @@ impl<'a> Layout<'a> {
             first_row = first_row.saturating_add(row_count);
         }
         self.row_count = self.row_count.saturating_add(first_row);
-        self.parts.push(OpenPart { part, format, implied, origins: shared.unwrap_or_else(|| Arc::new(origins)) });
+        self.parts.push(OpenPart {
+            part,
+            format,
+            row_count: first_row,
+            implied,
+            origins: shared.unwrap_or_else(|| Arc::new(origins)),
+        });
         Ok(())
     }
 

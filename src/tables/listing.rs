@@ -32,6 +32,22 @@ impl Listing {
         self.nodes.iter().chain(&self.edges).chain(self.joins.iter().flatten()).flatten()
     }
 
+    /// Each type's own table, those of the nodes first.
+    pub fn tables(&self) -> impl Iterator<Item = &Vec<Part>> {
+        self.nodes.iter().chain(&self.edges)
+    }
+
+    pub fn part_counts(&self) -> Vec<u32> {
+        self.tables().map(|parts| parts.len() as u32).collect()
+    }
+
+    /// With `append`, as it was when its tables had so many parts; None if they have fewer. Without, it stays whole.
+    pub fn cut_to(mut self, part_counts: &[u32]) -> Option<Self> {
+        let tables = self.nodes.iter_mut().chain(&mut self.edges).zip(part_counts).filter(|_| self.config.append);
+        tables.for_each(|(parts, &count)| parts.truncate(count as usize));
+        (self.part_counts() == part_counts).then_some(self)
+    }
+
     pub fn read(storage: &Storage, folder: &Location) -> Result<Self, TableError> {
         if storage.stat(folder)?.is_some_and(|entry| !entry.is_dir) {
             return Err(TableError::data(
@@ -70,6 +86,13 @@ impl Listing {
                 parts
             });
         }
+        let config = &mut listing.config;
+        let tables = config
+            .nodes
+            .iter_mut()
+            .map(|nodes| &mut nodes.table)
+            .chain(config.edges.iter_mut().map(|edges| &mut edges.table));
+        tables.for_each(|table| table.text.needs_last_line_end = config.append);
         for (nodes, _) in listing.config.nodes.iter().zip(&listing.nodes).filter(|(_, parts)| parts.is_empty()) {
             let only_name = (listing.nodes.len() == 1).then_some("nodes");
             only_name.into_iter().chain([&*nodes.name]).try_for_each(|name| finder.refuse_near(name, &listing))?;

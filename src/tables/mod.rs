@@ -28,6 +28,7 @@ pub use cell::{is_null_word, is_text_only, list_items, whole_number};
 pub use error::TableError;
 pub use field::TableField;
 pub use kind::{IdKind, Kind};
+pub use layout::TableShape;
 pub use listing::Listing;
 pub use parts::Part;
 pub use rows::{Places, Rows};

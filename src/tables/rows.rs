@@ -15,7 +15,7 @@ pub struct Rows<'a> {
 
 #[derive(Clone)]
 pub struct Places<'a> {
-    pub(super) file: &'a Location,
+    pub file: &'a Location,
     pub(super) first_row: u64,
     pub len: usize,
     /// In a text file.

@@ -1,5 +1,7 @@
 //! What the cells of a column of text show about how to read it.
 
+use serde::{Deserialize, Serialize};
+
 use super::cell::{Spelling, inside_brackets, is_null_word, is_total_word, may_be_one_number, whole_number};
 use crate::text::quoted;
 
@@ -8,7 +10,7 @@ pub type Sighting = (String, String);
 
 const STRING_REMEDY: &str = "if the ids are strings, set `string_ids: true` in graph.yaml";
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Survey {
     /// Of the integers: how many are bare digits, and how many are spelt as floats.
     digits_count: u64,

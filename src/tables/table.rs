@@ -11,7 +11,7 @@ use super::error::TableError;
 use super::field::TableField;
 use super::format::{FileFormat, FormatReader, StoredRows};
 use super::kind::{IdKind, Kind};
-use super::layout::{Layout, OpenPart, Origin, Piece};
+use super::layout::{Layout, OpenPart, Origin, Piece, TableShape};
 use super::parts::Part;
 use super::rows::{Places, Rows};
 use super::text::{Banner, TextPart};
@@ -44,8 +44,18 @@ pub struct Table<'a> {
 impl<'a> Table<'a> {
     /// Settles the columns, which for text files takes a pass over them. `parts` is not empty.
     pub fn open(reading: Reading<'a>, parts: &'a [Part], config: &'a TableConfig) -> Result<Self, TableError> {
+        Ok(Self::open_after(reading, parts, config, None)?.expect("only a table with earlier rows may have no part"))
+    }
+
+    /// The parts that follow earlier ones. None if there are such, and these have no rows.
+    pub fn open_after(
+        reading: Reading<'a>,
+        parts: &'a [Part],
+        config: &'a TableConfig,
+        earlier: Option<&TableShape>,
+    ) -> Result<Option<Self>, TableError> {
         let reader = FormatReader::new(reading.storage, reading.scratch_folder);
-        let mut layout = Layout::default();
+        let mut layout = earlier.map_or_else(Layout::default, Layout::after);
         let size_bytes: u64 = parts.iter().map(|part| part.size_bytes).sum();
         let describe = |index: usize, emit: Emit<_>| {
             // Parts are read side by side, and each gets its share of the threads.
@@ -58,6 +68,9 @@ impl<'a> Table<'a> {
         reading.pipeline.in_order(parts.len(), describe, |(part, described)| layout.add(part, described, config))?;
 
         let Layout { fields, row_count, parts, pieces, .. } = layout.finish(config)?;
+        if parts.is_empty() {
+            return Ok(None);
+        }
         let mut table = Self { reading, reader, config, fields, row_count, parts, pieces };
         if table.fields.is_empty() && config.is_headerless() {
             // An empty file has any column that is asked for.
@@ -69,7 +82,12 @@ impl<'a> Table<'a> {
             return Err(TableError::data(table.first_file(), "the table is empty, with not even a header"));
         }
         (0..table.fields.len()).try_for_each(|field| table.settle_decimals(field))?;
-        Ok(table)
+        Ok(Some(table))
+    }
+
+    /// `rows_before` are those of the earlier parts.
+    pub fn shape(&self, rows_before: u64) -> TableShape {
+        TableShape { fields: self.fields.clone(), row_count: rows_before + self.row_count }
     }
 
     /// Spark writes unsigned 64-bit integers as decimals of 20 digits, and others write longer ids so.
@@ -95,6 +113,15 @@ impl<'a> Table<'a> {
 
     pub fn first_file(&self) -> &Location {
         &self.parts[0].part.location
+    }
+
+    /// The row before which each part ends.
+    pub fn part_ends(&self) -> Vec<usize> {
+        let ends = self.parts.iter().scan(0, |end, open| {
+            *end += open.row_count as usize;
+            Some(*end)
+        });
+        ends.collect()
     }
 
     /// Those that have rows, in order.
@@ -193,7 +220,7 @@ impl<'a> Table<'a> {
         piece: &Piece,
         fields: &[usize],
     ) -> Result<impl Iterator<Item = Result<Rows<'a>, TableError>>, TableError> {
-        let OpenPart { part, format, implied, origins } = &self.parts[piece.part];
+        let OpenPart { part, format, implied, origins, .. } = &self.parts[piece.part];
         let part: &'a Part = part;
         let stored = |field| if let Some(Origin::Column(at)) = origins.get(field) { Some(*at) } else { None };
         let mut positions: Vec<_> = fields.iter().filter_map(stored).collect();

@@ -2,18 +2,19 @@
 
 use std::ops::Range;
 
+use super::adjacency_merge::merge_range;
 use super::context::CompileContext;
 use super::edge_rows::{Edges, PlainKey, SortKey, TimedKey, WideKey};
 use super::edge_sort::{self, SortedRange};
+use super::stretch::{ITEM_EDGES, Stretch};
 use crate::compile::CompileError;
 use crate::compile::cache::Writer;
 use crate::compile::catalog::FileNames;
+use crate::graph::Csc;
 use crate::work::Emit;
 
-const ITEM_EDGES: usize = 1 << 17;
-
 pub fn write(context: &CompileContext, edges: &Edges, names: &FileNames) -> Result<(), CompileError> {
-    let is_wide = context.allowance.is_always_wide || u32::try_from(edges.row_count() * edges.copies()).is_err();
+    let is_wide = is_wide(context, edges);
     let mut files = Files::create(context, names, is_wide, edges.times.is_some())?;
     match (is_wide, edges.times) {
         (true, _) => write_entries::<WideKey>(context, edges, &mut files),
@@ -21,6 +22,26 @@ pub fn write(context: &CompileContext, edges: &Edges, names: &FileNames) -> Resu
         (false, None) => write_entries::<PlainKey>(context, edges, &mut files),
     }?;
     files.finish(edges.receiver_count)
+}
+
+/// The `old` lists, with the edges that have come since.
+pub fn write_merged(context: &CompileContext, new: &Edges, old: &Csc, names: &FileNames) -> Result<(), CompileError> {
+    let is_wide = is_wide(context, new);
+    let mut files = Files::create(context, names, is_wide, false)?;
+    let append = |stretch| files.append(stretch);
+    match is_wide {
+        true => {
+            edge_sort::sort(context, new, |range, emit| Ok(merge_range::<WideKey>(range, old, true, emit)?), append)
+        }
+        false => {
+            edge_sort::sort(context, new, |range, emit| Ok(merge_range::<PlainKey>(range, old, false, emit)?), append)
+        }
+    }?;
+    files.finish(new.receiver_count)
+}
+
+fn is_wide(context: &CompileContext, edges: &Edges) -> bool {
+    context.allowance.is_always_wide || u32::try_from((edges.first_row + edges.row_count()) * edges.copies()).is_err()
 }
 
 fn write_entries<K: SortKey>(context: &CompileContext, edges: &Edges, files: &mut Files) -> Result<(), CompileError> {
@@ -53,31 +74,6 @@ fn write_entries<K: SortKey>(context: &CompileContext, edges: &Edges, files: &mu
         Ok(Stretch::new(runs, &keys, is_wide, false))
     };
     context.pipeline.stretches(edges.row_count(), ITEM_EDGES, collect, |stretch| files.append(stretch))
-}
-
-/// Some consecutive entries of the CSC.
-struct Stretch {
-    /// Receivers, each with a number of entries. Those may go on in the next stretches.
-    runs: Vec<(u32, usize)>,
-    senders: Vec<u32>,
-    /// Two words each if they are wide.
-    numbers: Vec<u32>,
-    times: Vec<i64>,
-}
-
-impl Stretch {
-    fn new<K: SortKey>(runs: Vec<(u32, usize)>, keys: &[K], is_wide: bool, has_times: bool) -> Self {
-        let edges = || keys.iter().map(|key| key.unpack());
-        Self {
-            runs,
-            senders: edges().map(|edge| edge.sender).collect(),
-            numbers: match is_wide {
-                true => edges().flat_map(|edge| bytemuck::cast::<u64, [u32; 2]>(edge.number)).collect(),
-                false => edges().map(|edge| edge.number as u32).collect(),
-            },
-            times: if has_times { edges().map(|edge| edge.time).collect() } else { Vec::new() },
-        }
-    }
 }
 
 struct Files<'a> {

@@ -8,6 +8,8 @@ use crate::graph::{Column, DROPPED, TimeKind};
 /// One direction of an edge type. The slices are by edge number.
 pub struct Edges<'a> {
     pub(super) title: String,
+    /// The edge number of the first row, where earlier ones are left out.
+    pub(super) first_row: usize,
     senders: &'a [u32],
     receivers: &'a [u32],
     pub(super) receiver_count: u32,
@@ -35,6 +37,7 @@ impl<'a> Edges<'a> {
         let noun = if is_reverse { "edges in reverse" } else { "edges" };
         Self {
             title: title(noun, &edges.name, catalog.edges.len()),
+            first_row: 0,
             senders,
             receivers,
             receiver_count: catalog.nodes[receiver_type].count,
@@ -43,6 +46,11 @@ impl<'a> Edges<'a> {
             splits: None,
             times: None,
         }
+    }
+
+    /// Without the first rows. It must have no splits or times.
+    pub(super) fn after(self, first_row: usize) -> Self {
+        Self { first_row, senders: &self.senders[first_row..], receivers: &self.receivers[first_row..], ..self }
     }
 
     pub(super) fn row_count(&self) -> usize {
@@ -57,7 +65,7 @@ impl<'a> Edges<'a> {
     #[inline(always)]
     pub(super) fn for_each<K: SortKey>(&self, rows: impl Iterator<Item = usize>, mut visit: impl FnMut(u32, K)) {
         let (senders, receivers, is_undirected) = (self.senders, self.receivers, self.is_undirected);
-        let splits = self.splits.as_ref();
+        let (splits, first_row) = (self.splits.as_ref(), self.first_row);
         for row in rows {
             let (sender, receiver) = (senders[row], receivers[row]);
             if sender == DROPPED || splits.is_some_and(|(codes, kept)| !kept[usize::from(codes[row])]) {
@@ -69,7 +77,7 @@ impl<'a> Edges<'a> {
                     Some((EdgeTimes::Own(column), kind)) => column.time_key(row, kind),
                     Some((EdgeTimes::OfSender(column), kind)) => column.time_key(sender as usize, kind),
                 };
-                K::pack(WideKey { time, sender, number: row as u64 })
+                K::pack(WideKey { time, sender, number: (first_row + row) as u64 })
             };
             visit(receiver, key(sender));
             if is_undirected && sender != receiver {

@@ -5,7 +5,7 @@ use super::keys::IdColumn;
 use crate::compile::CompileError;
 use crate::compile::catalog::title;
 use crate::config::{ColumnRef, EdgeConfig};
-use crate::tables::{Listing, Reading};
+use crate::tables::{Listing, Reading, Table};
 
 pub struct EdgeTable<'a> {
     pub input: Input<'a>,
@@ -16,7 +16,12 @@ impl<'a> EdgeTable<'a> {
     pub fn open(reading: Reading<'a>, listing: &'a Listing, index: usize) -> Result<Self, CompileError> {
         let (config, parts) = (&listing.config.edges[index], &listing.edges[index]);
         let title = title("edges", &config.name, listing.edges.len());
-        let table = open_table(reading, parts, &config.table, &title)?;
+        Self::of(open_table(reading, parts, &config.table, &title)?, listing, index)
+    }
+
+    pub fn of(table: Table<'a>, listing: &Listing, index: usize) -> Result<Self, CompileError> {
+        let (config, parts) = (&listing.config.edges[index], &listing.edges[index]);
+        let title = title("edges", &config.name, listing.edges.len());
 
         // In a node table with a foreign key, one end is the row's own node.
         let own_id = |node_type: usize| {

@@ -31,11 +31,12 @@ pub fn read(
     EdgeTable { input, is_undirected }: &EdgeTable,
     graph: &GraphConfig,
     index: usize,
+    names: &FileNames,
     numberings: &[Numbering],
 ) -> Result<(EdgeCatalog, [Mapped; 2]), CompileError> {
-    let (config, names) = (&graph.edges[index], FileNames::edges(index));
+    let config = &graph.edges[index];
     let (mut src, mut dst) = (context.staging.create(&names.file("src"))?, context.staging.create(&names.file("dst"))?);
-    let mut writers = ColumnWriters::new(context, &input.roles, &names)?;
+    let mut writers = ColumnWriters::new(context, &input.roles, names)?;
     let (mut row_count, mut dropped_count, mut first_dropped) = (0, 0, None);
     let (mut is_sorted, mut last) = (true, (0, 0));
 

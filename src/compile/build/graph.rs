@@ -17,19 +17,14 @@ use crate::tables::{Listing, Reading};
 /// Compiles the tables, and the adjacency of all their edges.
 pub fn compile(storage: &Storage, listing: &Listing, context: &CompileContext) -> Result<Catalog, CompileError> {
     let config = &listing.config;
-    let reading = Reading {
-        storage,
-        pipeline: context.pipeline,
-        progress: context.progress,
-        scratch_folder: context.staging.scratch_folder(),
-    };
+    let reading = reading(storage, context);
     // Every table is opened before any is read, so that a wrong column name is reported at once.
     let node_tables = (0..config.nodes.len()).map(|index| NodeTables::open(reading, listing, index));
     let node_tables = node_tables.collect::<Result<Vec<_>, _>>()?;
     let edge_tables = (0..config.edges.len()).map(|index| EdgeTable::open(reading, listing, index));
     let edge_tables = edge_tables.collect::<Result<Vec<_>, _>>()?;
 
-    let mut catalog = Catalog { nodes: Vec::new(), edges: Vec::new() };
+    let mut catalog = Catalog { nodes: Vec::new(), edges: Vec::new(), growth: None };
     let mut numberings = Vec::new();
     for (index, tables) in node_tables.into_iter().enumerate() {
         let (nodes, numbering) = compile_nodes(context, config, index, &tables, &edge_tables)?;
@@ -39,7 +34,7 @@ pub fn compile(storage: &Storage, listing: &Listing, context: &CompileContext) -
 
     let mut all_ends = Vec::new();
     for (index, table) in edge_tables.into_iter().enumerate() {
-        let (edges, ends) = edges::read(context, &table, config, index, &numberings)?;
+        let (edges, ends) = edges::read(context, &table, config, index, &FileNames::edges(index), &numberings)?;
         catalog.edges.push(edges);
         all_ends.push(ends);
     }
@@ -53,6 +48,11 @@ pub fn compile(storage: &Storage, listing: &Listing, context: &CompileContext) -
     }
     find_leaks(context, &mut catalog)?;
     Ok(catalog)
+}
+
+pub fn reading<'a>(storage: &'a Storage, context: &CompileContext<'a>) -> Reading<'a> {
+    let CompileContext { pipeline, progress, staging, .. } = *context;
+    Reading { storage, pipeline, progress, scratch_folder: staging.scratch_folder() }
 }
 
 fn compile_nodes<'a>(
@@ -81,7 +81,7 @@ fn compile_nodes<'a>(
 }
 
 /// Notes the ways in which a held-out edge could get into batches. Each stream decides whether they matter to it.
-fn find_leaks(context: &CompileContext, catalog: &mut Catalog) -> Result<(), CompileError> {
+pub fn find_leaks(context: &CompileContext, catalog: &mut Catalog) -> Result<(), CompileError> {
     context.progress.begin("looking for edges that are listed twice", 0);
     let tables = (0..catalog.edges.len()).map(|index| links::Links::open(context.staging, catalog, index));
     let tables = tables.collect::<Result<Vec<_>, _>>()?;

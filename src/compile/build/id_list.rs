@@ -81,6 +81,25 @@ impl<'a> IdList<'a> {
         }
     }
 
+    /// Takes the outcome of [`Self::sorted`] to the order of parts, and of ids within each. `part_ends` says where each
+    /// part ends in this list.
+    pub fn by_part(
+        &self,
+        sorted_order: &[u32],
+        part_ends: &[usize],
+    ) -> Result<(Self, SpillVec<'a, u32>), CompileError> {
+        let mut places: Vec<_> = [0].iter().chain(part_ends).copied().collect();
+        let mut order = SpillVec::zeroed(self.context, self.len())?;
+        for &index in sorted_order {
+            let place = &mut places[part_ends.partition_point(|&end| end <= index as usize)];
+            order[*place] = index;
+            *place += 1;
+        }
+        let mut ids = Self::new(self.context, self.kind)?;
+        order.iter().try_for_each(|&index| ids.push(self.get(index as usize)))?;
+        Ok((ids, order))
+    }
+
     /// The ids in order, and the index that each had here. Equal ids keep their order.
     pub fn sorted(&self) -> Result<(Self, SpillVec<'a, u32>), CompileError> {
         // Sorting by the first 8 bytes that can differ spares most comparisons a look at the text.

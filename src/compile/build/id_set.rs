@@ -63,11 +63,16 @@ impl<'a> IdSet<'a> {
         indexes
     }
 
-    pub fn insert(&mut self, id: Id) -> Result<(), CompileError> {
+    pub fn contains(&self, id: Id) -> bool {
+        self.slots[search(&self.slots, hash(id, self.seed))].held != 0
+    }
+
+    /// Says whether it is new.
+    pub fn insert(&mut self, id: Id) -> Result<bool, CompileError> {
         let hash = hash(id, self.seed);
         let at = search(&self.slots, hash);
         if self.slots[at].held != 0 {
-            return Ok(());
+            return Ok(false);
         }
         self.ids.push(id)?;
         self.slots[at] = IdSlot { hash, held: self.ids.len() as u32 };
@@ -76,7 +81,7 @@ impl<'a> IdSet<'a> {
             self.slots.iter().filter(|slot| slot.held != 0).for_each(|slot| place(&mut larger, *slot));
             self.slots = larger;
         }
-        Ok(())
+        Ok(true)
     }
 }
 

@@ -4,6 +4,9 @@
 //! on in order, and whatever grows with the graph is a [`spill::SpillVec`], which moves to disk past the memory limit.
 
 pub mod adjacency;
+mod adjacency_merge;
+mod appended;
+mod appended_columns;
 mod columns;
 mod context;
 mod dates;
@@ -30,7 +33,9 @@ mod roles;
 mod spill;
 mod split_links;
 mod splits;
+mod stretch;
 mod values;
 
+pub use appended::{Earlier, compile_appended};
 pub use context::{Allowance, CompileContext};
 pub use graph::compile;

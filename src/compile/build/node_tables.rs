@@ -31,6 +31,14 @@ impl<'a> NodeTables<'a> {
             .chain(config.joins.iter().zip(&listing.joins[index]));
         let tables =
             all.map(|(config, parts)| open_table(reading, parts, config, &title)).collect::<Result<Vec<_>, _>>()?;
+        Self::of(tables, listing, index)
+    }
+
+    /// `tables` has the type's own first, if it has one.
+    pub fn of(tables: Vec<Table<'a>>, listing: &Listing, index: usize) -> Result<Self, CompileError> {
+        let config = &listing.config.nodes[index];
+        let title = title("nodes", &config.name, listing.nodes.len());
+        let has_own = tables.first().is_some_and(|table| !table.config.is_joined);
         let roles = share_out(&config.table.roles, &tables)?;
 
         let mut inputs = Vec::new();

@@ -12,12 +12,14 @@ use super::context::CompileContext;
 use super::edge_tables::EdgeTable;
 use super::id_batch::{Id, IdBatch, shown};
 use super::id_list::IdList;
+use super::id_set::IdSet;
 use super::input::Input;
 use super::numbering::DistinctIds;
 use super::spill::SpillVec;
 use crate::compile::CompileError;
 use crate::compile::catalog::{ColumnsCatalog, FileNames, NodeCatalog};
 use crate::config::EdgeConfig;
+use crate::graph::DROPPED;
 use crate::tables::{IdKind, Rows};
 use crate::work::{Emit, ITEM_BYTES};
 
@@ -35,6 +37,52 @@ pub fn from_table<'a>(
     input: &Input,
     names: &FileNames,
     is_numbered: bool,
+) -> Result<Numbered<'a>, CompileError> {
+    read_table(context, input, names, is_numbered, &[])
+}
+
+/// For new parts, whose nodes come after the `earlier` ones. Also returns how many the first part has.
+pub fn from_table_by_part<'a>(
+    context: &'a CompileContext<'a>,
+    input: &Input,
+    names: &FileNames,
+    earlier: Option<&IdList>,
+) -> Result<(Numbered<'a>, usize), CompileError> {
+    check_id_kind(input, input.id_kind(0), earlier)?;
+    let part_ends = input.table.part_ends();
+    let numbered = read_table(context, input, names, false, &part_ends)?;
+    if let Some(earlier) = earlier {
+        let mut added = IdSet::new(IdList::new(context, earlier.kind)?)?;
+        (0..numbered.ids.len()).try_for_each(|number| added.insert(numbered.ids.get(number)).map(drop))?;
+        for start in (0..earlier.len()).step_by(ITEM_BYTES) {
+            let numbers = added.find_all(ITEM_BYTES.min(earlier.len() - start), |at| Some(earlier.get(start + at)));
+            let Some(number) = numbers.into_iter().find(|&number| number != DROPPED) else { continue };
+            let (place, id) =
+                locate(input, numbered.rows.as_ref().map_or(number, |rows| rows[number as usize]) as usize)?;
+            let problem = format!("the id {id} is a duplicate of one in an earlier part; give each node one row");
+            return Err(CompileError::data(place, problem));
+        }
+    }
+    Ok((numbered, part_ends.first().copied().unwrap_or(0)))
+}
+
+fn check_id_kind(input: &Input, kind: IdKind, earlier: Option<&IdList>) -> Result<(), CompileError> {
+    let Some(old) = earlier.map(|ids| ids.kind).filter(|old| *old != kind) else { return Ok(()) };
+    let problem = format!(
+        "it would turn the ids from {} into {}, but with `append` their type never changes; write it again",
+        old.name(),
+        kind.name()
+    );
+    Err(CompileError::data(input.table.first_file(), problem))
+}
+
+/// With `part_ends`, the nodes of each part come together.
+fn read_table<'a>(
+    context: &'a CompileContext<'a>,
+    input: &Input,
+    names: &FileNames,
+    is_numbered: bool,
+    part_ends: &[usize],
 ) -> Result<Numbered<'a>, CompileError> {
     let Input { table, roles, title } = input;
     let kind = input.id_kind(0);
@@ -74,7 +122,6 @@ pub fn from_table<'a>(
 
     context.progress.begin(format!("numbering {title}"), 0);
     let (sorted, order) = ids.sorted()?;
-    drop(ids);
     let repeats = (1..sorted.len()).filter(|&number| sorted.get(number - 1) == sorted.get(number));
     if let Some(number) = repeats.min_by_key(|&number| order[number]) {
         let (first_place, value) = locate(input, order[number - 1] as usize)?;
@@ -84,6 +131,8 @@ pub fn from_table<'a>(
         }
         return Err(CompileError::data(locate(input, order[number] as usize)?.0, problem));
     }
+    let (sorted, order) = if part_ends.len() > 1 { ids.by_part(&order, part_ends)? } else { (sorted, order) };
+    drop(ids);
     Ok(Numbered { ids: sorted, columns: writers.finish(Some(&order))?, rows: Some(order) })
 }
 
@@ -105,9 +154,8 @@ pub fn from_edges<'a>(
     configs: &[EdgeConfig],
     tables: &[EdgeTable],
 ) -> Result<Numbered<'a>, CompileError> {
-    let own_ends =
-        |config: &EdgeConfig| Vec::from_iter((0..2).filter(|&end| [config.from, config.to][end] == node_type));
-    let tables: Vec<_> = configs.iter().zip(tables).map(|(config, edges)| (&edges.input, own_ends(config))).collect();
+    let tables: Vec<_> =
+        configs.iter().zip(tables).map(|(config, edges)| (&edges.input, own_ends(config, node_type))).collect();
     let kinds = tables.iter().flat_map(|(input, ends)| ends.iter().map(|&end| input.id_kind(end)));
 
     let distinct = DistinctIds::new(context, kinds.max().unwrap_or(IdKind::Signed))?;
@@ -117,13 +165,64 @@ pub fn from_edges<'a>(
             rows.columns.iter().try_for_each(|column| Ok(emit(distinct.find_new(column))?))
         };
         // What is not an id is reported, or dropped, when the edges are read.
-        input.table.scan(format!("finding the nodes of {}", input.title), &fields, convert, |new| distinct.add(new))?;
+        input.table.scan(format!("finding the nodes of {}", input.title), &fields, convert, |new| {
+            distinct.add(new, |_| Ok(()))
+        })?;
         for declared in ends.iter().flat_map(|&end| input.table.declared_ids(end)) {
-            distinct.add(distinct.find_new(&declared?))?;
+            distinct.add(distinct.find_new(&declared?), |_| Ok(()))?;
         }
     }
     context.progress.begin("numbering the nodes", 0);
     Ok(Numbered { ids: distinct.sorted()?, rows: None, columns: ColumnsCatalog::default() })
+}
+
+/// For a type with no table, which one edge table names. Also returns how many nodes the first part names.
+pub fn from_edges_by_part<'a>(
+    context: &'a CompileContext<'a>,
+    node_type: usize,
+    config: &EdgeConfig,
+    input: &Input,
+    earlier: Option<&IdList>,
+) -> Result<(Numbered<'a>, usize), CompileError> {
+    let ends = own_ends(config, node_type);
+    let kind = ends.iter().map(|&end| input.id_kind(end)).max().unwrap_or(IdKind::Signed);
+    check_id_kind(input, kind, earlier)?;
+    let distinct = DistinctIds::new(context, kind)?;
+    earlier.into_iter().try_for_each(|ids| distinct.add_list(ids))?;
+
+    let (mut ids, mut part_ends, mut last_file) = (IdList::new(context, kind)?, Vec::new(), None);
+    let fields: Vec<_> = ends.iter().map(|&end| input.roles.keys[end]).collect();
+    let convert = |rows: Rows<'_>, emit: Emit<_>| {
+        let file = rows.places.file.clone();
+        rows.columns.iter().try_for_each(|column| Ok(emit((file.clone(), distinct.find_new(column)))?))
+    };
+    input.table.scan(format!("finding the nodes of {}", input.title), &fields, convert, |(file, new)| {
+        if last_file.replace(file.clone()).is_some_and(|last| last != file) {
+            part_ends.push(ids.len());
+        }
+        distinct.add(new, |id| ids.push(id))
+    })?;
+    part_ends.push(ids.len());
+    context.progress.begin("numbering the nodes", 0);
+    let (ids, _) = ids.by_part(&ids.sorted()?.1, &part_ends)?;
+    Ok((Numbered { ids, rows: None, columns: ColumnsCatalog::default() }, part_ends[0]))
+}
+
+/// Which of `src` and `dst` are of this type.
+fn own_ends(config: &EdgeConfig, node_type: usize) -> Vec<usize> {
+    (0..2).filter(|&end| [config.from, config.to][end] == node_type).collect()
+}
+
+/// Of the first ids. Checkpoints hold this, so it must not depend on how Arrow lays the file out.
+pub fn hash_ids(ids: &IdList, count: usize) -> u64 {
+    let mut hasher = Xxh3::new();
+    for index in 0..count {
+        match ids.get(index) {
+            Id::Integer(word) => hasher.update(&word.to_le_bytes()),
+            Id::Text(text) => [text, &[0xff]].into_iter().for_each(|bytes| hasher.update(bytes)),
+        }
+    }
+    hasher.digest()
 }
 
 /// What it returns has no columns yet.
@@ -147,25 +246,12 @@ pub fn write_ids(
     written.map_err(|error| context.staging.error(io::Error::other(error)))?;
     file.finish()?;
 
-    // Checkpoints hold this, so it must not depend on how Arrow lays the file out.
-    let mut hasher = Xxh3::new();
-    for index in 0..ids.len() {
-        match ids.get(index) {
-            Id::Integer(word) => hasher.update(&word.to_le_bytes()),
-            Id::Text(text) => [text, &[0xff]].into_iter().for_each(|bytes| hasher.update(bytes)),
-        }
-    }
-    let id_type = match ids.kind {
-        IdKind::Signed => "int64",
-        IdKind::Unsigned => "uint64",
-        IdKind::Text => "string",
-    };
-    let (name, id_type) = (type_name.to_owned(), id_type.to_owned());
+    let (name, id_type) = (type_name.to_owned(), ids.kind.name().to_owned());
     Ok(NodeCatalog {
         name,
         count: ids.len() as u32,
         id_type,
-        ids_hash: hasher.digest(),
+        ids_hash: hash_ids(ids, ids.len()),
         columns: ColumnsCatalog::default(),
     })
 }

@@ -56,29 +56,31 @@ impl<'a> DistinctIds<'a> {
         NewIds(batch, rows)
     }
 
-    /// What is no id is left out.
-    pub fn add(&self, NewIds(batch, rows): NewIds) -> Result<(), CompileError> {
+    /// Calls `on_new` for each id that it did not have. What is no id is left out.
+    pub fn add(
+        &self,
+        NewIds(batch, rows): NewIds,
+        mut on_new: impl FnMut(Id) -> Result<(), CompileError>,
+    ) -> Result<(), CompileError> {
         // Asking for the lock to write holds up those who read.
         if rows.is_empty() {
             return Ok(());
         }
         let found = &mut *self.0.write();
-        rows.into_iter().filter_map(|row| batch.get(row as usize)).try_for_each(|id| found.add(id))
+        rows.into_iter()
+            .filter_map(|row| batch.get(row as usize))
+            .try_for_each(|id| if found.add(id)? { on_new(id) } else { Ok(()) })
+    }
+
+    pub fn add_list(&self, ids: &IdList) -> Result<(), CompileError> {
+        let found = &mut *self.0.write();
+        (0..ids.len()).try_for_each(|index| found.add(ids.get(index)).map(drop))
     }
 
     pub fn sorted(self) -> Result<IdList<'a>, CompileError> {
         let SeenIds { kind, small, others, .. } = self.0.into_inner();
         let (mut ids, zero) = (others.into_ids(), zero_of(kind));
         let is_in_order = ids.len() == 0;
-        // An id may have been met before the bits reached that far, and again after.
-        let mut small = small;
-        for index in 0..ids.len() {
-            if let Id::Integer(word) = ids.get(index)
-                && let Some(bits) = small.get_mut(((word ^ zero) / 64) as usize)
-            {
-                *bits &= !(1 << (word % 64));
-            }
-        }
         for (first, &bits) in (0..).step_by(64).zip(&small[..]).filter(|(_, bits)| **bits != 0) {
             (0..64)
                 .filter(|bit| bits >> bit & 1 == 1)
@@ -89,8 +91,9 @@ impl<'a> DistinctIds<'a> {
 }
 
 impl SeenIds<'_> {
+    /// Says whether it is new.
     #[inline]
-    fn add(&mut self, id: Id) -> Result<(), CompileError> {
+    fn add(&mut self, id: Id) -> Result<bool, CompileError> {
         let reach = FIRST_BITS + BITS_PER_ID * (self.small_count + self.others.ids.len() as u64);
         let value = match id {
             Id::Integer(word) if word ^ zero_of(self.kind) < reach => word ^ zero_of(self.kind),
@@ -100,9 +103,13 @@ impl SeenIds<'_> {
         while self.small.len() <= index {
             self.small.extend(&[0; 512])?;
         }
-        self.small_count += u64::from(self.small[index] & bit == 0);
-        self.small[index] |= bit;
-        Ok(())
+        // It may have been met before the bits reached this far.
+        let is_new = self.small[index] & bit == 0 && (self.others.ids.len() == 0 || !self.others.contains(id));
+        if is_new {
+            self.small_count += 1;
+            self.small[index] |= bit;
+        }
+        Ok(is_new)
     }
 }
 
@@ -124,16 +131,18 @@ pub enum Numbering<'a> {
 }
 
 impl<'a> Numbering<'a> {
-    pub fn new(context: &'a CompileContext<'a>, sorted: IdList<'a>) -> Result<Self, CompileError> {
-        let (kind, count) = (sorted.kind, sorted.len() as u64);
-        let Some(words @ &[first, .., last] | words @ &[first @ last]) = sorted.integers() else {
-            return IdSet::new(sorted).map(Self::Table);
+    pub fn new(context: &'a CompileContext<'a>, ids: IdList<'a>) -> Result<Self, CompileError> {
+        let (kind, count) = (ids.kind, ids.len() as u64);
+        let Some(words @ &[first, .., last] | words @ &[first @ last]) =
+            ids.integers().filter(|words| words.is_sorted())
+        else {
+            return IdSet::new(ids).map(Self::Table);
         };
         if last - first == count - 1 {
             return Ok(Self::Consecutive { kind, first, count });
         }
         if (last - first) / count > BITS_PER_ID {
-            return IdSet::new(sorted).map(Self::Table);
+            return IdSet::new(ids).map(Self::Table);
         }
         let mut groups = SpillVec::<[u32; 2]>::zeroed(context, ((last - first) / 32) as usize + 1)?;
         for (number, offset) in words.iter().map(|word| word - first).enumerate().rev() {

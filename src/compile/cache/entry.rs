@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 use std::time::SystemTime;
@@ -42,7 +43,8 @@ impl CacheEntry {
         let path = root.join(name);
         let (mut files, mut arrays) = (BTreeMap::new(), BTreeMap::new());
         for (name, record) in &manifest.files {
-            let file = Arc::new(WatchedFile::new(open_in(&folder, name)?, path.join(name), record.xxh3)?);
+            let first_bytes = (manifest.may_grow && name != PACK).then_some(record.bytes);
+            let file = Arc::new(WatchedFile::new(open_in(&folder, name)?, path.join(name), record.xxh3, first_bytes)?);
             if file.map().bytes().len() as u64 != record.bytes {
                 return Err(damaged(name, "has the wrong size"));
             }
@@ -112,6 +114,16 @@ impl CacheEntry {
             let _ = remove_in(&self.folder, STAMP);
         }
         is_sound
+    }
+
+    pub(super) fn folder(&self) -> &File {
+        &self.folder
+    }
+
+    /// Whether that is the very file that it has mapped under this name.
+    pub(super) fn is_file(&self, name: &str, file: &File) -> bool {
+        let mapped = self.files.get(name).map(|mapped| mapped.at_opening().ino());
+        file.metadata().is_ok_and(|metadata| Some(metadata.ino()) == mapped)
     }
 
     /// Whether another process would find it.

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant, SystemTime};
@@ -80,6 +81,16 @@ impl Evictor {
         total_bytes < bytes_before
     }
 
+    /// Removes these graphs, and what is derived from them, unless some process has them open or holds them.
+    pub fn remove_unused(&self, graph_names: &HashSet<String>) {
+        let root = root_of(&self.cache_dir, FORMAT_VERSION);
+        for path in entries_in(&root).filter(|path| is_among(path, graph_names) && !self.is_held(path)) {
+            if let Ok(Some(_lock)) = try_lock(&path, File::try_lock) {
+                let _ = discard(&path, &root);
+            }
+        }
+    }
+
     /// By default half of the room that the cache has, so that it leaves as much of its disk free as it takes.
     fn limit_bytes(&self, total_bytes: u64) -> u64 {
         self.limit_bytes.unwrap_or_else(|| match rustix::fs::statvfs(&self.cache_dir) {
@@ -104,6 +115,8 @@ fn is_among(entry: &Path, graph_names: &HashSet<String>) -> bool {
 /// When the entry was last used, its bytes, and its path.
 fn measure(path: PathBuf) -> (SystemTime, u64, PathBuf) {
     let used = fs::metadata(&path).and_then(|folder| folder.modified()).unwrap_or(SystemTime::UNIX_EPOCH);
-    let bytes = children(&path).filter_map(|file| fs::metadata(file).ok()).map(|file| file.len()).sum();
+    // The versions of a growing graph share files.
+    let bytes =
+        children(&path).filter_map(|file| fs::metadata(file).ok()).map(|file| file.len() / file.nlink().max(1)).sum();
     (used, bytes, path)
 }

@@ -19,6 +19,9 @@ pub struct Manifest {
     pub files: BTreeMap<String, FileRecord>,
     /// The other arrays, each with its offset in [`PACK`].
     pub packed: BTreeMap<String, (u64, FileRecord)>,
+    /// Whether its files may be shared with a later entry, which writes more bytes after those recorded here.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_grow: bool,
     pub contents: serde_json::Value,
 }
 

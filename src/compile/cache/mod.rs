@@ -11,6 +11,7 @@
 
 mod entry;
 mod eviction;
+mod extend;
 mod files;
 mod folders;
 mod keys;
@@ -125,6 +126,13 @@ impl Cache {
     /// The keys that start with `prefix`, the last compiled first.
     pub fn keys_by_age(&self, prefix: &str) -> Vec<String> {
         self.keys.newest_first(prefix)
+    }
+
+    /// Removes the other entries whose keys start with `prefix`, unless they are in use.
+    pub fn remove_all_but(&self, kept: &CacheEntry, prefix: &str) {
+        let names = self.keys.newest_first(prefix).into_iter().filter_map(|key| self.keys.entry_name(&key));
+        self.evictor.remove_unused(&names.filter(|name| *name != kept.name).collect());
+        self.keys.remove_dangling();
     }
 
     pub fn hold(&self, graph_names: Vec<String>) -> CacheHold {

@@ -39,14 +39,15 @@ pub struct Staging {
     files: Mutex<BTreeMap<String, (FileRecord, String)>>,
     /// Whether something else may have changed a file between two of its writes.
     is_doubtful: AtomicBool,
+    may_grow: AtomicBool,
     faults_before: u64,
 }
 
 impl Staging {
     pub(super) fn new(folder: File, path: PathBuf, cache_root: PathBuf) -> io::Result<Self> {
         children(&path).try_for_each(fs::remove_file)?;
-        let (files, is_doubtful) = Default::default();
-        Ok(Self { folder, path, cache_root, files, is_doubtful, faults_before: fault_count() })
+        let (files, is_doubtful, may_grow) = Default::default();
+        Ok(Self { folder, path, cache_root, files, is_doubtful, may_grow, faults_before: fault_count() })
     }
 
     pub fn error(&self, source: io::Error) -> CompileError {
@@ -65,7 +66,26 @@ impl Staging {
 
     /// A file that has been finished.
     pub fn map(&self, name: &str) -> Result<Mapped, CompileError> {
-        open_in(&self.folder, name).and_then(|file| Mapped::new(&file)).map_err(|error| self.error(error))
+        let whole =
+            open_in(&self.folder, name).and_then(|file| Mapped::new(&file)).map_err(|error| self.error(error))?;
+        // A file that is shared with other entries may be longer.
+        let bytes = self.files.lock().get(name).map(|(record, _)| record.bytes as usize);
+        Ok(bytes.and_then(|bytes| whole.part(0, bytes)).unwrap_or(whole))
+    }
+
+    /// Lets a later entry [extend](Self::extend) this one's files in place.
+    pub fn allow_growth(&self) {
+        self.may_grow.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn folder(&self) -> &File {
+        &self.folder
+    }
+
+    /// Adds a finished file to the entry.
+    pub(super) fn record(&self, name: &str, record: FileRecord, file: &File) -> io::Result<()> {
+        self.files.lock().insert(name.to_owned(), (record, file_stamp(&file.metadata()?)));
+        Ok(())
     }
 
     /// Takes a finished file out of the entry.
@@ -90,7 +110,8 @@ impl Staging {
         let packed = self.pack()?;
         let finished = self.files.lock();
         let files = finished.iter().map(|(name, (record, _))| (name.clone(), *record)).collect();
-        let manifest = Manifest { files, packed, contents: serde_json::to_value(contents)? }.encode()?;
+        let may_grow = self.may_grow.load(Ordering::Relaxed);
+        let manifest = Manifest { files, packed, may_grow, contents: serde_json::to_value(contents)? }.encode()?;
         create_in(&self.folder, MANIFEST)?.write_all(&manifest)?;
         // With no stamp, or one that a file no longer has, the entry is read in full when it is opened.
         if !self.is_doubtful.load(Ordering::Relaxed) {
@@ -198,8 +219,7 @@ impl<'a> Writer<'a> {
         // A write within the same tick of the clock would otherwise leave the time as it is, and go unseen.
         let _ = self.file.set_modified(SystemTime::now() - BACKDATING);
         let record = FileRecord { bytes: self.bytes, xxh3: self.hasher.digest() };
-        self.staging.files.lock().insert(self.name.clone(), (record, file_stamp(&self.file.metadata()?)));
-        Ok(())
+        self.staging.record(&self.name, record, &self.file)
     }
 }
 

@@ -1,3 +1,4 @@
 mod cache;
 mod graphs;
+mod growth;
 mod text;

@@ -132,7 +132,8 @@ impl Reloader {
             let is_refused = state.error.is_some();
             let good = state.good.clone().filter(|_| !is_refused && !state.deleted);
             let (checks_done, is_troubled) = (state.checks_done, state.refusal().is_some());
-            let is_watching = !will_retry && (is_troubled || !self.serves_one_job);
+            let follows = good.as_ref().is_some_and(|good| good.recipe.config().follow);
+            let is_watching = !will_retry && (is_troubled || follows || !self.serves_one_job);
             drop(state);
             tokio::select! {
                 biased;

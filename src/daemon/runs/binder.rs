@@ -14,11 +14,12 @@ use crate::channel::{ErrorKind, Refusal};
 use crate::daemon::blocking::blocking;
 use crate::daemon::graphs::Graphs;
 use crate::daemon::streams::{StreamState, Streams};
-use crate::daemon::version::{Outline, StreamText, Version};
-use crate::graph::GraphOptions;
+use crate::daemon::version::{Outline, SavedGraph, StreamText, Version};
+use crate::graph::{Graph, GraphOptions};
 use crate::mix::Mode;
 use crate::monitor::events;
 use crate::run::{MemoryPool, Run, RunKey, RunVersion, VersionOutline};
+use crate::storage::Location;
 
 #[derive(Clone)]
 pub struct Binder {
@@ -112,10 +113,14 @@ impl Binder {
         let text = text.filter(|_| stream_error.is_none() || !run.shape.overrides.is_empty())?;
         let is_judged = run.judged_text.lock().as_ref() == Some(&text);
         let earlier_reason = run.machine().skipped_edit().filter(|_| is_judged).map(str::to_owned);
-        if is_judged && (skipped == Skipped::Stands || earlier_reason.is_none()) {
+        let loaded = good.filter(|good| good.text == text);
+        let running = newest(run)?;
+        let data = loaded.as_ref().filter(|loaded| has_growth_for(loaded, &running)).map(|loaded| loaded.digest());
+        let has_new_growth = data.is_some() && std::mem::replace(&mut *run.judged_growth.lock(), data) != data;
+        if is_judged && !has_new_growth && (skipped == Skipped::Stands || earlier_reason.is_none()) {
             return None;
         }
-        let bound = self.bind_edit(run, newest(run)?, &text, good.filter(|good| good.text == text)).await;
+        let bound = self.bind_edit(run, running, &text, loaded).await;
         if let (Err(NotTaken::Broken(reason)), Some(logged)) = (&bound, stream_error) {
             if !reason.message.starts_with(&logged.message) {
                 events::reload_skipped(stream, name, &reason.message);
@@ -188,12 +193,16 @@ impl Binder {
         for ((source, graph), earlier) in
             config.sources.iter().zip(&mut graphs).zip(earlier_graphs(&outlines, &config.sources))
         {
+            let grown = loaded.as_ref().and_then(|loaded| grown_graph(loaded, &source.location, graph));
+            let follows = config.follow && config.mode == Mode::Train;
+            grown.filter(|_| follows).into_iter().for_each(|grown| *graph = grown.clone());
             // A source that comes back gets the data that it had, as if it had never left.
-            if let Some(earlier) =
-                earlier.filter(|earlier| earlier.content_hash != format!("{:016x}", graph.content_hash))
-            {
-                let reopened =
-                    self.graphs.reopen(&source.location, &options, &earlier.cache_key, &earlier.content_hash);
+            let is_other = |earlier: &&SavedGraph| {
+                earlier.content_hash != format!("{:016x}", graph.content_hash)
+                    && !(follows && earlier.has_grown_into(graph))
+            };
+            if let Some(earlier) = earlier.filter(is_other) {
+                let reopened = self.graphs.reopen(&source.location, &options, earlier.wanted());
                 let gone =
                     |refusal| unfit(format!("source `{}`: {refusal}, or give the new data a new name", source.name));
                 *graph = reopened.await.map_err(gone)?;
@@ -262,4 +271,17 @@ impl Binder {
 
 fn newest(run: &LiveRun) -> Option<Arc<Version>> {
     run.machine().newest().cloned()
+}
+
+/// The graph that the stream now has there, if it has grown out of `graph`.
+fn grown_graph<'a>(loaded: &'a Version, at: &Location, graph: &Graph) -> Option<&'a Arc<Graph>> {
+    loaded.graph_at(at).filter(|newer| newer.has_grown_from(graph.content_hash, graph.part_counts()))
+}
+
+fn has_growth_for(loaded: &Version, running: &Version) -> bool {
+    let (config, graphs) = (running.recipe.config(), running.recipe.graphs());
+    let mut sources = config.sources.iter().zip(graphs);
+    loaded.recipe.config().follow
+        && config.mode == Mode::Train
+        && sources.any(|(source, graph)| grown_graph(loaded, &source.location, graph).is_some())
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::config::SourceConfig;
 use crate::daemon::version::{Outline, SavedGraph};
-use crate::mix::Checkpoint;
+use crate::mix::{Checkpoint, SourceData};
 use crate::run::VersionOutline;
 
 /// Far more than a run's checkpoint remembers.
@@ -22,6 +22,8 @@ pub struct KnownNames {
 
 struct Meaning {
     numbering: u64,
+    /// Of a graph with `append`, whose `numbering` speaks only for its first parts.
+    grown: Option<SourceData>,
     /// None if only a checkpoint has told of it.
     shape: Option<BTreeMap<String, String>>,
     round: u64,
@@ -32,7 +34,9 @@ impl KnownNames {
         if self.last_digest.replace(outline.digest()) != Some(outline.digest()) {
             let round = self.begin_round();
             for (source, graph) in outline.mixer().sources.iter().zip(&outline.saved.graphs) {
-                let meaning = Meaning { numbering: source.data.numbering, shape: Some(graph.shape.clone()), round };
+                let grown = source.data.lineage.is_some().then(|| source.data.clone());
+                let meaning =
+                    Meaning { numbering: source.data.numbering, grown, shape: Some(graph.shape.clone()), round };
                 self.meanings.insert(source.name.clone(), meaning);
             }
         }
@@ -42,7 +46,10 @@ impl KnownNames {
     pub fn note_checkpoint(&mut self, state: &Checkpoint) {
         let round = self.begin_round();
         for (name, numbering) in state.numberings() {
-            self.meanings.entry(name.to_owned()).or_insert(Meaning { numbering, shape: None, round }).round = round;
+            self.meanings
+                .entry(name.to_owned())
+                .or_insert(Meaning { numbering, grown: None, shape: None, round })
+                .round = round;
         }
     }
 
@@ -50,7 +57,11 @@ impl KnownNames {
     pub fn conflict(&self, outline: &Arc<Outline>) -> Option<String> {
         outline.mixer().sources.iter().zip(&outline.saved.graphs).find_map(|(source, graph)| {
             let known = self.meanings.get(&source.name)?;
-            let change = if known.numbering != source.data.numbering {
+            let is_unrelated = |old: &SourceData| {
+                !source.data.contains(old.version, old.part_counts())
+                    && !old.contains(source.data.version, source.data.part_counts())
+            };
+            let change = if known.numbering != source.data.numbering || known.grown.as_ref().is_some_and(is_unrelated) {
                 "has other ids than it has had in this run, so its node numbers would mean other nodes".to_owned()
             } else {
                 let (old, new) = (known.shape.as_ref()?, &graph.shape);

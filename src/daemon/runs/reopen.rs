@@ -74,8 +74,7 @@ impl Reopener<'_> {
 
     /// If it is neither in the cache nor at its path, the stream's file may say where it has moved to.
     async fn graph(&self, at: &Location, saved: &SavedGraph, options: &GraphOptions) -> Result<Arc<Graph>, Refusal> {
-        let SavedGraph { cache_key, content_hash, .. } = saved;
-        let gone = match self.graphs.reopen(at, options, cache_key, content_hash).await {
+        let gone = match self.graphs.reopen(at, options, saved.wanted()).await {
             Err(gone) => gone,
             found => return found,
         };
@@ -84,8 +83,8 @@ impl Reopener<'_> {
         let Some(current) = stream.settled().await.good else { return Err(gone) };
         let mut sources = current.recipe.config().sources.iter().zip(current.recipe.graphs());
         let (moved, _) =
-            sources.find(|(_, graph)| format!("{:016x}", graph.content_hash) == *content_hash).ok_or(gone)?;
-        self.graphs.reopen(&moved.location, options, cache_key, content_hash).await
+            sources.find(|(_, graph)| format!("{:016x}", graph.content_hash) == saved.content_hash).ok_or(gone)?;
+        self.graphs.reopen(&moved.location, options, saved.wanted()).await
     }
 }
 

@@ -1,6 +1,7 @@
 //! Property tests. Each random case comes from a seed that a failure prints.
 
 mod checkpoints;
+mod growth;
 mod limits;
 mod order;
 mod shares;
@@ -15,7 +16,8 @@ fn weights(written: &[f64]) -> Weights {
 }
 
 fn source(name: &str, seed_count: u64) -> MixSource {
-    let data = SourceData { seed_count, fingerprint: u64::MAX - seed_count, version: 0xda7a, numbering: 0x1d5 };
+    let data =
+        SourceData { seed_count, fingerprint: u64::MAX - seed_count, version: 0xda7a, numbering: 0x1d5, lineage: None };
     MixSource { name: name.into(), data, max_passes: None }
 }
 

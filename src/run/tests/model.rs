@@ -70,6 +70,14 @@ impl PlainVersion {
         Self { number, is_oversized: false, mixer: Rc::new(mixer) }
     }
 
+    /// Its sources have so many more seeds, as the same graphs with more parts do.
+    pub fn grown(mut self, added_seeds: &[u64; 5]) -> Self {
+        for source in &mut Rc::make_mut(&mut self.mixer).sources {
+            source.data.seed_count += added_seeds[source.data.fingerprint as usize];
+        }
+        self
+    }
+
     /// Limits its sources. Unless it `may_end`, the first has none, so that the schedule always has one left.
     pub fn with_limits(mut self, random: &mut Rng, may_end: bool) -> Self {
         let mixer = Rc::make_mut(&mut self.mixer);
@@ -123,10 +131,40 @@ pub struct StepInputs {
     pub call: Option<Call>,
 }
 
+/// A source's place, counted seed by seed.
+#[derive(Default)]
+struct PlainPlace {
+    pass: u64,
+    offset: u64,
+    pass_size: u64,
+}
+
+impl PlainPlace {
+    /// An edit that is undone takes a source back to fewer seeds, and its pass then starts again.
+    fn fit(&mut self, seed_count: u64) {
+        if self.pass_size > seed_count {
+            self.offset = 0;
+        }
+    }
+
+    /// The next seed's position, and the size of its pass.
+    fn take(&mut self, seed_count: u64) -> (u64, u64) {
+        if self.offset == 0 {
+            self.pass_size = seed_count;
+        }
+        let taken = (self.pass * seed_count + self.offset, self.pass_size);
+        self.offset += 1;
+        if self.offset == self.pass_size {
+            (self.pass, self.offset) = (self.pass + 1, 0);
+        }
+        taken
+    }
+}
+
 /// The sorted seeds of the last step of an unbroken run, or None if its stream ends there. It also shows that no source
 /// skips or repeats a position, passes its limit, or gives a seed that the trainer has steered away from.
 pub fn unbroken_seeds(seed: u64, steps: &[StepInputs]) -> Option<Vec<NamedSeed>> {
-    let (mut state, mut delivered) = (Checkpoint::new(seed), BTreeMap::<&str, u64>::new());
+    let (mut state, mut delivered) = (Checkpoint::new(seed), BTreeMap::<&str, PlainPlace>::new());
     let mut steered_to = Vec::new();
     for (step, StepInputs { version, call }) in steps.iter().enumerate() {
         let mixer = version.mixer();
@@ -136,21 +174,26 @@ pub fn unbroken_seeds(seed: u64, steps: &[StepInputs]) -> Option<Vec<NamedSeed>>
         }
         steered_to.retain(|name| mixer.sources.iter().any(|source| source.name == **name));
         let mix = mixer.advance_steered(&mut state, call.as_ref());
+        for source in &mixer.sources {
+            delivered.entry(&source.name).or_default().fit(source.data.seed_count);
+        }
         if step + 1 < steps.len() {
             for (source, count) in mixer.sources.iter().zip(mix.expect("a step was taken after the end").counts) {
-                *delivered.entry(&source.name).or_default() += count;
+                let place = delivered.entry(&source.name).or_default();
+                (0..count).for_each(|_| _ = place.take(source.data.seed_count));
             }
             continue;
         }
         let mut seeds = version.seeds(mix.as_ref()?, 0, 1);
         assert_eq!(mix?.is_steered, !steered_to.is_empty(), "step {step}");
         seeds.sort();
-        for (name, position, _) in &seeds {
+        for (name, position, index) in &seeds {
             let (next, source) =
                 (delivered.entry(name).or_default(), mixer.sources.iter().find(|it| it.name == *name)?);
-            assert_eq!(std::mem::replace(next, position + 1), *position, "source {name} at step {step}");
+            let (expected, pass_size) = next.take(source.data.seed_count);
+            assert!(expected == *position && *index < pass_size, "source {name} at step {step}");
             let limit = source.max_passes.map_or(f64::INFINITY, |passes| passes * source.data.seed_count as f64);
-            assert!(*next as f64 <= limit.max(1.0), "source {name} is past its limit at step {step}");
+            assert!((position + 1) as f64 <= limit.max(1.0), "source {name} is past its limit at step {step}");
             assert!(steered_to.is_empty() || steered_to.contains(&name), "source {name} has no weight at step {step}");
         }
         return Some(seeds);

@@ -1,4 +1,4 @@
-//! Random schedules of edits, steering, limits, rewinds, new jobs, lost connections, restarts, lost state folders and
+//! Random schedules of edits, growth, steering, limits, rewinds, new jobs, lost connections, restarts, lost state folders and
 //! failures, on the real run and feeds. Every step must have the seeds of an unbroken run on one rank.
 //!
 //! GRAPHFEED_SIMULATIONS sets how many schedules to try, and GRAPHFEED_FIRST_SIMULATION the first one.
@@ -53,6 +53,8 @@ struct World {
     job: Job,
     /// Whether new versions have limits on their sources.
     has_limits: bool,
+    /// To each source, by all growth so far.
+    added_seeds: [u64; 5],
     is_settling: bool,
     tally: Tally,
 }
@@ -63,6 +65,7 @@ struct Tally {
     steps: usize,
     steered_steps: usize,
     steps_with_a_stopped_source: usize,
+    steps_in_a_short_pass: usize,
     ends: usize,
 }
 
@@ -72,7 +75,16 @@ impl World {
         let (level, batch_size) = (if random.u8(..4) == 0 { Level::Batch } else { Level::Sample }, random.u64(1..20));
         let versions = vec![PlainVersion::random(0, &mut random, level, batch_size)];
         let has_limits = random.u8(..3) == 0;
-        let mut world = Self { random, versions, file: 0, job: Job::default(), has_limits, is_settling: false, tally };
+        let mut world = Self {
+            random,
+            versions,
+            file: 0,
+            job: Job::default(),
+            has_limits,
+            added_seeds: [0; 5],
+            is_settling: false,
+            tally,
+        };
         world.begin_job(&json!(Checkpoint::new(seed)), &BTreeMap::new(), Vec::new());
         world
     }
@@ -110,6 +122,10 @@ impl World {
     fn edit(&mut self, is_oversized: bool) {
         let (number, first) = (self.versions.len(), self.versions[0].mixer());
         let mut version = PlainVersion::random(number, &mut self.random, first.level, first.global_batch_size);
+        if self.random.u8(..3) == 0 {
+            self.added_seeds[self.random.usize(..5)] += self.random.u64(1..30);
+        }
+        version = version.grown(&self.added_seeds);
         if self.has_limits && !self.is_settling {
             let may_end = self.random.u8(..4) == 0;
             version = version.with_limits(&mut self.random, may_end);
@@ -336,6 +352,7 @@ impl Job {
         let (mixer, mix) = (given[&0].version.mixer(), &given[&0].mix);
         let has_stopped = |source: usize| mixer.passes_left(source, mix.positions[source]) == Some(0.0);
         tally.steps += 1;
+        tally.steps_in_a_short_pass += usize::from(!mix.short_passes.is_empty());
         tally.steered_steps += usize::from(mix.is_steered);
         tally.steps_with_a_stopped_source += usize::from((0..mixer.sources.len()).any(has_stopped));
     }
@@ -373,9 +390,9 @@ fn ranks_get_the_seeds_of_one_unbroken_run() {
         tally = outcome.unwrap_or_else(|_| panic!("schedule {seed} failed"));
     }
     println!("{schedules} schedules agree with the model: {tally:?}");
-    let Tally { steps, steered_steps, steps_with_a_stopped_source, ends } = tally;
+    let Tally { steps, steered_steps, steps_with_a_stopped_source, steps_in_a_short_pass, ends } = tally;
     assert!(
-        [steps / 20, steered_steps / 5, steps_with_a_stopped_source, 5 * ends]
+        [steps / 20, steered_steps / 5, steps_with_a_stopped_source, steps_in_a_short_pass, 5 * ends]
             .iter()
             .all(|count| *count > schedules as usize)
     );

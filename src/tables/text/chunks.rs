@@ -6,6 +6,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use eolify::{IoExt, LF};
 use memchr::{memchr, memchr_iter, memrchr};
 
+use crate::config::TableConfig;
 use crate::tables::bytes::PartBytes;
 use crate::tables::error::TableError;
 
@@ -48,16 +49,13 @@ pub struct Chunks {
     /// What has been read and not handed out.
     rest: Chunk,
     skipped_last_lines: usize,
+    needs_last_line_end: bool,
     /// Whether any chunk so far has had `\"`.
     pub has_escaped_quote: bool,
 }
 
 impl Chunks {
-    pub fn open(
-        file_bytes: &PartBytes,
-        compression: Compression,
-        skipped_last_lines: usize,
-    ) -> Result<Self, TableError> {
+    pub fn open(file_bytes: &PartBytes, compression: Compression, config: &TableConfig) -> Result<Self, TableError> {
         let bytes = file_bytes.reader_at(0);
         let bytes: Box<dyn Read + Send> = match compression {
             Compression::None => Box::new(bytes),
@@ -69,7 +67,8 @@ impl Chunks {
             file_bytes: file_bytes.clone(),
             text: Some(Box::new(LF::wrap_reader_with_buffer_size(text, BUFFER_BYTES))),
             rest: Chunk { bytes: Vec::new(), first_line: 1 },
-            skipped_last_lines,
+            skipped_last_lines: config.text.skip_last_lines.unwrap_or(0),
+            needs_last_line_end: config.text.needs_last_line_end && compression == Compression::None,
             has_escaped_quote: false,
         })
     }
@@ -87,6 +86,11 @@ impl Chunks {
                 return Err(io::Error::other(problem));
             }
             if has_ended && bytes.last().is_some_and(|&last| last != b'\n') {
+                if self.needs_last_line_end {
+                    let problem =
+                        "its last line has no line end, so with `append` it counts as half written; finish it";
+                    return Err(io::Error::other(problem));
+                }
                 bytes.push(b'\n');
             }
             let whole_lines = &bytes[..memrchr(b'\n', bytes).map_or(0, |last| last + 1)];

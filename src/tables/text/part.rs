@@ -58,7 +58,7 @@ impl TextPart {
         store: &Arc<CellStore>,
     ) -> Result<(Self, Vec<TableField>), TableError> {
         let read = |quotes| {
-            let mut chunks = Chunks::open(file_bytes, compression, config.text.skip_last_lines.unwrap_or(0))?;
+            let mut chunks = Chunks::open(file_bytes, compression, config)?;
             let pass = Pass::read(&mut chunks, file_bytes, config, quotes, pipeline, store);
             match pass {
                 Ok(_) | Err(TableError::Data(_)) => Ok((pass, chunks.has_escaped_quote)),

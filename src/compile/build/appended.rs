@@ -1,0 +1,257 @@
+//! Compiles a graph with `append`: only its new parts are read, and their rows go after the earlier graph's.
+//!
+//! With no earlier graph all parts are new, so a compile from nothing takes the same path as one in steps.
+
+use std::io::Cursor;
+
+use arrow_ipc::reader::StreamReader;
+
+use super::appended_columns::{ColumnsSoFar, merge_columns};
+use super::context::CompileContext;
+use super::edge_rows::Edges;
+use super::edge_tables::EdgeTable;
+use super::graph::{find_leaks, reading};
+use super::id_batch::IdBatch;
+use super::id_list::IdList;
+use super::input::Input;
+use super::node_tables::NodeTables;
+use super::nodes::{self, Numbered};
+use super::numbering::Numbering;
+use super::{adjacency, edges};
+use crate::compile::CompileError;
+use crate::compile::assemble::csc;
+use crate::compile::cache::CacheEntry;
+use crate::compile::catalog::{Catalog, EdgeCatalog, FileNames, NodeCatalog, title};
+use crate::compile::growth::{GrownTable, Growth};
+use crate::config::TableConfig;
+use crate::storage::Storage;
+use crate::tables::{IdKind, Listing, Part, Reading, Table};
+
+/// The graph as it was before the new parts.
+#[derive(Clone, Copy)]
+pub struct Earlier<'a> {
+    pub entry: &'a CacheEntry,
+    pub catalog: &'a Catalog,
+}
+
+pub fn compile_appended(
+    storage: &Storage,
+    listing: &Listing,
+    context: &CompileContext,
+    earlier: Option<Earlier>,
+) -> Result<Catalog, CompileError> {
+    check_layout(listing)?;
+    context.staging.allow_growth();
+    let (config, reading) = (&listing.config, reading(storage, context));
+    let old_growth = earlier.and_then(|earlier| earlier.catalog.growth.as_ref());
+    let mut growth = Growth::of(storage, listing, old_growth, context.pipeline, context.progress)?;
+    // The types of a table with no rows are guesses, which its first rows need not fit.
+    let is_settled = |table: &GrownTable| table.parts.is_empty() || table.shape.is_some();
+    let gains_table = |(old, new): (&GrownTable, &GrownTable)| old.parts.is_empty() && !new.parts.is_empty();
+    if let Some(index) = old_growth.and_then(|old| old.tables.iter().zip(&growth.tables).position(gains_table)) {
+        let problem =
+            "these nodes have had no table so far, and with `append` it would change their numbers; move it away";
+        return Err(CompileError::data(&listing.nodes[index][0].location, problem));
+    }
+    let old_growth = old_growth.filter(|old| old.tables.iter().all(is_settled));
+    let earlier = earlier.filter(|_| old_growth.is_some());
+
+    let mut open = |index: usize, parts, config, title: String| {
+        let old = old_growth.map(|growth| &growth.tables[index]);
+        open_new_parts(reading, parts, config, &title, old, &mut growth.tables[index])
+    };
+    let (mut node_tables, mut edge_tables) = (Vec::new(), Vec::new());
+    for (index, (nodes, parts)) in config.nodes.iter().zip(&listing.nodes).enumerate() {
+        let table = open(index, parts, &nodes.table, title("nodes", &nodes.name, config.nodes.len()))?;
+        node_tables.push(NodeTables::of(table.into_iter().collect(), listing, index)?.own);
+    }
+    for (index, (edges, parts)) in config.edges.iter().zip(&listing.edges).enumerate() {
+        let table =
+            open(config.nodes.len() + index, parts, &edges.table, title("edges", &edges.name, config.edges.len()))?;
+        edge_tables.push(table.map(|table| EdgeTable::of(table, listing, index)).transpose()?);
+    }
+
+    let mut catalog = Catalog { nodes: Vec::new(), edges: Vec::new(), growth: Some(growth) };
+    let mut numberings = Vec::new();
+    for (index, input) in node_tables.iter().enumerate() {
+        let (nodes, ids) = append_nodes(context, listing, index, input.as_ref(), &edge_tables, earlier)?;
+        catalog.nodes.push(nodes);
+        numberings.push(Numbering::new(context, ids)?);
+    }
+    for (index, table) in edge_tables.into_iter().enumerate() {
+        catalog.edges.push(append_edges(context, listing, index, table, &numberings, earlier)?);
+    }
+    drop(numberings);
+    (0..catalog.edges.len()).try_for_each(|index| write_adjacencies(context, &catalog, index, earlier))?;
+    find_leaks(context, &mut catalog)?;
+    Ok(catalog)
+}
+
+/// Refuses what would make a number depend on when the parts came.
+fn check_layout(listing: &Listing) -> Result<(), CompileError> {
+    let config = &listing.config;
+    for (index, nodes) in config.nodes.iter().enumerate() {
+        let touching = || config.edges.iter().filter(|edges| [edges.from, edges.to].contains(&index));
+        let nodes = title("nodes", &nodes.name, config.nodes.len());
+        let problem = match listing.nodes[index].is_empty() {
+            true if touching().count() > 1 => format!(
+                "{nodes} have no table, and several edge types name them, so with `append` their numbers would depend on \
+                 which part came first; give them a table"
+            ),
+            false if touching().any(|edges| edges.table.drops_dangling) => format!(
+                "with `append`, an edge that `dangling: drop` leaves out could be kept once more of {nodes} have come; \
+                 remove that key"
+            ),
+            _ => continue,
+        };
+        return Err(CompileError::data(&listing.folder, problem));
+    }
+    Ok(())
+}
+
+/// None if the table has no parts, or an earlier graph has all its rows. Notes the table's shape in `grown`.
+fn open_new_parts<'a>(
+    reading: Reading<'a>,
+    parts: &'a [Part],
+    config: &'a TableConfig,
+    title: &str,
+    old: Option<&GrownTable>,
+    grown: &mut GrownTable,
+) -> Result<Option<Table<'a>>, CompileError> {
+    let (new_parts, old_shape) = old.map_or((parts, None), |old| (&parts[old.parts.len()..], old.shape.as_ref()));
+    if new_parts.is_empty() {
+        return Ok(None);
+    }
+    reading
+        .progress
+        .begin(format!("finding the columns of {title}"), new_parts.iter().map(|part| part.size_bytes).sum());
+    let Some(table) = Table::open_after(reading, new_parts, config, old_shape)? else { return Ok(None) };
+    if table.declared_ids(0).next().is_some() {
+        let problem =
+            "with `append`, only rows name nodes; remove its lines that have no `dst`, or save it as a plain list";
+        return Err(CompileError::data(table.first_file(), problem));
+    }
+    let rows_before = old_shape.map_or(0, |shape| shape.row_count);
+    grown.shape = (table.row_count > 0).then(|| table.shape(rows_before));
+    Ok(Some(table))
+}
+
+/// Returns all the type's ids too.
+fn append_nodes<'a>(
+    context: &'a CompileContext<'a>,
+    listing: &Listing,
+    index: usize,
+    input: Option<&Input>,
+    edge_tables: &[Option<EdgeTable>],
+    earlier: Option<Earlier>,
+) -> Result<(NodeCatalog, IdList<'a>), CompileError> {
+    let (config, names) = (&listing.config, FileNames::nodes(index));
+    let old = earlier.map(|earlier| (earlier.entry, &earlier.catalog.nodes[index]));
+    let old_ids = old.map(|(entry, nodes)| read_ids(context, entry, &names, nodes)).transpose()?;
+    let naming = config.edges.iter().zip(edge_tables).filter(|(edges, _)| [edges.from, edges.to].contains(&index));
+    let naming = naming.filter_map(|(edges, table)| Some((edges, table.as_ref()?)));
+    let new_names = if old.is_some() { names.added() } else { names.clone() };
+
+    let (added, file) = match (input, naming.into_iter().next().filter(|_| listing.nodes[index].is_empty())) {
+        (Some(input), _) => {
+            (Some(nodes::from_table_by_part(context, input, &new_names, old_ids.as_ref())?), Some(input))
+        }
+        (None, Some((edges, table))) => (
+            Some(nodes::from_edges_by_part(context, index, edges, &table.input, old_ids.as_ref())?),
+            Some(&table.input),
+        ),
+        (None, None) => (None, None),
+    };
+    let (mut ids, mut columns, mut first_part_hash) = (old_ids, None, None);
+    if let (Some((Numbered { ids: new_ids, columns: new_columns, .. }, first_part_len)), Some(input)) = (added, file) {
+        first_part_hash = Some(nodes::hash_ids(&new_ids, first_part_len));
+        columns = Some((new_columns, input.table.first_file()));
+        match &mut ids {
+            Some(ids) => (0..new_ids.len()).try_for_each(|row| ids.push(new_ids.get(row)))?,
+            None => ids = Some(new_ids),
+        }
+    }
+    let ids = ids.map_or_else(|| IdList::new(context, IdKind::Signed), Ok)?;
+
+    let mut catalog = nodes::write_ids(context, &names, &config.nodes[index].name, &ids)?;
+    // The first part stands for the numbering, so that it stays the same.
+    catalog.ids_hash = old.map(|(_, nodes)| nodes.ids_hash).or(first_part_hash).unwrap_or(catalog.ids_hash);
+    catalog.columns = match old {
+        Some((entry, nodes)) => {
+            merge_columns(context, &names, ColumnsSoFar { entry, catalog: &nodes.columns }, columns)?
+        }
+        None => columns.map(|(columns, _)| columns).unwrap_or_default(),
+    };
+    Ok((catalog, ids))
+}
+
+fn read_ids<'a>(
+    context: &'a CompileContext<'a>,
+    entry: &CacheEntry,
+    names: &FileNames,
+    nodes: &NodeCatalog,
+) -> Result<IdList<'a>, CompileError> {
+    let kinds = [IdKind::Signed, IdKind::Unsigned, IdKind::Text];
+    let kind = kinds.into_iter().find(|kind| kind.name() == nodes.id_type).unwrap_or(IdKind::Text);
+    let damaged = |error| context.staging.error(std::io::Error::new(std::io::ErrorKind::InvalidData, error));
+    let (stored, mut ids) =
+        (entry.stored(&names.ids()).map_err(|error| context.staging.error(error))?, IdList::new(context, kind)?);
+    for rows in StreamReader::try_new(Cursor::new(stored.map.bytes()), None).map_err(damaged)? {
+        let batch = IdBatch::new(rows.map_err(damaged)?.column(0), kind);
+        (0..batch.len()).filter_map(|row| batch.get(row)).try_for_each(|id| ids.push(id))?;
+    }
+    Ok(ids)
+}
+
+fn append_edges(
+    context: &CompileContext,
+    listing: &Listing,
+    index: usize,
+    table: Option<EdgeTable>,
+    numberings: &[Numbering],
+    earlier: Option<Earlier>,
+) -> Result<EdgeCatalog, CompileError> {
+    let names = FileNames::edges(index);
+    let new_names = if earlier.is_some() { names.added() } else { names.clone() };
+    let added = table.as_ref().map(|table| edges::read(context, table, &listing.config, index, &new_names, numberings));
+    let (Earlier { entry, catalog }, added) = match (earlier, added.transpose()?) {
+        (Some(earlier), added) => (earlier, added),
+        (None, Some((edges, _))) => return Ok(EdgeCatalog { is_sorted: false, ..edges }),
+        (None, None) => unreachable!("with no earlier graph, each edge table is opened"),
+    };
+    for (end, kind) in ["src", "dst"].into_iter().enumerate() {
+        context.staging.extend(entry, &names.file(kind), added.as_ref().map_or(&[], |(_, ends)| ends[end].bytes()))?;
+        added.iter().try_for_each(|_| context.staging.remove(&new_names.file(kind)))?;
+    }
+    let mut edges = catalog.edges[index].clone();
+    let columns = added.zip(table.as_ref()).map(|((added, _), table)| {
+        (edges.row_count, edges.dropped_count) =
+            (edges.row_count + added.row_count, edges.dropped_count + added.dropped_count);
+        (added.columns, table.input.table.first_file())
+    });
+    edges.columns =
+        merge_columns(context, &names, ColumnsSoFar { entry, catalog: &catalog.edges[index].columns }, columns)?;
+    Ok(edges)
+}
+
+fn write_adjacencies(
+    context: &CompileContext,
+    catalog: &Catalog,
+    index: usize,
+    earlier: Option<Earlier>,
+) -> Result<(), CompileError> {
+    let (names, table) = (FileNames::edges(index), &catalog.edges[index]);
+    let (src, dst) = (context.staging.map(&names.file("src"))?, context.staging.map(&names.file("dst"))?);
+    for is_reverse in [false, true].into_iter().take(1 + usize::from(table.reverse.is_some())) {
+        let (edges, names) =
+            (Edges::all(catalog, index, is_reverse, [src.values(), dst.values()]), names.clone().direction(is_reverse));
+        let Some(Earlier { entry, catalog: old }) = earlier else {
+            adjacency::write(context, &edges, &names)?;
+            continue;
+        };
+        let old_receivers = old.nodes[if is_reverse { table.from } else { table.to }].count;
+        let old_lists = csc(entry, &names, old_receivers, false).map_err(|error| context.staging.error(error))?;
+        adjacency::write_merged(context, &edges.after(old.edges[index].row_count as usize), &old_lists, &names)?;
+    }
+    Ok(())
+}

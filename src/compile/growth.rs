@@ -1,0 +1,119 @@
+//! What a graph with `append` keeps of its parts, and which of a listing's parts are new to it.
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+
+use super::CompileError;
+use crate::mix::Lineage;
+use crate::storage::{Location, Storage};
+use crate::tables::{Listing, Part, TableError, TableShape};
+use crate::text::quoted;
+use crate::work::{Emit, Pipeline, Progress};
+
+const READ_BYTES: usize = 4 << 20;
+const START_ANEW: &str = "To start anew, with other node numbers, copy the graph to a new folder";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Growth {
+    /// Of `graph.yaml`.
+    pub description_hash: u64,
+    /// The node types' tables, then the edge types'.
+    pub tables: Vec<GrownTable>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GrownTable {
+    pub parts: Vec<KnownPart>,
+    /// None while it has no row.
+    pub shape: Option<TableShape>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KnownPart {
+    /// From the graph's folder, if it lies there.
+    path: String,
+    /// Of what a listing says of it. While that stays the same, it is not read again.
+    stamp: u64,
+    /// Of its bytes and its partition.
+    content_hash: u64,
+}
+
+impl Growth {
+    /// The listing's parts, with the shapes that `earlier` had. It reads the new parts, and old ones that were touched.
+    pub fn of(
+        storage: &Storage,
+        listing: &Listing,
+        earlier: Option<&Self>,
+        pipeline: Pipeline,
+        progress: &Progress,
+    ) -> Result<Self, CompileError> {
+        let mut tables = Vec::new();
+        for (index, parts) in listing.tables().enumerate() {
+            let earlier = earlier.and_then(|earlier| earlier.tables.get(index));
+            let old = earlier.map_or(&[][..], |table| &table.parts);
+            check_order(listing, parts, old)?;
+            let is_unread = |index: &usize| old.get(*index).is_none_or(|old| old.stamp != stamp_of(&parts[*index]));
+            let unread_bytes = (0..parts.len()).filter(is_unread).map(|index| parts[index].size_bytes).sum();
+            progress.begin("looking at the new parts", unread_bytes);
+
+            let look = |index: usize, emit: Emit<KnownPart>| {
+                let part = &parts[index];
+                let content_hash =
+                    if is_unread(&index) { hash_of(storage, part, progress)? } else { old[index].content_hash };
+                if old.get(index).is_some_and(|old| old.content_hash != content_hash) {
+                    let problem = "it has changed, but with `append` parts are only ever added; put it back as it was";
+                    return Err(CompileError::data(&part.location, format!("{problem}. {START_ANEW}")));
+                }
+                Ok(emit(KnownPart { path: path_of(listing, &part.location), stamp: stamp_of(part), content_hash })?)
+            };
+            let mut known = Vec::new();
+            pipeline.in_order(parts.len(), look, |part| {
+                known.push(part);
+                Ok(())
+            })?;
+            tables.push(GrownTable { parts: known, shape: earlier.and_then(|table| table.shape.clone()) });
+        }
+        Ok(Self { description_hash: listing.config.description_hash, tables })
+    }
+
+    pub fn lineage(&self) -> Lineage {
+        let hashes = |table: &GrownTable| table.parts.iter().map(|part| part.content_hash).collect();
+        Lineage::new(self.description_hash, &Vec::from_iter(self.tables.iter().map(hashes)))
+    }
+}
+
+/// The old parts must be the first ones.
+fn check_order(listing: &Listing, parts: &[Part], old: &[KnownPart]) -> Result<(), CompileError> {
+    let paths: Vec<_> = parts.iter().map(|part| path_of(listing, &part.location)).collect();
+    let Some(index) = (0..old.len()).find(|&index| paths.get(index) != Some(&old[index].path)) else { return Ok(()) };
+    let missed = quoted(&old[index].path);
+    Err(if paths.contains(&old[index].path) {
+        let problem =
+            format!("it is new, but sorts before {missed}, so it would change the numbers of that part's rows");
+        CompileError::data(&parts[index].location, format!("{problem}; rename it to come last. {START_ANEW}"))
+    } else {
+        let problem = format!("the part {missed} is gone, but with `append` parts are only ever added");
+        CompileError::data(&listing.folder, format!("{problem}; put it back. {START_ANEW}"))
+    })
+}
+
+fn path_of(listing: &Listing, file: &Location) -> String {
+    let (file, inside) = (file.to_string(), format!("{}/", listing.folder));
+    file.strip_prefix(&inside).unwrap_or(&file).to_owned()
+}
+
+fn stamp_of(part: &Part) -> u64 {
+    xxh3_64(&serde_json::to_vec(part).expect("a part is plain data"))
+}
+
+fn hash_of(storage: &Storage, part: &Part, progress: &Progress) -> Result<u64, TableError> {
+    storage.check_closed(&part.location)?;
+    let (file, mut hasher) = (storage.open(&part.location)?, Xxh3::new());
+    hasher.update(&serde_json::to_vec(&part.partition).expect("a partition is plain data"));
+    for offset in (0..file.size_bytes()).step_by(READ_BYTES) {
+        let bytes = file.read_at(offset, (file.size_bytes() - offset).min(READ_BYTES as u64) as usize)?;
+        progress.advance(bytes.len() as u64);
+        hasher.update(&bytes);
+    }
+    Ok(hasher.digest())
+}
