@@ -3,9 +3,11 @@
 use super::context::CompileContext;
 use super::edge_rows::Edges;
 use super::edge_tables::EdgeTable;
+use super::id_file::write_ids;
 use super::joins::{self, JoinedTo};
 use super::node_tables::{self, NodeTables};
 use super::nodes::{self, Numbered};
+use super::nodes_of_edges::from_edges;
 use super::numbering::Numbering;
 use super::{adjacency, edges, links, mirrors, split_links};
 use crate::compile::CompileError;
@@ -17,19 +19,14 @@ use crate::tables::{Listing, Reading};
 /// Compiles the tables, and the adjacency of all their edges.
 pub fn compile(storage: &Storage, listing: &Listing, context: &CompileContext) -> Result<Catalog, CompileError> {
     let config = &listing.config;
-    let reading = Reading {
-        storage,
-        pipeline: context.pipeline,
-        progress: context.progress,
-        scratch_folder: context.staging.scratch_folder(),
-    };
+    let reading = reading(storage, context);
     // Every table is opened before any is read, so that a wrong column name is reported at once.
     let node_tables = (0..config.nodes.len()).map(|index| NodeTables::open(reading, listing, index));
     let node_tables = node_tables.collect::<Result<Vec<_>, _>>()?;
     let edge_tables = (0..config.edges.len()).map(|index| EdgeTable::open(reading, listing, index));
     let edge_tables = edge_tables.collect::<Result<Vec<_>, _>>()?;
 
-    let mut catalog = Catalog { nodes: Vec::new(), edges: Vec::new() };
+    let mut catalog = Catalog { nodes: Vec::new(), edges: Vec::new(), growth: None };
     let mut numberings = Vec::new();
     for (index, tables) in node_tables.into_iter().enumerate() {
         let (nodes, numbering) = compile_nodes(context, config, index, &tables, &edge_tables)?;
@@ -39,7 +36,7 @@ pub fn compile(storage: &Storage, listing: &Listing, context: &CompileContext) -
 
     let mut all_ends = Vec::new();
     for (index, table) in edge_tables.into_iter().enumerate() {
-        let (edges, ends) = edges::read(context, &table, config, index, &numberings)?;
+        let (edges, ends) = edges::read(context, &table, config, index, &FileNames::edges(index), &numberings)?;
         catalog.edges.push(edges);
         all_ends.push(ends);
     }
@@ -55,6 +52,11 @@ pub fn compile(storage: &Storage, listing: &Listing, context: &CompileContext) -
     Ok(catalog)
 }
 
+pub fn reading<'a>(storage: &'a Storage, context: &CompileContext<'a>) -> Reading<'a> {
+    let CompileContext { pipeline, progress, staging, .. } = *context;
+    Reading { storage, pipeline, progress, scratch_folder: staging.scratch_folder() }
+}
+
 fn compile_nodes<'a>(
     context: &'a CompileContext<'a>,
     config: &GraphConfig,
@@ -65,9 +67,9 @@ fn compile_nodes<'a>(
     let names = FileNames::nodes(index);
     let Numbered { ids, rows, columns } = match &tables.own {
         Some(input) => nodes::from_table(context, input, &names, config.numbered)?,
-        None => nodes::from_edges(context, index, &config.edges, edge_tables)?,
+        None => from_edges(context, index, &config.edges, edge_tables)?,
     };
-    let (catalog, count) = (nodes::write_ids(context, &names, &config.nodes[index].name, &ids)?, ids.len());
+    let (catalog, count) = (write_ids(context, &names, &config.nodes[index].name, &ids)?, ids.len());
     let needs_ids = !config.numbered || !tables.joined.is_empty();
     let numbering = if needs_ids { Numbering::new(context, ids)? } else { Numbering::identity(count) };
 
@@ -81,7 +83,7 @@ fn compile_nodes<'a>(
 }
 
 /// Notes the ways in which a held-out edge could get into batches. Each stream decides whether they matter to it.
-fn find_leaks(context: &CompileContext, catalog: &mut Catalog) -> Result<(), CompileError> {
+pub fn find_leaks(context: &CompileContext, catalog: &mut Catalog) -> Result<(), CompileError> {
     context.progress.begin("looking for edges that are listed twice", 0);
     let tables = (0..catalog.edges.len()).map(|index| links::Links::open(context.staging, catalog, index));
     let tables = tables.collect::<Result<Vec<_>, _>>()?;

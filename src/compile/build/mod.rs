@@ -4,6 +4,9 @@
 //! on in order, and whatever grows with the graph is a [`spill::SpillVec`], which moves to disk past the memory limit.
 
 pub mod adjacency;
+mod adjacency_merge;
+mod appended;
+mod appended_columns;
 mod columns;
 mod context;
 mod dates;
@@ -15,6 +18,7 @@ mod edges;
 mod finder;
 mod graph;
 mod id_batch;
+mod id_file;
 mod id_list;
 mod id_set;
 mod input;
@@ -25,12 +29,15 @@ mod links;
 mod mirrors;
 mod node_tables;
 mod nodes;
+mod nodes_of_edges;
 mod numbering;
 mod roles;
 mod spill;
 mod split_links;
 mod splits;
+mod stretch;
 mod values;
 
+pub use appended::{Earlier, compile_appended};
 pub use context::{Allowance, CompileContext};
 pub use graph::compile;
