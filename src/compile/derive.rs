@@ -10,7 +10,7 @@ use super::assemble::csc;
 use super::build::adjacency;
 use super::build::edge_rows::{EdgeTimes, Edges};
 use super::build::{Allowance, CompileContext, derived};
-use super::cache::{Cache, CacheEntry, Lookup};
+use super::cache::{Cache, CacheEntry, Lookup, is_graph_name};
 use super::catalog::{Catalog, FileNames};
 use super::{CompileError, leaks};
 use crate::config::FeatureDtype;
@@ -75,8 +75,16 @@ impl Deriver<'_> {
         }
         // A reverse type has the files of its edges.
         let by_file: BTreeMap<_, _> = wanted.iter().map(|(file, column, owner)| (file, (&**column, owner))).collect();
-        let entry = self.derive(&format!("features as {to}"), |context| {
-            by_file.iter().try_for_each(|(file, (column, owner))| derived::convert(context, column, to, file, owner))
+        let (recipe, growth) = (format!("features as {to}"), self.catalog.growth.as_ref());
+        let earlier = growth.and_then(|growth| growth.grown_from.as_deref()).filter(|name| is_graph_name(name));
+        let earlier = earlier.map(|name| self.cache.find(Lookup::Name(&entry_name(name, &recipe)), self.progress));
+        let earlier = earlier.transpose()?.flatten();
+        let entry = self.derive(&recipe, |context| {
+            growth.iter().for_each(|_| context.allow_growth());
+            let convert = |(file, (column, owner)): (&&String, &(&Column, &String))| {
+                derived::convert(context, column, to, file, owner, earlier.as_deref())
+            };
+            by_file.iter().try_for_each(convert)
         })?;
         for (file, column, _) in wanted {
             let value_count = (column.bytes().len() / column.dtype.size_bytes()) as u64;
@@ -184,7 +192,7 @@ impl Deriver<'_> {
         recipe: &str,
         build: impl Fn(&CompileContext) -> Result<(), CompileError>,
     ) -> Result<Arc<CacheEntry>, CompileError> {
-        let name = format!("{}.{:016x}", self.entries[0].name, xxh3_64(recipe.as_bytes()));
+        let name = entry_name(&self.entries[0].name, recipe);
         let inputs = || self.entries.iter().flat_map(|entry| entry.files());
         let check_inputs = || inputs().try_for_each(|file| file.check()).map_err(CompileError::Damaged);
         let (entry, has_built) = self.cache.find_or_build(Lookup::Name(&name), self.progress, |staging| {
@@ -199,6 +207,10 @@ impl Deriver<'_> {
         self.entries.push(entry.clone());
         Ok(entry)
     }
+}
+
+fn entry_name(graph_name: &str, recipe: &str) -> String {
+    format!("{graph_name}.{:016x}", xxh3_64(recipe.as_bytes()))
 }
 
 fn adjacency_names(edges: &EdgeType) -> FileNames {

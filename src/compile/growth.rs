@@ -19,6 +19,8 @@ pub struct Growth {
     pub description_hash: u64,
     /// The node types' tables, then the edge types'.
     pub tables: Vec<GrownTable>,
+    /// The entry that it has grown from, if it has the same columns. What was derived of those need not be again.
+    pub grown_from: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -73,7 +75,7 @@ impl Growth {
             })?;
             tables.push(GrownTable { parts: known, shape: earlier.and_then(|table| table.shape.clone()) });
         }
-        Ok(Self { description_hash: listing.config.description_hash, tables })
+        Ok(Self { description_hash: listing.config.description_hash, tables, grown_from: None })
     }
 
     pub fn lineage(&self) -> Lineage {

@@ -119,7 +119,16 @@ impl GraphStore {
                 }
                 None => Err(outage),
             },
-            base => self.finish(at, base?, options, progress),
+            Err(error) => Err(error),
+            Ok(base) => {
+                let (entry, is_new) = (base.entry.clone(), base.compiled);
+                let opened = self.finish(at, base, options, progress);
+                // Only now, since features are converted on top of those of the version before.
+                if is_new && entry.contents::<Catalog>().is_ok_and(|catalog| catalog.growth.is_some()) {
+                    self.cache.remove_all_but(&entry, &key_prefix(&folder));
+                }
+                opened
+            }
         }
     }
 
@@ -136,7 +145,7 @@ impl GraphStore {
         keys.iter().find_map(|key| self.find(Lookup::Key(key), progress).transpose()).transpose()
     }
 
-    /// `prefix` starts the keys of the graph's other versions, which with `append` it grows from and replaces.
+    /// `prefix` starts the keys of the graph's other versions, which with `append` it grows from.
     fn find_or_compile(&self, listing: &Listing, prefix: &str, progress: &Progress) -> Result<Base, CompileError> {
         let key = format!("{prefix}{:016x}", xxh3_64(&serde_json::to_vec(listing).expect("a listing is plain data")));
         let (entry, compiled) = self.cache.find_or_build(Lookup::Key(&key), progress, |staging| {
@@ -155,9 +164,6 @@ impl GraphStore {
                 _ => Err(CompileError::Changed(listing.folder.clone())),
             }
         })?;
-        if listing.config.append && compiled {
-            self.cache.remove_all_but(&entry, prefix);
-        }
         Ok(Base { entry, compiled })
     }
 

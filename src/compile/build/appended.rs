@@ -68,7 +68,7 @@ pub fn compile_appended(
         edge_tables.push(table.map(|table| EdgeTable::of(table, listing, index)).transpose()?);
     }
 
-    let mut catalog = Catalog { nodes: Vec::new(), edges: Vec::new(), growth: Some(growth) };
+    let mut catalog = Catalog { nodes: Vec::new(), edges: Vec::new(), growth: None };
     let mut numberings = Vec::new();
     for (index, input) in node_tables.iter().enumerate() {
         let (nodes, ids) = append_nodes(context, listing, index, input.as_ref(), &edge_tables, earlier)?;
@@ -81,6 +81,13 @@ pub fn compile_appended(
     drop(numberings);
     (0..catalog.edges.len()).try_for_each(|index| write_adjacencies(context, &catalog, index, earlier))?;
     find_leaks(context, &mut catalog)?;
+    // Growth can only take columns away.
+    let column_count = |catalog: &Catalog| {
+        let of_nodes = catalog.nodes.iter().map(|nodes| nodes.columns.usable.len());
+        of_nodes.chain(catalog.edges.iter().map(|edges| edges.columns.usable.len())).sum::<usize>()
+    };
+    let same = earlier.filter(|earlier| column_count(earlier.catalog) == column_count(&catalog));
+    catalog.growth = Some(Growth { grown_from: same.map(|earlier| earlier.entry.name.clone()), ..growth });
     Ok(catalog)
 }
 

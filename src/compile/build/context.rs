@@ -35,6 +35,11 @@ impl<'a> CompileContext<'a> {
         Self { staging, progress, allowance, pipeline, spare_bytes: AtomicUsize::new(share_bytes) }
     }
 
+    /// Lets a later entry extend this one's files in place.
+    pub fn allow_growth(&self) {
+        self.staging.allow_growth();
+    }
+
     pub(super) fn share_bytes(&self) -> usize {
         self.allowance.memory_bytes / 4
     }

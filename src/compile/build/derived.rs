@@ -8,24 +8,30 @@ use half::{bf16, f16};
 use super::context::CompileContext;
 use super::spill::SpillVec;
 use crate::compile::CompileError;
+use crate::compile::cache::CacheEntry;
 use crate::frame::Dtype;
 use crate::graph::Number;
 use crate::graph::{Column, Csc, TimeKind};
 use crate::work::ITEM_BYTES;
 
-/// Writes a column's values as another float type. `owner` starts a message about them.
+/// Writes a column's values as another float type. `owner` starts a message about them. `earlier` has the first of
+/// them already.
 pub fn convert(
     context: &CompileContext,
     column: &Column,
     to: Dtype,
     file: &str,
     owner: &str,
+    earlier: Option<&CacheEntry>,
 ) -> Result<(), CompileError> {
     let (from, name) = (column.dtype, &column.name);
-    let value_count = column.bytes().len() / from.size_bytes();
+    let earlier = earlier.and_then(|entry| Some((entry, entry.stored(file).ok()?.map.bytes().len() / to.size_bytes())));
+    let first_value = earlier.map_or(0, |(_, value_count)| value_count);
+    let value_count = (column.bytes().len() / from.size_bytes()).saturating_sub(first_value);
     context.progress.begin(format!("converting `{name}` to {to}"), value_count as u64);
 
     let convert = |range: Range<usize>| {
+        let range = first_value + range.start..first_value + range.end;
         let bytes = &column.bytes()[range.start * from.size_bytes()..range.end * from.size_bytes()];
         let values = || bytes.chunks_exact(from.size_bytes()).map(|bytes| Number::read(from, bytes).as_f64());
         let singles: Vec<f32> = match from {
@@ -51,7 +57,10 @@ pub fn convert(
     };
     let mut writer = context.staging.create(file)?;
     context.pipeline.stretches(value_count, ITEM_BYTES / 4, convert, |converted| writer.append(&converted))?;
-    writer.finish().map(drop)
+    let converted = writer.finish()?;
+    let Some((entry, _)) = earlier else { return Ok(()) };
+    context.staging.remove(file)?;
+    context.staging.extend(entry, file, converted.bytes())
 }
 
 /// The bytes of the values as `to`, and whether any of those is infinite.

@@ -116,3 +116,21 @@ fn large_features_are_not_copied_and_a_graph_that_is_open_stays_as_it_was() {
     assert!(inode(&other) != inode(&first) && values(&other) == expected(&[3.0]));
     assert!(longer.check_sound().is_ok() && values(&longer) == expected(&[2.0; 3]));
 }
+
+#[test]
+fn converted_features_grow_in_place_too() {
+    const WIDTH: usize = 1 << 12;
+    let options = GraphOptions { feature_dtype: Some(crate::config::FeatureDtype::Bfloat16), ..Default::default() };
+    let mut files = TestGraph::new().yaml("append: true").table("edges/0", [("src", ints([0])), ("dst", ints([1]))]);
+    let mut inodes = Vec::new();
+    for (day, rows) in [0..2048, 2048..2050, 2050..2051].into_iter().enumerate() {
+        let values = rows.clone().flat_map(|row| [(row % 7) as f32; WIDTH]);
+        files = files.table(&format!("nodes/{day}"), [("id", ints(rows.clone())), ("feat", features(WIDTH, values))]);
+        let graph = files.open(&options);
+        let column = &graph.node_types[0].columns[0];
+        let expected = (0..rows.end).flat_map(|row| [half::bf16::from_f32((row % 7) as f32).to_bits(); WIDTH]);
+        assert!(bytemuck::cast_slice::<_, u16>(column.bytes()).iter().copied().eq(expected), "day {day}");
+        inodes.push(column.stored().share_for_long().unwrap().metadata().unwrap().ino());
+    }
+    assert_eq!(inodes, [inodes[0]; 3]);
+}
