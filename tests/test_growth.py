@@ -76,6 +76,68 @@ def test_a_layout_whose_numbers_depend_on_when_parts_came_is_refused(description
     assert expected in compile_error(write(tmp_path, DAYS | files))
 
 
+@pytest.mark.parametrize("remedy", ["mend", "remove"])
+def test_a_part_with_a_bad_cell_may_be_mended(remedy, tmp_path, read_graph):
+    read_graph(write(tmp_path, DAYS | {"graph.yaml": "append: true"}))
+    write(tmp_path, {"edges/4.csv": "src,dst,w\n1,1,\n"})
+    assert "edges/4.csv, line 2: `w` is null" in read_graph.error(tmp_path, edge_columns=["w"])
+    (tmp_path / "edges/4.csv").unlink()
+    write(tmp_path, {"edges/4.csv" if remedy == "mend" else "edges/5.csv": "src,dst,w\n1,1,4\n"})
+    assert read_graph(tmp_path, edge_columns=["w"]).edge_columns == {"w": [1, 2, 3, 4]}
+
+
+def test_a_part_of_no_bytes_may_yet_be_written(tmp_path):
+    inspect(write(tmp_path, DAYS | {"graph.yaml": "append: true", "edges/4.csv": ""}))
+    assert inspect(write(tmp_path, {"edges/4.csv": "src,dst,w\n1,1,4\n"}))["edges"] == 4
+
+
+def test_a_column_that_is_filled_gets_its_type_from_its_first_values(tmp_path, read_graph):
+    inspect(write(tmp_path, {"graph.yaml": "append: true\nedges: [{nulls: fill}]", "edges/0.csv": "src,dst,w\n1,2,\n"}))
+    write(tmp_path, {"edges/1.csv": "src,dst,w\n1,2,0.5\n"})
+    np.testing.assert_equal(read_graph(tmp_path, edge_columns=["w"]).edge_columns, {"w": [np.nan, 0.5]})
+
+
+def test_a_table_may_start_with_no_rows(tmp_path, serve):
+    description = "append: true\nedges: [{type: a, from: u, to: u}, {type: b, from: tag, to: tag}]"
+    graph = write(tmp_path / "g", {"graph.yaml": description, "a/0.csv": "src,dst\n9,10\n", "b/0.csv": "src,dst\n"})
+    support.write_stream(tmp_path / "s.yaml", **growing.STREAM | {"sources": [{"path": "g", "type": "u"}]})
+    daemon = serve(tmp_path)
+    with daemon.loader("s") as loader:
+        write(graph, {"b/1.csv": "src,dst\nx,y\n", "a/1.pq": {"src": ["x"], "dst": ["x"]}})
+        assert "would turn the ids of `u` from int64 into string" in "".join(
+            vars(daemon.command("reload", check=False))[key] for key in ("stdout", "stderr")
+        )
+        (graph / "a/1.pq").unlink()
+        daemon.command("reload")
+        support.wait_until(
+            lambda: next(loader) and loader.info["sources"]["shop"]["node_types"]["tag"]["count"], "tags"
+        )
+
+
+@pytest.mark.parametrize("edit", [{"seed": 5}, {"split": "none-such"}])
+def test_a_run_grows_whatever_has_become_of_its_file(edit, tmp_path, serve):
+    daemon = serve(begin(tmp_path))
+    with daemon.loader("daily") as loader:
+        next(loader)
+        support.write_stream(tmp_path / "daily.yaml", **growing.STREAM | edit)
+        daemon.command("reload", check=False)
+        add_day(tmp_path, 1)
+        daemon.command("reload", check=False)
+        take_until_day(loader, 1)
+        assert loader.info["seed"] == 0
+
+
+def test_the_last_part_is_missed_though_the_cache_has_the_graph_without_it(tmp_path, serve):
+    daemon = serve(begin(tmp_path, follow=False))
+    with daemon.loader("daily"):
+        add_day(tmp_path, 1)
+        daemon.command("reload")
+        for part in tmp_path.glob("graph/*/001.parquet"):
+            part.unlink()
+        with pytest.raises(graphfeed.StreamError, match="001.parquet` is gone"):
+            daemon.loader("daily", run="another")
+
+
 def test_a_node_may_not_come_again(tmp_path):
     inspect(write(tmp_path, {"nodes/0.csv": "id\n1\n", "edges.csv": "src,dst\n1,1\n", "graph.yaml": "append: true"}))
     write(tmp_path, {"nodes/1.csv": "id\n2\n1\n"})
@@ -217,6 +279,10 @@ def test_old_versions_leave_the_cache_and_a_seek_finds_them_again(tmp_path, serv
         assert len(list(daemon.cache_dir.glob("*/*/manifest"))) <= 4
         loader.seek(0)
         assert [mixes.digest(next(loader)) for _ in range(3)] == frames
+    support.wait_until(lambda: not mixes.runs_of(daemon), "the run to end")
+    add_day(tmp_path, 12)
+    daemon.command("reload")
+    assert len(list(daemon.cache_dir.glob("*/*/manifest"))) <= 2
 
 
 def test_a_stream_that_follows_needs_a_graph_that_grows(tmp_path, read_graph):

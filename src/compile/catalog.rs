@@ -24,6 +24,12 @@ pub struct Catalog {
 }
 
 impl Catalog {
+    /// Each type's columns, with its number of rows.
+    pub fn all_columns(&self) -> impl Iterator<Item = (&ColumnsCatalog, u64)> {
+        let of_nodes = self.nodes.iter().map(|nodes| (&nodes.columns, nodes.count.into()));
+        of_nodes.chain(self.edges.iter().map(|edges| (&edges.columns, edges.row_count)))
+    }
+
     /// As the cache keeps it, so that the same tables in two folders are one entry.
     pub fn without_folder(self, folder: &Location) -> Self {
         self.with_folders_replaced(&folder.to_string(), FOLDER_MARK)

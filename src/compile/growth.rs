@@ -11,7 +11,7 @@ use crate::text::quoted;
 use crate::work::{Emit, Pipeline, Progress};
 
 const READ_BYTES: usize = 4 << 20;
-const START_ANEW: &str = "To start anew, with other node numbers, copy the graph to a new folder";
+const START_ANEW: &str = "To take the tables as they are, which may change node numbers, delete the cache";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Growth {
@@ -38,6 +38,8 @@ pub struct KnownPart {
     stamp: u64,
     /// Of its bytes and its partition.
     content_hash: u64,
+    /// Whether it came with a fault that made a column unusable, so that it may be mended or removed.
+    may_be_mended: bool,
 }
 
 impl Growth {
@@ -54,6 +56,10 @@ impl Growth {
             let earlier = earlier.and_then(|earlier| earlier.tables.get(index));
             let old = earlier.map_or(&[][..], |table| &table.parts);
             check_order(listing, parts, old)?;
+            if let (Some(_), [], [first, ..]) = (earlier, old, &parts[..]) {
+                let problem = "these nodes have had no table so far, and with `append` it would change their numbers";
+                return Err(CompileError::data(&first.location, format!("{problem}; move it away. {START_ANEW}")));
+            }
             let is_unread = |index: &usize| old.get(*index).is_none_or(|old| old.stamp != stamp_of(&parts[*index]));
             let unread_bytes = (0..parts.len()).filter(is_unread).map(|index| parts[index].size_bytes).sum();
             progress.begin("looking at the new parts", unread_bytes);
@@ -66,7 +72,13 @@ impl Growth {
                     let problem = "it has changed, but with `append` parts are only ever added; put it back as it was";
                     return Err(CompileError::data(&part.location, format!("{problem}. {START_ANEW}")));
                 }
-                Ok(emit(KnownPart { path: path_of(listing, &part.location), stamp: stamp_of(part), content_hash })?)
+                let may_be_mended = old.get(index).is_some_and(|old| old.may_be_mended);
+                Ok(emit(KnownPart {
+                    path: path_of(listing, &part.location),
+                    stamp: stamp_of(part),
+                    content_hash,
+                    may_be_mended,
+                })?)
             };
             let mut known = Vec::new();
             pipeline.in_order(parts.len(), look, |part| {
@@ -76,6 +88,42 @@ impl Growth {
             tables.push(GrownTable { parts: known, shape: earlier.and_then(|table| table.shape.clone()) });
         }
         Ok(Self { description_hash: listing.config.description_hash, tables, grown_from: None })
+    }
+
+    /// Whether a part that may be mended has been touched or removed. The graph is then compiled whole.
+    pub fn has_mended_part(&self, listing: &Listing) -> bool {
+        self.tables.iter().zip(listing.tables()).any(|(table, parts)| {
+            let is_touched =
+                |(index, old): (usize, &KnownPart)| parts.get(index).is_none_or(|part| stamp_of(part) != old.stamp);
+            table.parts.iter().enumerate().filter(|(_, old)| old.may_be_mended).any(is_touched)
+        })
+    }
+
+    pub fn let_new_parts_be_mended(&mut self, old: &Self) {
+        for (table, old) in self.tables.iter_mut().zip(&old.tables) {
+            table.parts[old.parts.len()..].iter_mut().for_each(|part| part.may_be_mended = true);
+        }
+    }
+
+    /// Fails if the listing has lost parts.
+    pub fn check_all_listed(&self, listing: &Listing) -> Result<(), CompileError> {
+        self.tables
+            .iter()
+            .zip(listing.tables())
+            .try_for_each(|(table, parts)| check_order(listing, parts, &table.parts))
+    }
+
+    /// Whether the new parts settle what was open for the old: the types of a table that had no rows, or with
+    /// `nulls: fill` of a column that had no values.
+    pub fn changes_old_rows(&self, old: &Self, listing: &Listing) -> bool {
+        let config = &listing.config;
+        let configs =
+            config.nodes.iter().map(|nodes| &nodes.table).chain(config.edges.iter().map(|edges| &edges.table));
+        self.tables.iter().zip(&old.tables).zip(configs).any(|((new, old), config)| match (&old.shape, &new.shape) {
+            (None, _) => new.parts.len() > old.parts.len(),
+            (Some(old), Some(new)) => config.fills_nulls && new.typed_column_count() > old.typed_column_count(),
+            (Some(_), None) => false,
+        })
     }
 
     pub fn lineage(&self) -> Lineage {

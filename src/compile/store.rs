@@ -13,6 +13,7 @@ use super::build::{Allowance, CompileContext, Earlier, compile, compile_appended
 use super::cache::{Cache, CacheEntry, CacheHold, Lookup, is_graph_name};
 use super::catalog::{CATALOG_VERSION, Catalog};
 use super::derive::Deriver;
+use super::growth::Growth;
 use crate::graph::{Graph, GraphOptions};
 use crate::storage::{Location, Storage};
 use crate::tables::Listing;
@@ -95,8 +96,7 @@ impl GraphStore {
     ) -> Result<Option<Arc<Graph>>, CompileError> {
         let folder = resolve_links(at);
         let Some(listing) = self.list(&folder)?.cut_to(part_counts) else { return Ok(None) };
-        // Under keys of its own it neither grows from the newest version nor replaces that.
-        let prefix = format!("{:016x}-", xxh3_64(format!("{}{part_counts:?}", key_prefix(&folder)).as_bytes()));
+        let prefix = older_key_prefix(&folder);
         again_if_damaged(|| {
             Ok(Some(self.finish(at, self.find_or_compile(&listing, &prefix, progress)?, options, progress)?.graph))
         })
@@ -110,8 +110,13 @@ impl GraphStore {
     fn open_once(&self, at: &Location, options: &GraphOptions, progress: &Progress) -> Result<Opened, CompileError> {
         let folder = resolve_links(at);
         progress.begin("listing the files", 0);
-        let base =
-            self.list(&folder).and_then(|listing| self.find_or_compile(&listing, &key_prefix(&folder), progress));
+        let base = self.list(&folder).and_then(|listing| {
+            // A listing may be older than a version that another thread has just compiled.
+            if let Err(gone) = self.check_nothing_is_gone(&listing, progress) {
+                return Err(if self.list(&folder)? == listing { gone } else { CompileError::Changed(folder.clone()) });
+            }
+            self.find_or_compile(&listing, &key_prefix(&folder), progress)
+        });
         match base {
             Err(outage) if outage.is_outage() => match self.newest(&key_prefix(&folder), progress)? {
                 Some(base) => {
@@ -125,7 +130,9 @@ impl GraphStore {
                 let opened = self.finish(at, base, options, progress);
                 // Only now, since features are converted on top of those of the version before.
                 if is_new && entry.contents::<Catalog>().is_ok_and(|catalog| catalog.growth.is_some()) {
-                    self.cache.remove_all_but(&entry, &key_prefix(&folder));
+                    [key_prefix(&folder), older_key_prefix(&folder)]
+                        .iter()
+                        .for_each(|prefix| self.cache.remove_all_but(&entry, prefix));
                 }
                 opened
             }
@@ -167,6 +174,28 @@ impl GraphStore {
         Ok(Base { entry, compiled })
     }
 
+    /// The last version that was compiled of a graph with `append`, if it had the same graph.yaml.
+    fn newest_grown(
+        &self,
+        listing: &Listing,
+        prefix: &str,
+        progress: &Progress,
+    ) -> Result<Option<(Arc<CacheEntry>, Catalog)>, CompileError> {
+        let Some(Base { entry, .. }) = self.newest(prefix, progress)? else { return Ok(None) };
+        let is_same = |growth: &Growth| growth.description_hash == listing.config.description_hash;
+        let catalog = entry.contents::<Catalog>().ok().filter(|catalog| catalog.growth.as_ref().is_some_and(is_same));
+        Ok(catalog.map(|catalog| (entry, catalog.with_folder(&listing.folder))))
+    }
+
+    /// Tables that have lost their last parts are those of an older version, which the cache may still have.
+    fn check_nothing_is_gone(&self, listing: &Listing, progress: &Progress) -> Result<(), CompileError> {
+        let newest = listing.config.append.then(|| self.newest_grown(listing, &key_prefix(&listing.folder), progress));
+        let growth = newest.transpose()?.flatten().and_then(|(_, catalog)| catalog.growth);
+        growth
+            .filter(|growth| !growth.has_mended_part(listing))
+            .map_or(Ok(()), |growth| growth.check_all_listed(listing))
+    }
+
     fn grow(
         &self,
         listing: &Listing,
@@ -174,17 +203,18 @@ impl GraphStore {
         context: &CompileContext,
         progress: &Progress,
     ) -> Result<Catalog, CompileError> {
-        let newest = self.newest(prefix, progress)?.map(|base| base.entry);
-        let catalog = newest.as_ref().and_then(|entry| entry.contents::<Catalog>().ok()).filter(|catalog| {
-            catalog.growth.as_ref().is_some_and(|growth| growth.description_hash == listing.config.description_hash)
-        });
-        let catalog = catalog.map(|catalog| catalog.with_folder(&listing.folder));
-        let earlier = newest.as_ref().zip(catalog.as_ref()).map(|(entry, catalog)| Earlier { entry, catalog });
+        let is_older = prefix == older_key_prefix(&listing.folder);
+        let is_within = |growth: &Growth| {
+            growth.tables.iter().zip(listing.tables()).all(|(old, parts)| old.parts.len() <= parts.len())
+        };
+        let newest = self.newest_grown(listing, prefix, progress)?;
+        let newest = newest.filter(|(_, catalog)| !is_older || catalog.growth.as_ref().is_some_and(is_within));
+        let earlier = newest.as_ref().map(|(entry, catalog)| Earlier { entry, catalog });
         let grown = compile_appended(&self.storage, listing, context, earlier);
         // What is made of damaged files would get sound checksums, and outlive the damage.
         newest
             .iter()
-            .flat_map(|entry| entry.files())
+            .flat_map(|(entry, _)| entry.files())
             .try_for_each(|file| file.check())
             .map_err(CompileError::Damaged)?;
         grown
@@ -240,4 +270,10 @@ fn resolve_links(at: &Location) -> Location {
 
 fn key_prefix(folder: &Location) -> String {
     format!("{:016x}-", xxh3_64_with_seed(folder.to_string().as_bytes(), CATALOG_VERSION))
+}
+
+/// Versions that are compiled again for a run that goes back have keys of their own, so that they grow from each other
+/// and never count as the newest.
+fn older_key_prefix(folder: &Location) -> String {
+    format!("{:016x}-", xxh3_64(key_prefix(folder).as_bytes()))
 }

@@ -85,11 +85,6 @@ impl SavedGraph {
         let part_counts = self.data.as_ref().and_then(SourceData::part_counts).map(Vec::from);
         WantedGraph { cache_key: self.cache_key.clone(), content_hash: self.content_hash.clone(), part_counts }
     }
-
-    /// Whether that graph has grown out of this one.
-    pub fn has_grown_into(&self, graph: &Graph) -> bool {
-        self.data.as_ref().is_some_and(|data| graph.has_grown_from(data.version, data.part_counts()))
-    }
 }
 
 impl Outline {

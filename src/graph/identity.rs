@@ -7,8 +7,11 @@ use super::column::Columns;
 use super::model::Graph;
 
 impl Graph {
-    /// Of the ids of all its node types. Checkpoints store it, so its value must never change.
+    /// Of the ids of all its node types, or with `append` of its first parts. Checkpoints store it, so its value must never change.
     pub fn numbering(&self) -> u64 {
+        if let Some(lineage) = &self.lineage {
+            return lineage.origin();
+        }
         let mut types: Vec<_> = self.node_types.iter().map(|nodes| (&nodes.name, nodes.ids_hash)).collect();
         types.sort();
         xxh3_64(json!(types).to_string().as_bytes())

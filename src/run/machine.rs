@@ -319,6 +319,11 @@ impl<V: RunVersion> Run<V> {
         self.edits.edit = Edit::Skipped(reason);
     }
 
+    /// The version that the run has been given and has yet to take.
+    pub fn waiting_edit(&self) -> Option<&V> {
+        self.edits.edit.version()
+    }
+
     /// Why the stream's latest edit reaches new runs only.
     pub fn skipped_edit(&self) -> Option<&str> {
         if let Edit::Skipped(reason) = &self.edits.edit { Some(reason) } else { None }

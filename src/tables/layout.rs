@@ -9,7 +9,7 @@ use super::error::TableError;
 use super::field::TableField;
 use super::format::{Described, FileFormat};
 use super::implied::{self, Implied};
-use super::kind::IdKind;
+use super::kind::{IdKind, Kind};
 use super::parts::Part;
 use crate::config::TableConfig;
 use crate::text::listed;
@@ -54,6 +54,13 @@ pub struct Piece {
 pub struct TableShape {
     pub(super) fields: Vec<TableField>,
     pub row_count: u64,
+}
+
+impl TableShape {
+    /// Of those that hold more than nulls.
+    pub fn typed_column_count(&self) -> usize {
+        self.fields.iter().filter(|field| field.kind != Kind::Empty).count()
+    }
 }
 
 impl<'a> Layout<'a> {

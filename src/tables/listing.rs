@@ -86,6 +86,12 @@ impl Listing {
                 parts
             });
         }
+        if listing.config.append {
+            // A writer may have only just made the file. Once a later part has come, it is surely empty.
+            for parts in listing.nodes.iter_mut().chain(&mut listing.edges) {
+                parts.truncate(parts.iter().rposition(|part| part.size_bytes > 0).map_or(1, |last| last + 1));
+            }
+        }
         let config = &mut listing.config;
         let tables = config
             .nodes

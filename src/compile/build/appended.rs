@@ -2,12 +2,12 @@
 //!
 //! With no earlier graph all parts are new, so a compile from nothing takes the same path as one in steps.
 
-use super::appended_columns::{ColumnsSoFar, merge_columns};
+use super::appended_columns::{ColumnsSoFar, check_same_types, merge_columns, usable_count};
 use super::context::CompileContext;
 use super::edge_rows::Edges;
 use super::edge_tables::EdgeTable;
 use super::graph::{find_leaks, reading};
-use super::id_file::{hash_ids, read_ids, write_ids};
+use super::id_file::{read_ids, write_ids};
 use super::id_list::IdList;
 use super::input::Input;
 use super::node_tables::NodeTables;
@@ -20,7 +20,7 @@ use crate::compile::assemble::csc;
 use crate::compile::cache::CacheEntry;
 use crate::compile::catalog::{Catalog, EdgeCatalog, FileNames, NodeCatalog, title};
 use crate::compile::growth::{GrownTable, Growth};
-use crate::config::TableConfig;
+use crate::config::{GraphConfig, TableConfig};
 use crate::storage::Storage;
 use crate::tables::{IdKind, Listing, Part, Reading, Table};
 
@@ -31,42 +31,34 @@ pub struct Earlier<'a> {
     pub catalog: &'a Catalog,
 }
 
-pub fn compile_appended(
-    storage: &Storage,
-    listing: &Listing,
-    context: &CompileContext,
+pub fn compile_appended<'a>(
+    storage: &'a Storage,
+    listing: &'a Listing,
+    context: &CompileContext<'a>,
     earlier: Option<Earlier>,
 ) -> Result<Catalog, CompileError> {
     check_layout(listing)?;
     context.staging.allow_growth();
     let (config, reading) = (&listing.config, reading(storage, context));
     let old_growth = earlier.and_then(|earlier| earlier.catalog.growth.as_ref());
+    let old_growth = old_growth.filter(|old| !old.has_mended_part(listing));
+    let before = earlier.filter(|_| old_growth.is_some());
     let mut growth = Growth::of(storage, listing, old_growth, context.pipeline, context.progress)?;
-    // The types of a table with no rows are guesses, which its first rows need not fit.
-    let is_settled = |table: &GrownTable| table.parts.is_empty() || table.shape.is_some();
-    let gains_table = |(old, new): (&GrownTable, &GrownTable)| old.parts.is_empty() && !new.parts.is_empty();
-    if let Some(index) = old_growth.and_then(|old| old.tables.iter().zip(&growth.tables).position(gains_table)) {
-        let problem =
-            "these nodes have had no table so far, and with `append` it would change their numbers; move it away";
-        return Err(CompileError::data(&listing.nodes[index][0].location, problem));
-    }
-    let old_growth = old_growth.filter(|old| old.tables.iter().all(is_settled));
-    let earlier = earlier.filter(|_| old_growth.is_some());
 
-    let mut open = |index: usize, parts, config, title: String| {
-        let old = old_growth.map(|growth| &growth.tables[index]);
-        open_new_parts(reading, parts, config, &title, old, &mut growth.tables[index])
+    let (mut tables, mut earlier) = (open_tables(reading, listing, old_growth, &mut growth)?, before);
+    if old_growth.is_some_and(|old| growth.changes_old_rows(old, listing)) {
+        (tables, earlier) = (open_tables(reading, listing, None, &mut growth)?, None);
+    }
+    let mut tables = tables.into_iter();
+    let of_nodes = |(index, table): (usize, Option<Table<'a>>)| {
+        Ok(NodeTables::of(table.into_iter().collect(), listing, index)?.own)
     };
-    let (mut node_tables, mut edge_tables) = (Vec::new(), Vec::new());
-    for (index, (nodes, parts)) in config.nodes.iter().zip(&listing.nodes).enumerate() {
-        let table = open(index, parts, &nodes.table, title("nodes", &nodes.name, config.nodes.len()))?;
-        node_tables.push(NodeTables::of(table.into_iter().collect(), listing, index)?.own);
-    }
-    for (index, (edges, parts)) in config.edges.iter().zip(&listing.edges).enumerate() {
-        let table =
-            open(config.nodes.len() + index, parts, &edges.table, title("edges", &edges.name, config.edges.len()))?;
-        edge_tables.push(table.map(|table| EdgeTable::of(table, listing, index)).transpose()?);
-    }
+    let node_tables =
+        tables.by_ref().take(config.nodes.len()).enumerate().map(of_nodes).collect::<Result<Vec<_>, CompileError>>()?;
+    let of_edges = |(index, table): (usize, Option<Table<'a>>)| {
+        table.map(|table| EdgeTable::of(table, listing, index)).transpose()
+    };
+    let edge_tables = tables.enumerate().map(of_edges).collect::<Result<Vec<_>, _>>()?;
 
     let mut catalog = Catalog { nodes: Vec::new(), edges: Vec::new(), growth: None };
     let mut numberings = Vec::new();
@@ -81,13 +73,14 @@ pub fn compile_appended(
     drop(numberings);
     (0..catalog.edges.len()).try_for_each(|index| write_adjacencies(context, &catalog, index, earlier))?;
     find_leaks(context, &mut catalog)?;
-    // Growth can only take columns away.
-    let column_count = |catalog: &Catalog| {
-        let of_nodes = catalog.nodes.iter().map(|nodes| nodes.columns.usable.len());
-        of_nodes.chain(catalog.edges.iter().map(|edges| edges.columns.usable.len())).sum::<usize>()
-    };
-    let same = earlier.filter(|earlier| column_count(earlier.catalog) == column_count(&catalog));
-    catalog.growth = Some(Growth { grown_from: same.map(|earlier| earlier.entry.name.clone()), ..growth });
+    if let Some((before, old_growth)) = before.zip(old_growth) {
+        check_same_types(listing, before.catalog, &catalog)?;
+        match usable_count(&catalog) < usable_count(before.catalog) {
+            true => growth.let_new_parts_be_mended(old_growth),
+            false => growth.grown_from = earlier.map(|earlier| earlier.entry.name.clone()),
+        }
+    }
+    catalog.growth = Some(growth);
     Ok(catalog)
 }
 
@@ -111,6 +104,22 @@ fn check_layout(listing: &Listing) -> Result<(), CompileError> {
         return Err(CompileError::data(&listing.folder, problem));
     }
     Ok(())
+}
+
+/// One for each of the listing's tables.
+fn open_tables<'a>(
+    reading: Reading<'a>,
+    listing: &'a Listing,
+    old: Option<&Growth>,
+    growth: &mut Growth,
+) -> Result<Vec<Option<Table<'a>>>, CompileError> {
+    let GraphConfig { nodes, edges, .. } = &listing.config;
+    let of_nodes = nodes.iter().map(|it| (&it.table, title("nodes", &it.name, nodes.len())));
+    let of_edges = edges.iter().map(|it| (&it.table, title("edges", &it.name, edges.len())));
+    let open = |(index, (parts, (config, title))): (usize, (&'a Vec<Part>, (_, String)))| {
+        open_new_parts(reading, parts, config, &title, old.map(|old| &old.tables[index]), &mut growth.tables[index])
+    };
+    listing.tables().zip(of_nodes.chain(of_edges)).enumerate().map(open).collect()
 }
 
 /// None if the table has no parts, or an earlier graph has all its rows. Notes the table's shape in `grown`.
@@ -165,9 +174,8 @@ fn append_nodes<'a>(
         }
         (None, None) => (None, None),
     };
-    let (mut ids, mut columns, mut first_part_hash) = (old_ids, None, None);
-    if let (Some((Numbered { ids: new_ids, columns: new_columns, .. }, first_part_len)), Some(input)) = (added, file) {
-        first_part_hash = Some(hash_ids(&new_ids, first_part_len));
+    let (mut ids, mut columns) = (old_ids, None);
+    if let (Some(Numbered { ids: new_ids, columns: new_columns, .. }), Some(input)) = (added, file) {
         columns = Some((new_columns, input.table.first_file()));
         match &mut ids {
             Some(ids) => (0..new_ids.len()).try_for_each(|row| ids.push(new_ids.get(row)))?,
@@ -177,8 +185,6 @@ fn append_nodes<'a>(
     let ids = ids.map_or_else(|| IdList::new(context, IdKind::Signed), Ok)?;
 
     let mut catalog = write_ids(context, &names, &config.nodes[index].name, &ids)?;
-    // The first part stands for the numbering, so that it stays the same.
-    catalog.ids_hash = old.map(|(_, nodes)| nodes.ids_hash).or(first_part_hash).unwrap_or(catalog.ids_hash);
     catalog.columns = match old {
         Some((entry, nodes)) => {
             merge_columns(context, &names, ColumnsSoFar { entry, catalog: &nodes.columns }, columns)?

@@ -6,12 +6,14 @@ use std::ops::Range;
 use super::context::CompileContext;
 use crate::compile::CompileError;
 use crate::compile::cache::CacheEntry;
-use crate::compile::catalog::{ColumnCatalog, ColumnsCatalog, FileNames};
+use crate::compile::catalog::{Catalog, ColumnCatalog, ColumnsCatalog, FileNames};
 use crate::graph::NO_SPLIT;
 use crate::storage::Location;
+use crate::tables::Listing;
 use crate::text::quoted;
 use crate::work::ITEM_BYTES;
 
+const REMEDY: &str = "but with `append` all parts have the columns and types of the earlier ones; write it again";
 const ROLES: [&str; 4] = ["feat", "label", "time", "weight"];
 
 #[derive(Clone, Copy)]
@@ -33,10 +35,7 @@ pub fn merge_columns(
         let mut files = merged.usable.iter().map(|column| column.file.clone()).chain(split);
         return files.try_for_each(|file| staging.extend(old.entry, &file, &[])).map(|()| merged);
     };
-    let refuse = |problem: String| {
-        let remedy = "but with `append` all parts have the columns and types of the earlier ones; write it again";
-        Err(CompileError::data(file, format!("{problem}, {remedy}")))
-    };
+    let refuse = |problem: String| Err(CompileError::data(file, format!("{problem}, {REMEDY}")));
 
     // A fault in a new row makes its column unusable, as it would in a compile from nothing.
     merged.usable.retain(|column| added.unusable.iter().all(|(name, _)| *name != column.name));
@@ -76,6 +75,28 @@ pub fn merge_columns(
     };
     added.splits.iter().try_for_each(|_| staging.remove(&names.added().file("split")))?;
     Ok(merged)
+}
+
+/// Of the columns that can be gathered, less the roles that cannot be played.
+pub fn usable_count(catalog: &Catalog) -> isize {
+    catalog.all_columns().map(|(columns, _)| columns.usable.len() as isize - columns.unfit.len() as isize).sum()
+}
+
+/// For a graph that has grown, but had to be compiled whole.
+pub fn check_same_types(listing: &Listing, old: &Catalog, new: &Catalog) -> Result<(), CompileError> {
+    let ids = old.nodes.iter().zip(&new.nodes).filter(|(old, _)| old.count > 0);
+    let ids =
+        ids.map(|(old, new)| (format!("the ids of {}", quoted(&old.name)), old.id_type.clone(), new.id_type.clone()));
+    let tables = old.all_columns().zip(new.all_columns()).filter(|((_, row_count), _)| *row_count > 0);
+    let columns = tables.flat_map(|((old, _), (new, _))| {
+        let pairs =
+            old.usable.iter().filter_map(|old| Some((old, new.usable.iter().find(|new| new.name == old.name)?)));
+        pairs.map(|(old, new)| (quoted(&old.name), shape(old), shape(new)))
+    });
+    ids.chain(columns).find(|(_, old, new)| old != new).map_or(Ok(()), |(subject, old, new)| {
+        let problem = format!("its new parts would turn {subject} from {old} into {new}, {REMEDY}");
+        Err(CompileError::data(&listing.folder, problem))
+    })
 }
 
 fn shape(ColumnCatalog { dtype, width, duration_unit, .. }: &ColumnCatalog) -> String {

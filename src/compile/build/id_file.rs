@@ -17,10 +17,10 @@ use crate::compile::catalog::{ColumnsCatalog, FileNames, NodeCatalog};
 use crate::tables::IdKind;
 use crate::work::ITEM_BYTES;
 
-/// Of the first ids. Checkpoints hold this, so it must not depend on how Arrow lays the file out.
-pub fn hash_ids(ids: &IdList, count: usize) -> u64 {
+/// Checkpoints hold this, so it must not depend on how Arrow lays the file out.
+fn hash_ids(ids: &IdList) -> u64 {
     let mut hasher = Xxh3::new();
-    for index in 0..count {
+    for index in 0..ids.len() {
         match ids.get(index) {
             Id::Integer(word) => hasher.update(&word.to_le_bytes()),
             Id::Text(text) => [text, &[0xff]].into_iter().for_each(|bytes| hasher.update(bytes)),
@@ -55,7 +55,7 @@ pub fn write_ids(
         name,
         count: ids.len() as u32,
         id_type,
-        ids_hash: hash_ids(ids, ids.len()),
+        ids_hash: hash_ids(ids),
         columns: ColumnsCatalog::default(),
     })
 }

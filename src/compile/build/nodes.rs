@@ -31,13 +31,13 @@ pub fn from_table<'a>(
     read_table(context, input, names, is_numbered, &[])
 }
 
-/// For new parts, whose nodes come after the `earlier` ones. Also returns how many the first part has.
+/// For new parts, whose nodes come after the `earlier` ones.
 pub fn from_table_by_part<'a>(
     context: &'a CompileContext<'a>,
     input: &Input,
     names: &FileNames,
     earlier: Option<&IdList>,
-) -> Result<(Numbered<'a>, usize), CompileError> {
+) -> Result<Numbered<'a>, CompileError> {
     check_id_kind(input, input.id_kind(0), earlier)?;
     let part_ends = input.table.part_ends();
     let numbered = read_table(context, input, names, false, &part_ends)?;
@@ -53,7 +53,7 @@ pub fn from_table_by_part<'a>(
             return Err(CompileError::data(place, problem));
         }
     }
-    Ok((numbered, part_ends.first().copied().unwrap_or(0)))
+    Ok(numbered)
 }
 
 pub fn check_id_kind(input: &Input, kind: IdKind, earlier: Option<&IdList>) -> Result<(), CompileError> {

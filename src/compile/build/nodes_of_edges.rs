@@ -62,14 +62,14 @@ fn check_one_spelling(input: &Input, ends: &[usize], kind: IdKind) -> Result<(),
     Err(CompileError::data(input.table.first_file(), problem))
 }
 
-/// For new parts of the one edge table that names it. Also returns how many nodes the first part names.
+/// For new parts of the one edge table that names it.
 pub fn from_edges_by_part<'a>(
     context: &'a CompileContext<'a>,
     node_type: usize,
     config: &EdgeConfig,
     input: &Input,
     earlier: Option<&IdList>,
-) -> Result<(Numbered<'a>, usize), CompileError> {
+) -> Result<Numbered<'a>, CompileError> {
     let ends = own_ends(config, node_type);
     let kind = ends.iter().map(|&end| input.id_kind(end)).max().unwrap_or(IdKind::Signed);
     check_id_kind(input, kind, earlier)?;
@@ -92,7 +92,7 @@ pub fn from_edges_by_part<'a>(
     part_ends.push(ids.len());
     context.progress.begin("numbering the nodes", 0);
     let (ids, _) = ids.by_part(&ids.sorted()?.1, &part_ends)?;
-    Ok((Numbered { ids, rows: None, columns: ColumnsCatalog::default() }, part_ends[0]))
+    Ok(Numbered { ids, rows: None, columns: ColumnsCatalog::default() })
 }
 
 /// Which of `src` and `dst` are of this type.

@@ -71,7 +71,7 @@ fn a_graph_grown_in_steps_is_the_one_compiled_at_once_and_keeps_its_numbers() {
             let fresh = files.store(StoreSettings { cache_dir: empty_cache.path().into(), ..files.settings() });
             let at_once = fresh.open(&files.location(), &options, &Progress::default()).unwrap().graph;
             assert!(contents(&grown) == contents(&at_once), "seed {seed}, day {day}");
-            if let Some(before) = before.replace(grown.clone()).filter(|before| before.edge_count() > 0) {
+            if let Some(before) = before.replace(grown.clone()) {
                 assert_eq!(grown.numbering(), before.numbering(), "seed {seed}");
                 assert!(grown.edge_types[0].src.bytes().starts_with(before.edge_types[0].src.bytes()), "seed {seed}");
                 let counts = before.part_counts().unwrap();

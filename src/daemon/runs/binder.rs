@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use super::growth::grown_graphs;
 use super::live::LiveRun;
 use super::names::earlier_graphs;
 use super::reopen::{Reopener, parse};
@@ -15,11 +16,10 @@ use crate::daemon::blocking::blocking;
 use crate::daemon::graphs::Graphs;
 use crate::daemon::streams::{StreamState, Streams};
 use crate::daemon::version::{Outline, SavedGraph, StreamText, Version};
-use crate::graph::{Graph, GraphOptions};
+use crate::graph::GraphOptions;
 use crate::mix::Mode;
 use crate::monitor::events;
 use crate::run::{MemoryPool, Run, RunKey, RunVersion, VersionOutline};
-use crate::storage::Location;
 
 #[derive(Clone)]
 pub struct Binder {
@@ -103,8 +103,44 @@ impl Binder {
         Ok(())
     }
 
-    /// Takes the stream's file if the run can, and gives the step of the switch if it is made at once.
+    /// Takes the stream's file and its graphs' new parts if the run can, and gives the step of a switch made at once.
     pub async fn follow(&self, run: &Arc<LiveRun>, skipped: Skipped) -> Option<u64> {
+        let edited = self.follow_file(run, skipped).await;
+        self.follow_growth(run).await.or(edited)
+    }
+
+    /// Gives the step of the switch if it is made at once. The run keeps its own text, whatever the file says now.
+    async fn follow_growth(&self, run: &Arc<LiveRun>) -> Option<u64> {
+        run.machine().newest().filter(|_| run.shape.parent.is_none())?;
+        let _binding = run.binding.lock().await;
+        let (running, waiting, skipped) = {
+            let machine = run.machine();
+            (machine.newest()?.clone(), machine.waiting_edit().cloned(), machine.skipped_edit().map(str::to_owned))
+        };
+        let base = waiting.unwrap_or_else(|| running.clone());
+        let graphs = grown_graphs(&self.graphs, self.streams.get(&run.key.stream)?.state(), &base).await?;
+        let bound = match Version::bind(base.text.clone(), base.recipe.config().clone(), graphs).await {
+            Ok(version) => self.check_edit(run, running, version).await,
+            Err(refusal) => Err(NotTaken::Unfit(refusal)),
+        };
+        let version = match bound {
+            Ok(version) => version,
+            Err(NotTaken::Broken(reason) | NotTaken::Unfit(reason)) => {
+                let (RunKey { stream, name, .. }, reason) = (&run.key, format!("new parts are not taken: {reason}"));
+                if run.warnings.add(reason.clone()) {
+                    events::reload_skipped(stream, name, &reason);
+                }
+                return None;
+            }
+        };
+        let step = run.take_edit(version).await;
+        if let Some(reason) = skipped.filter(|_| step.is_some()) {
+            run.act(|machine| machine.skip_edit(reason));
+        }
+        step
+    }
+
+    async fn follow_file(&self, run: &Arc<LiveRun>, skipped: Skipped) -> Option<u64> {
         // A run that is being prepared, perhaps for an hour of compiling, follows by itself afterwards.
         newest(run).filter(|_| run.shape.parent.is_none())?;
         let _binding = run.binding.lock().await;
@@ -113,14 +149,10 @@ impl Binder {
         let text = text.filter(|_| stream_error.is_none() || !run.shape.overrides.is_empty())?;
         let is_judged = run.judged_text.lock().as_ref() == Some(&text);
         let earlier_reason = run.machine().skipped_edit().filter(|_| is_judged).map(str::to_owned);
-        let loaded = good.filter(|good| good.text == text);
-        let running = newest(run)?;
-        let data = loaded.as_ref().filter(|loaded| has_growth_for(loaded, &running)).map(|loaded| loaded.digest());
-        let has_new_growth = data.is_some() && std::mem::replace(&mut *run.judged_growth.lock(), data) != data;
-        if is_judged && !has_new_growth && (skipped == Skipped::Stands || earlier_reason.is_none()) {
+        if is_judged && (skipped == Skipped::Stands || earlier_reason.is_none()) {
             return None;
         }
-        let bound = self.bind_edit(run, running, &text, loaded).await;
+        let bound = self.bind_edit(run, newest(run)?, &text, good.filter(|good| good.text == text)).await;
         if let (Err(NotTaken::Broken(reason)), Some(logged)) = (&bound, stream_error) {
             if !reason.message.starts_with(&logged.message) {
                 events::reload_skipped(stream, name, &reason.message);
@@ -179,7 +211,6 @@ impl Binder {
         text: &StreamText,
         loaded: Option<Arc<Version>>,
     ) -> Result<Arc<Version>, NotTaken> {
-        let unfit = |reason: String| NotTaken::Unfit(ErrorKind::Stream.because(reason));
         let config = parse(text, &run.shape.overrides).await.map_err(NotTaken::Broken)?;
         let changes = running.recipe.config().changes_to(&config);
         if !changes.fixed.is_empty() {
@@ -193,14 +224,8 @@ impl Binder {
         for ((source, graph), earlier) in
             config.sources.iter().zip(&mut graphs).zip(earlier_graphs(&outlines, &config.sources))
         {
-            let grown = loaded.as_ref().and_then(|loaded| grown_graph(loaded, &source.location, graph));
-            let follows = config.follow && config.mode == Mode::Train;
-            grown.filter(|_| follows).into_iter().for_each(|grown| *graph = grown.clone());
             // A source that comes back gets the data that it had, as if it had never left.
-            let is_other = |earlier: &&SavedGraph| {
-                earlier.content_hash != format!("{:016x}", graph.content_hash)
-                    && !(follows && earlier.has_grown_into(graph))
-            };
+            let is_other = |earlier: &&SavedGraph| earlier.content_hash != format!("{:016x}", graph.content_hash);
             if let Some(earlier) = earlier.filter(is_other) {
                 let reopened = self.graphs.reopen(&source.location, &options, earlier.wanted());
                 let gone =
@@ -209,7 +234,17 @@ impl Binder {
             }
         }
         let version = Version::bind(text.clone(), config, graphs).await.map_err(NotTaken::Broken)?;
-        let (old, new) = (running.mixer(), version.mixer());
+        self.check_edit(run, running, version).await
+    }
+
+    /// Gives the version that the run is to have.
+    async fn check_edit(
+        &self,
+        run: &LiveRun,
+        running: Arc<Version>,
+        version: Arc<Version>,
+    ) -> Result<Arc<Version>, NotTaken> {
+        let (old, new, outlines) = (running.mixer(), version.mixer(), run.machine().outlines_from(0));
         if version.digest() != running.digest() {
             if old.mode == Mode::Eval {
                 let reason = "an `eval` run keeps its sources, so that its passes can be compared";
@@ -269,19 +304,10 @@ impl Binder {
     }
 }
 
+fn unfit(reason: String) -> NotTaken {
+    NotTaken::Unfit(ErrorKind::Stream.because(reason))
+}
+
 fn newest(run: &LiveRun) -> Option<Arc<Version>> {
     run.machine().newest().cloned()
-}
-
-/// The graph that the stream now has there, if it has grown out of `graph`.
-fn grown_graph<'a>(loaded: &'a Version, at: &Location, graph: &Graph) -> Option<&'a Arc<Graph>> {
-    loaded.graph_at(at).filter(|newer| newer.has_grown_from(graph.content_hash, graph.part_counts()))
-}
-
-fn has_growth_for(loaded: &Version, running: &Version) -> bool {
-    let (config, graphs) = (running.recipe.config(), running.recipe.graphs());
-    let mut sources = config.sources.iter().zip(graphs);
-    loaded.recipe.config().follow
-        && config.mode == Mode::Train
-        && sources.any(|(source, graph)| grown_graph(loaded, &source.location, graph).is_some())
 }

@@ -49,8 +49,6 @@ pub struct LiveRun {
     pub(super) cache_hold: Mutex<Option<CacheHold>>,
     /// The last text of the stream that the machine was told of.
     pub(super) judged_text: Mutex<Option<StreamText>>,
-    /// The digest of the stream's last version whose growth the machine was told of.
-    pub(super) judged_growth: Mutex<Option<u64>>,
     /// To whoever brought the latest edit.
     landing: Mutex<Option<oneshot::Sender<u64>>>,
 }
@@ -74,7 +72,6 @@ impl LiveRun {
             saved: Mutex::default(),
             cache_hold: Mutex::default(),
             judged_text: Mutex::default(),
-            judged_growth: Mutex::default(),
             landing: Mutex::default(),
         })
     }

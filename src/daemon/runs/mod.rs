@@ -2,6 +2,7 @@
 
 mod binder;
 mod chronicle;
+mod growth;
 mod live;
 mod names;
 mod registry;
