@@ -1,4 +1,4 @@
-"""Measures the heap of compiles that are hard on memory, and exits with 1 if one is over the limit. See docs/data.md.
+"""Measures the heap of compiles that are hard on memory, and exits with 1 if one is over the limit. See docs/cache.md.
 
 python benches/compile_memory.py                      # everything; needs 3 GB of disk
 python benches/compile_memory.py memory --only queued

@@ -10,7 +10,7 @@ pub struct DirEntry {
     pub size_bytes: u64,
     /// Since the Unix epoch. A folder on S3 has no time, and counts as newer than any file.
     pub modified_ns: i128,
-    /// When its bytes or attributes last changed, which no program can set back. HDFS keeps no such time. On S3 a
-    /// hash of the ETag stands in for it, so compare it only for equality.
-    pub changed_ns: Option<i128>,
+    /// Differs after any change, and no program can set it back: the change time on a local disk, and a hash of the
+    /// ETag on S3. HDFS has nothing of the kind.
+    pub change_mark: Option<i128>,
 }

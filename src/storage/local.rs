@@ -69,7 +69,7 @@ fn entry(location: Location, metadata: &Metadata) -> DirEntry {
         is_dir: metadata.is_dir(),
         size_bytes: metadata.len(),
         modified_ns: as_ns(metadata.mtime(), metadata.mtime_nsec()),
-        changed_ns: Some(as_ns(metadata.ctime(), metadata.ctime_nsec())),
+        change_mark: Some(as_ns(metadata.ctime(), metadata.ctime_nsec())),
     }
 }
 

@@ -27,7 +27,7 @@ pub struct Part {
     pub location: Location,
     pub size_bytes: u64,
     modified_ns: i128,
-    changed_ns: Option<i128>,
+    change_mark: Option<i128>,
     /// The columns that folders such as `split=train` give it.
     pub partition: Vec<(String, Option<String>)>,
     /// Where it is once links are followed.
@@ -181,7 +181,7 @@ impl<'a> PartFinder<'a> {
     }
 
     fn part(&self, file: &DirEntry) -> Result<Part, TableError> {
-        let DirEntry { location, size_bytes, modified_ns, changed_ns, .. } = file.clone();
+        let DirEntry { location, size_bytes, modified_ns, change_mark, .. } = file.clone();
         let real_location = location.without_links();
         self.check_plain(&real_location.parent())?;
         if let Some(format) = binary_format(location.file_name()).filter(|_| size_bytes == 0) {
@@ -189,7 +189,7 @@ impl<'a> PartFinder<'a> {
                 format!("cannot be read as {format}: it has no bytes; wait for its writer, or write it again");
             return Err(TableError::data(&location, problem));
         }
-        Ok(Part { partition: self.partition(&location), location, size_bytes, modified_ns, changed_ns, real_location })
+        Ok(Part { partition: self.partition(&location), location, size_bytes, modified_ns, change_mark, real_location })
     }
 
     /// Refuses a folder that lies anywhere in a table whose log says which files count.

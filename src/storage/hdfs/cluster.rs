@@ -222,5 +222,5 @@ fn set_namenodes(properties: &mut HashMap<String, String>, nameservice: &str, ad
 
 pub(super) fn entry(location: Location, status: &FileStatus) -> DirEntry {
     let modified_ns = i128::from(status.modification_time) * 1_000_000;
-    DirEntry { location, is_dir: status.isdir, size_bytes: status.length as u64, modified_ns, changed_ns: None }
+    DirEntry { location, is_dir: status.isdir, size_bytes: status.length as u64, modified_ns, change_mark: None }
 }

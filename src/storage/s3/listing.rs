@@ -178,10 +178,10 @@ fn file_entry(location: Location, object: &ObjectMeta) -> DirEntry {
         is_dir: false,
         size_bytes: object.size,
         modified_ns: i128::from(object.last_modified.timestamp_millis()) * 1_000_000,
-        changed_ns: object.e_tag.as_ref().map(|tag| xxh3_128(tag.trim_matches('"').as_bytes()) as i128),
+        change_mark: object.e_tag.as_ref().map(|tag| xxh3_128(tag.trim_matches('"').as_bytes()) as i128),
     }
 }
 
 fn folder_entry(location: Location) -> DirEntry {
-    DirEntry { location, is_dir: true, size_bytes: 0, modified_ns: i128::MAX, changed_ns: None }
+    DirEntry { location, is_dir: true, size_bytes: 0, modified_ns: i128::MAX, change_mark: None }
 }
