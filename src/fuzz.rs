@@ -47,7 +47,7 @@ const YAML_FILES: &str = r#"{nodes: [{type: a, files: "*.csv", id: 0, feat: [x, 
 
 /// The first byte of each chooses among [`TABLE_DESCRIPTIONS`].
 const TABLES: [&[u8]; 6] = [
-    b"\0src,dst,feat,time\r\n1.0E1,\"a \\\"b\",\"[1, 2]\",2024-01-31\r\n",
+    b"\0src,dst,name,feat,time\r\n1.0E1,2,\"a \\\"b\",\"[1, 2]\",2024-01-31\r\n",
     b"\x01# a\n1\t2\t0.5\n2\t1\tNA\nTotal\t3\t1\n",
     b"\x02a\n0 1 2\n3\n",
     b"\0%%MatrixMarket matrix coordinate real symmetric\n3 3 1\n2 1 0.5\n",
