@@ -39,7 +39,7 @@ def test_masks_hold_edges_out_and_are_no_features(read_graph, tmp_path):
     files = {"edges.parquet": {"src": [0, 1, 2, 3], "dst": [1, 2, 3, 0], "size": [5, 6, 7, 8]} | MASKS}
     graph = tables.write(tmp_path, files | {"graph.yaml": "edges: [{feat: '*'}]"})
     contents = read_graph(graph, edge_columns=["feat"])
-    assert (contents.edges, contents.edge_columns) == ([(0, 1), (1, 2)], {"feat": [5, 6]})
+    assert (contents.edges, contents.edge_columns) == ([(0, 1), (1, 2)], {"feat": [[5], [6]]})
 
 
 @pytest.mark.parametrize(
