@@ -62,6 +62,13 @@ impl Mixer {
         }
     }
 
+    /// Whether a source that is trained on had grown further in `state`.
+    pub fn has_fewer_seeds_than(&self, state: &Checkpoint) -> bool {
+        let counts: HashMap<_, _> = self.sources.iter().map(|source| (&source.name, source.data.seed_count)).collect();
+        let was_larger = |known: &KnownSource| counts.get(&known.name).is_some_and(|now| known.seed_count > Some(*now));
+        self.mode == Mode::Train && state.basis.sources.iter().any(was_larger)
+    }
+
     fn has_ended_pass(&self, state: &Checkpoint) -> bool {
         // Version 1 does not say how many seeds a source had.
         let count_now = |name| Some(self.sources.iter().find(|source| source.name == name)?.data.seed_count);

@@ -37,7 +37,10 @@ pub fn load<V: RunVersion>(
         };
         check(coming).or_else(|error| before.and_then(|mixer| check(mixer).ok()).ok_or(error)).map_err(refusal)?;
     }
-    coming.adopt(&mut state);
+    // An edit may still replace the coming version, so only a step that is really made of it may restart a pass.
+    if !(strict && coming.has_fewer_seeds_than(&state)) {
+        coming.adopt(&mut state);
+    }
     Ok(state)
 }
 
