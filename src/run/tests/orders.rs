@@ -1,4 +1,4 @@
-//! Single orders of events that a user would notice and that the simulation lets pass, since no batch is wrong.
+//! Single orders of events that a user would notice, and that the simulation lets pass or seldom meets.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use super::host::Host;
 use super::model::PlainVersion;
 use crate::channel::ErrorKind;
 use crate::mix::{Call, Checkpoint, Level};
-use crate::run::{VersionOutline, WRITE_PATIENCE};
+use crate::run::{VersionOutline, WRITE_PATIENCE, place};
 
 fn version(number: usize) -> PlainVersion {
     PlainVersion::random(number, &mut Rng::with_seed(number as u64), Level::Sample, 8)
@@ -153,4 +153,16 @@ fn a_rank_that_has_only_prefetched_past_an_edit_can_still_steer_its_first_step()
     host.tick(Duration::from_secs(1));
     steer_to_first_source(idle, 0);
     assert!(matches!(answer(idle, host, 0).0, Arrival::Batch(..)));
+}
+
+#[test]
+fn a_load_before_a_smaller_version_that_is_then_replaced_keeps_its_pass() {
+    let (small, grown) = (version(0), version(0).grown(&[50; 5]));
+    let mut unbroken = Checkpoint::new(0);
+    grown.mixer().advance(&mut unbroken).unwrap();
+    let host = Host::new(1, small.clone(), 1 << 30);
+    let mut loaded = place::load(&host.run, &small, unbroken.clone(), true).unwrap();
+    let [expected, found] = [&mut unbroken, &mut loaded].map(|state| grown.mixer().advance(state).unwrap().positions);
+    assert_eq!(expected.iter().sum::<u64>(), 8);
+    assert_eq!(found, expected);
 }
