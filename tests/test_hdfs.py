@@ -1,6 +1,7 @@
 """Graphs and stream files on a real HDFS: the main job, live edits, configuration and Kerberos."""
 
 import os
+import re
 import shutil
 import socket
 
@@ -232,7 +233,10 @@ def test_a_command_uses_the_ticket_from_kinit(secure, kerberos, tmp_path):
     env = {"HADOOP_CONF_DIR": secure.conf_dir}
     assert "run kinit" in failure_of(secure.graph_url, tmp_path, env=env)
     support.run_command("kinit", "-kt", kerberos["keytab"], kerberos["principal"])
-    assert "compiled in" in compile_graph(secure.graph_url, tmp_path, env=env).stdout
+    done = compile_graph(secure.graph_url, tmp_path, env=env | {"LD_DEBUG": "files"})
+    assert "compiled in" in done.stdout
+    # Kerberos would destroy its locks under the threads that are still closing connections.
+    assert re.search("calling init: .*libkrb5", done.stderr) and not re.search("calling fini: .*libkrb5", done.stderr)
 
 
 def test_mistakes_with_kerberos_are_named(secure, kerberos, tmp_path):

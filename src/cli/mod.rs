@@ -8,10 +8,10 @@ mod history;
 mod inspect;
 mod outcome;
 mod plan;
+mod process;
 mod pull;
 mod reload;
 mod serve;
-mod signals;
 mod status;
 mod validate;
 
@@ -54,8 +54,12 @@ enum Command {
 }
 
 /// Runs the command that the process's arguments name.
-pub fn main() -> ExitCode {
-    signals::survive_file_size_limit();
+pub fn main() -> ! {
+    process::survive_file_size_limit();
+    process::end(run_command() == ExitCode::SUCCESS)
+}
+
+fn run_command() -> ExitCode {
     let outcome = match Cli::try_parse().unwrap_or_else(|error| hide_password(error).exit()).command {
         Command::Serve(args) => serve::run(*args),
         Command::Demo(args) => demo::run(args),
