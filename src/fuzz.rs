@@ -88,7 +88,7 @@ fn read_file(bytes: &[u8]) -> bool {
     if let Ok(stream) = &stream {
         assert_eq!(stream.changes_to(stream), Default::default());
         take_steps(
-            &stream.mixer(std::iter::repeat(SourceData { seed_count: 7, ..SourceData::default() })),
+            &stream.mixer(std::iter::repeat(SourceData { seed_count: 7, ..SourceData::default() }), Default::default()),
             Checkpoint::new(stream.seed),
         );
     }
@@ -155,7 +155,7 @@ fn read_checkpoint(bytes: &[u8]) -> bool {
             ..SourceData::default()
         }
     };
-    let mixer = STREAM.mixer([0, 1].map(data));
+    let mixer = STREAM.mixer([0, 1].map(data), Default::default());
     mixer.check_fit(&state, &Map::new()).ok();
     take_steps(&mixer, state);
     true

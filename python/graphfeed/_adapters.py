@@ -48,12 +48,27 @@ def to_pyg(columns: Columns) -> Any:
         seeds["edge_label_index"] = as_pairs(columns.tensor(f"{schema.edge_prefix(schema.seed_type)}edge_label_index"))
         seeds["edge_label"] = columns.tensor("edge_label")
     seeds["edge_label_time" if schema.task == "link" else "seed_time"] = columns.tensor("seed_time")
+    seeds["input_id"] = columns.tensor("seed_rows")
+    if schema.dst_negatives is not None:
+        src, _, dst = schema.edge_types[schema.seed_type]
+        ends = [node_stores[schema.node_types.index(name)] for name in (src, dst)]
+        _add_triplets(ends, seeds["edge_label_index"], seeds["batch_size"], schema.dst_negatives)
 
+    _add_gathered(seeds, _gathered(columns, "seeds/"), {"label": "y"}, "seed_")
     for index, store in enumerate(node_stores):
         _add_gathered(store, _gathered(columns, f"{schema.node_prefix(index)}nodes/"), PYG_NODE_NAMES, "node_")
     for index, store in enumerate(edge_stores):
         _add_gathered(store, _gathered(columns, f"{schema.edge_prefix(index)}edges/"), PYG_EDGE_NAMES, "edge_")
     return data
+
+
+def _add_triplets(stores: list[Any], pairs: Any, positive_count: int, negative_count: int) -> None:
+    """`stores` are those of the node types at the two ends. A batch with no seeds has the stream's `negative_count`."""
+    negative_count = pairs.shape[1] // positive_count - 1 if positive_count else negative_count
+    if negative_count:
+        stores[0]["src_index"], stores[1]["dst_pos_index"] = pairs[0, :positive_count], pairs[1, :positive_count]
+        negatives = pairs[1, positive_count:]
+        stores[1]["dst_neg_index"] = negatives if negative_count == 1 else negatives.view(negative_count, positive_count).t()
 
 
 def _gathered(columns: Columns, prefix: str) -> dict[str, Any]:

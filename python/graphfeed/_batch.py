@@ -178,6 +178,16 @@ class Batch(NodeSet, EdgeSet):
         return self._optional("seed_time")
 
     @cached_property
+    def seed_rows(self) -> Array | None:
+        """Each seed's row in its seed table, or with `seed_columns` alone its node's or edge's number."""
+        return self._optional("seed_rows")
+
+    @cached_property
+    def seeds(self) -> dict[str, Array]:
+        """The gathered columns of the seeds' rows, by name."""
+        return self._group("seeds/")
+
+    @cached_property
     def node_type(self) -> Array | None:
         """Each node's index in `node_types`, if the graph has several node or edge types."""
         return self._optional("node_type")

@@ -161,6 +161,14 @@ class Loader:
         ids = self._ids.table(source, node_type)
         return ids.chunk(0) if ids.num_chunks == 1 else ids.combine_chunks()
 
+    def categories(self, source: str, column: str, type: str | None = None) -> list[str]:
+        """The values of a column of text, by code. Name the node or edge type if several have that column."""
+        with self._feed.lock:
+            self._follow_parent_at_start()
+            message: dict[str, Any] = {"type": "categories", "source": source, "column": column, "type_name": type}
+            message |= {"step": self._feed.step, "known": self.state_dict()["categories"]}
+            return list(self._feed.request(message, "categories")["values"])
+
     def __iter__(self) -> Iterator[Batch]:
         """Continues a training stream, and restarts an `eval` one."""
         return _Epoch(self)
@@ -214,6 +222,10 @@ class Loader:
             self.seek(0)
         return True
 
+    def _follow_parent_at_start(self) -> None:
+        if self._feed.step in (0, self._epoch_steps()):
+            self._follow_parent()
+
     def _begin_epoch(self) -> tuple[float, bool]:
         """Returns how many steps it may have, and whether it may be empty, as the rest of an earlier epoch may."""
         self._settle_rank()
@@ -246,8 +258,7 @@ class Loader:
 
     def __len__(self) -> int:
         """The steps in a whole epoch."""
-        if self._feed.step in (0, self._epoch_steps()):
-            self._follow_parent()
+        self._follow_parent_at_start()
         if (steps := self._epoch_steps()) is None:
             raise TypeError(
                 "a stream that is endless, or ends when its sources run out, has no len(); pass `steps_per_epoch`, or "

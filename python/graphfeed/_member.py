@@ -1,6 +1,7 @@
 """A loader as a member of its run: which run it joins as which rank, and what it agrees on with the other ranks."""
 
 import time
+import json
 import uuid
 from collections import Counter
 from collections.abc import Callable
@@ -27,6 +28,8 @@ class Member:
     ) -> None:
         self.parent = parent
         self._parents_switch_id: Message | None = None
+        self._code_loads: int = 0  # of checkpoints that have codes for text
+        self._parents_code_loads: int = parent._code_loads if parent else 0
         self.place = _ranks.find_place(given)
         self._given = given
         self._run = run
@@ -71,12 +74,18 @@ class Member:
 
     @property
     def is_behind_parent(self) -> bool:
-        return self.parent is not None and self.parent.feed.switch_id != self._parents_switch_id
+        """Whether the parent has taken an edit, or has loaded a checkpoint that may give text other codes."""
+        parent = self.parent
+        return parent is not None and (
+            parent.feed.switch_id != self._parents_switch_id or parent._code_loads != self._parents_code_loads
+        )
 
     def follow_parent(self) -> None:
-        switch_id = self.parent.feed.switch_id if self.parent else None
-        self.feed.rejoin(self._greeting(self.place))
-        self._parents_switch_id = switch_id
+        if self.parent:
+            switch_id, code_loads = self.parent.feed.switch_id, self.parent._code_loads
+            if switch_id != self._parents_switch_id:
+                self.feed.rejoin(self._greeting(self.place))
+            self._parents_switch_id, self._parents_code_loads = switch_id, code_loads
 
     def _note_joined(self, place: _ranks.Place) -> None:
         kind = (self._socket, self._stream, self._run)
@@ -136,6 +145,7 @@ class Member:
             self.plans.note_seek(self.feed.step)
 
     def note_load(self) -> None:
+        self._code_loads += json.loads(self.feed.state).get("categories") is not None
         if self.plans:
             self.plans.note_load(self.feed.step, self.feed.state)
 

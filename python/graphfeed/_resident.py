@@ -151,6 +151,7 @@ def _group_graphs(delivery: Delivery) -> dict[str, list[list[_Graph]]]:
             files = {
                 name: _File(delivery.tables[column["table"]], column["dtype"], tuple(column["shape"]))
                 for name, column in nodes["columns"].items()
+                if "table" in column  # Frames have the columns of text themselves.
             }
             key = (type_name, *((name, file.identity) for name, file in files.items()))
             graphs.setdefault(key, _Graph(type_name, files, [])).sources.append(index)

@@ -51,6 +51,7 @@ class Schema:
         self.node_types = [str(name) for name in about["node_types"]]
         self.edge_types = [_edge_type(*map(str, triple)) for triple in about["edge_types"]]
         self.seed_type = int(about["seed_type"]) if self.typed else 0
+        self.dst_negatives: int | None = about.get("dst_negatives")
 
         # Arrow lists field nodes and buffers depth first. A large_list has two buffers (validity, offsets),
         # a fixed_size_list one (validity), and the values two (validity, data).

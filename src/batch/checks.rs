@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::source::Source;
-use crate::config::{BatchConfig, SourceConfig, StreamConfig, Task};
-use crate::graph::{NodeType, is_every_split};
+use crate::config::{BatchConfig, Side, SourceConfig, StreamConfig, Task};
+use crate::graph::{Columns, DROPPED, Graph, ListedNegatives, NodeType, SeedTable, is_every_split};
 use crate::mix::Mode;
 use crate::text::listed;
 
@@ -13,7 +13,7 @@ pub fn check(stream: &StreamConfig, sources: &[Source]) -> Result<(), String> {
     for (index, (config, source)) in stream.sources.iter().zip(sources).enumerate() {
         let check_source = || {
             check_seeds(stream, index, source)?;
-            check_time_range(&stream.batch, config)?;
+            check_times(&stream.batch, config, source)?;
             check_messages(&stream.batch, source)?;
             match stream.batch.task {
                 Task::Node => check_neighbours(source),
@@ -31,7 +31,7 @@ pub fn check(stream: &StreamConfig, sources: &[Source]) -> Result<(), String> {
 }
 
 fn check_seeds(stream: &StreamConfig, index: usize, source: &Source) -> Result<(), String> {
-    let (splits, why_empty) = (source.seed_columns(stream.batch.task).split_names(), source.seeds.why_empty());
+    let (splits, why_empty) = (source.columns_of_seeds.split_names(), source.seeds.why_empty());
     match (stream.mode, splits) {
         (Mode::Eval, Some(splits)) if stream.sources[index].split.is_none() => Err(format!(
             "has the splits {}, and `mode: eval` does not say which to evaluate on; set `split` in the file or the \
@@ -45,15 +45,26 @@ fn check_seeds(stream: &StreamConfig, index: usize, source: &Source) -> Result<(
     }
 }
 
-fn check_time_range(batch: &BatchConfig, source: &SourceConfig) -> Result<(), String> {
-    if source.time_range.is_some() && !batch.is_temporal_written {
-        return Err(
-            "has a `time_range`, which only chooses seeds; write `temporal: true` to sample nothing later than \
-                    each seed, or `temporal: false` to sample edges of any time"
-                .to_owned(),
-        );
-    }
-    Ok(())
+fn check_times(batch: &BatchConfig, config: &SourceConfig, source: &Source) -> Result<(), String> {
+    let Graph { node_types, edge_types, .. } = &*source.graph;
+    let has_times =
+        |columns: &Columns| columns.has("time") && !columns.denies("time") || !columns.date_columns.is_empty();
+    let mut in_graph =
+        node_types.iter().map(|nodes| &nodes.columns).chain(edge_types.iter().map(|edges| &edges.columns));
+    let found = match () {
+        () if batch.is_temporal_written || batch.message_time_range.is_some() || !in_graph.any(has_times) => {
+            return Ok(());
+        }
+        () if config.time_range.is_some() => "has a `time_range`, which only chooses seeds",
+        () if source.seed_table.is_some() && has_times(&source.columns_of_seeds) => {
+            "has `seeds` with times, and its graph has times too"
+        }
+        () => return Ok(()),
+    };
+    Err(format!(
+        "{found}; write `temporal: true` to sample nothing later than each seed, a `message_time_range` to sample only \
+         the edges in it, or `temporal: false` to sample edges of any time"
+    ))
 }
 
 fn check_messages(batch: &BatchConfig, source: &Source) -> Result<(), String> {
@@ -76,8 +87,8 @@ fn check_neighbours(source: &Source) -> Result<(), String> {
     let Source { graph, seeds, fanouts, .. } = source;
     let is_sampled = fanouts.iter().any(|fanouts| fanouts.first().is_some_and(|&fanout| fanout != 0));
     let incoming: Vec<_> = graph.edge_types.iter().filter(|edges| edges.to == seeds.type_index).collect();
-    let has_neighbour = |node: usize| incoming.iter().any(|edges| edges.csc.in_degree(node as u32) > 0);
-    if !is_sampled || seeds.is_empty() || graph.edge_count() == 0 || seeds.numbers().any(has_neighbour) {
+    let has_neighbour = |row: usize| incoming.iter().any(|edges| edges.csc.in_degree(seeds.node(row as u64)) > 0);
+    if !is_sampled || seeds.is_empty() || graph.edge_count() == 0 || seeds.rows().any(has_neighbour) {
         return Ok(());
     }
     Err("has no seed that can have a neighbour: messages flow from `src` to `dst`, and no edge that carries them ends at \
@@ -88,28 +99,60 @@ fn check_neighbours(source: &Source) -> Result<(), String> {
 
 /// Labels of 0 and 1 mostly say which of some listed pairs are links at all.
 fn check_labels(batch: &BatchConfig, source: &Source) -> Result<(), String> {
-    let labels = source.seed_columns(Task::Link).role("label").ok().flatten();
-    let Some(labels) = labels.filter(|labels| batch.label_column.is_none() && labels.width.is_none()) else {
+    let labels = source.columns_of_seeds.role("label").ok().flatten();
+    let Some(labels) =
+        labels.filter(|labels| batch.label_column.is_none() && labels.width.is_none() && labels.texts.is_none())
+    else {
         return Ok(());
     };
     // Events have happened whatever their label, and a user who names that column knows of it.
     if batch.temporal && labels.alias.is_some() {
         return Ok(());
     }
-    let values = || source.seeds.numbers().map(|row| labels.number(row).as_f64());
+    let values = || source.seeds.rows().map(|row| labels.number(row).as_f64());
     if values().all(|value| value == 0.0 || value == 1.0) && values().any(|value| value == 0.0) {
-        return Err("has seed edges whose `label` is 0 or 1, and all would be served with the label 1; write \
-                    `label_column: label` and `negatives`, or give the edges `label: false` in graph.yaml if all are links"
-            .to_owned());
+        let remedy = match source.seed_table {
+            Some(_) => "give its `seeds` `label: false` if all are links",
+            None => {
+                "give the edges `label: false` in graph.yaml if all are links. Listed pairs that are no edges belong in \
+                 a table that the source names under `seeds`, or they carry messages"
+            }
+        };
+        return Err(format!(
+            "has seed edges whose `label` is 0 or 1, and all would be served with the label 1; write \
+             `label_column: label` and `negatives`, or {remedy}"
+        ));
     }
     Ok(())
 }
 
 fn check_negatives(batch: &BatchConfig, source: &Source) -> Result<(), String> {
-    let Source { graph, seeds, .. } = source;
-    let nodes = &graph.node_types[graph.edge_types[seeds.type_index].to];
-    if batch.negatives == 0 || seeds.is_empty() {
-        return Ok(());
+    let edges = &source.graph.edge_types[source.seeds.type_index];
+    let check_end = |node_type: usize| check_candidates(batch, source, &source.graph.node_types[node_type]);
+    match (source.seed_table.as_deref().zip(source.listed_negatives()), batch.negative_kind.side) {
+        _ if source.seeds.is_empty() => Ok(()),
+        (Some((table, listed)), _) => check_listed_negatives(source, table, listed),
+        _ if batch.negatives == 0 => Ok(()),
+        (None, Side::Dst) => check_end(edges.to),
+        (None, Side::Src) => check_end(edges.from),
+        (None, Side::Both) => check_end(edges.to).and_then(|()| check_end(edges.from)),
+    }
+}
+
+fn check_listed_negatives(source: &Source, table: &SeedTable, listed: &ListedNegatives) -> Result<(), String> {
+    if source.negative_count > listed.width {
+        return Err(format!("has {} negatives for each seed, which is fewer than `count`", listed.width));
+    }
+    source.seeds.rows().find(|&row| listed.of_row(row as u64)[0] == DROPPED).map_or(Ok(()), |row| {
+        Err(format!("has a seed with no negatives in {}; give it some, or leave it out", table.place_of(row as u64)))
+    })
+}
+
+/// `nodes` are those that negatives are drawn from.
+fn check_candidates(batch: &BatchConfig, source: &Source, nodes: &NodeType) -> Result<(), String> {
+    let seeds = &source.seeds;
+    if batch.temporal_nodes {
+        nodes.times().map_err(|fault| format!("cannot tell which nodes exist: {fault}"))?;
     }
     if nodes.count < 2 {
         return Err(format!("can have no negatives, since `{}` has only one node; write `negatives: 0`", nodes.name));
@@ -175,7 +218,7 @@ fn check_all_are_split(stream: &StreamConfig, sources: &[Source]) -> Result<(), 
     let takes_every_row = |config: &SourceConfig| config.split.as_deref().is_some_and(is_every_split);
     let choosers = stream.sources.iter().zip(sources).filter(|(config, _)| !takes_every_row(config));
     let (split, unsplit): (Vec<_>, Vec<_>) =
-        choosers.partition(|(_, source)| source.seed_columns(stream.batch.task).split_names().is_some());
+        choosers.partition(|(_, source)| source.columns_of_seeds.split_names().is_some());
     match (split.first(), unsplit.first()) {
         (Some((split, _)), Some((unsplit, _))) => Err(format!(
             "source `{}` has splits but source `{}` has none, so all its rows would be seeds; give its graph a `split` \

@@ -38,7 +38,7 @@ fn source_info(source: &Source, config: &SourceConfig, task: Task) -> Value {
         let columns = columns_info(columns, edges.count + edges.dropped_count);
         (edges.name.clone(), json!({"from": from, "to": to, "count": edges.count, "columns": columns}))
     });
-    let data = source.data();
+    let data = &source.data;
     json!({
         "path": config.location.to_string(),
         "version": format!("{:016x}", data.version),
@@ -47,6 +47,7 @@ fn source_info(source: &Source, config: &SourceConfig, task: Task) -> Value {
         "seeds": data.seed_count,
         "max_passes": config.max_passes,
         "seed_type": source.seed_type_name(task),
+        "seed_columns": columns_info(source.seed_columns.as_deref().unwrap_or_default(), data.seed_count),
         "label_range": source.label_range,
         "node_types": Map::from_iter(nodes),
         "edge_types": Map::from_iter(edges),
@@ -56,7 +57,11 @@ fn source_info(source: &Source, config: &SourceConfig, task: Task) -> Value {
 fn columns_info(columns: &[Column], rows: u64) -> Value {
     let info = |column: &Column| {
         let shape: Vec<_> = [rows].into_iter().chain(column.width.map(|width| width as u64)).collect();
-        (column.name.clone(), json!({"dtype": column.dtype, "shape": shape}))
+        let mut info = json!({"dtype": column.served_dtype(), "shape": shape});
+        if column.texts.is_some() {
+            info["text"] = json!(true);
+        }
+        (column.name.clone(), info)
     };
     columns.iter().map(info).collect()
 }

@@ -51,31 +51,45 @@ impl ScratchUsage {
     }
 }
 
+enum Failure {
+    OverLimit,
+    Seeds(String),
+}
+
+impl From<OverLimit> for Failure {
+    fn from(_: OverLimit) -> Self {
+        Self::OverLimit
+    }
+}
+
 impl Recipe {
     pub fn sample<'a>(&'a self, spec: &BatchSpec<'a>, scratch: &'a mut Scratch) -> Result<SizedFrame<'a>, BatchError> {
         if scratch.usage.is_oversized() {
             *scratch = Scratch::default();
         }
-        if self.take_steps(spec, scratch).is_err() {
+        if let Err(failure) = self.take_steps(spec, scratch) {
             *scratch = Scratch::default();
             let (file, step) = (self.config.file.clone(), spec.mix.step);
-            return Err(BatchError::TooLarge { file, step, limit_bytes: spec.max_frame_bytes });
+            return Err(match failure {
+                Failure::OverLimit => BatchError::TooLarge { file, step, limit_bytes: spec.max_frame_bytes },
+                Failure::Seeds(problem) => BatchError::Stream { file, problem },
+            });
         }
         Ok(scratch.encoder.frame(self.frame_inputs(spec, &scratch.seeds, &scratch.expanded)))
     }
 
-    fn take_steps(&self, spec: &BatchSpec<'_>, scratch: &mut Scratch) -> Result<(), OverLimit> {
+    fn take_steps(&self, spec: &BatchSpec<'_>, scratch: &mut Scratch) -> Result<(), Failure> {
         let Scratch { mixed, seeds, hops, expanded, encoder, usage } = scratch;
         let (config, fields) = (&self.config.batch, self.frame_inputs(spec, seeds, expanded).fields);
         let (edge_details, limit) = (fields.edge_details, fields.size_limit(spec.max_frame_bytes));
         self.check_room_for_seeds(spec, limit)?;
 
         let turn = Turn { mixer: self.mixer(), mix: spec.mix, rank: spec.rank, world_size: spec.world_size };
-        mixed.choose(config, &self.sources, turn, seeds);
+        mixed.choose(&self.config, &self.sources, turn, seeds).map_err(Failure::Seeds)?;
         hops.expand(config, &self.sources, seeds, (edge_details, limit), expanded)?;
         usage.note(expanded.subgraphs.nodes.len() + expanded.subgraphs.senders.len() + expanded.label_index.len());
         let frame_bytes = encoder.lay_out(self.frame_inputs(spec, seeds, expanded));
-        if frame_bytes > spec.max_frame_bytes { Err(OverLimit) } else { Ok(()) }
+        if frame_bytes > spec.max_frame_bytes { Err(Failure::OverLimit) } else { Ok(()) }
     }
 
     fn frame_inputs<'a>(
@@ -91,6 +105,7 @@ impl Recipe {
         FrameInputs {
             fields: &self.fields[leader][usize::from(is_resident)],
             sources: &self.sources,
+            text_columns: &self.text_columns,
             leader: &self.sources[leader],
             weights: &spec.mix.weights,
             state_after: spec.state_after,
@@ -111,8 +126,10 @@ impl Recipe {
             Task::Node => limit.edges_beside(merged + disjoint)?,
             Task::Link => {
                 // Merged ends may come to few nodes, but every end is in the label index.
-                let ends = 2 * (1 + self.config.batch.negatives as usize);
-                limit.less_int64s(ends * (merged + disjoint))?.edges_beside(ends * disjoint)?
+                let leader = spec.mix.counts.iter().position(|&count| count > 0).unwrap_or(0);
+                let pairs = 1 + self.sources[leader].negative_count;
+                let subgraphs = if self.config.batch.negative_kind.is_triplet { 1 + pairs } else { 2 * pairs };
+                limit.less_int64s(2 * pairs * (merged + disjoint))?.edges_beside(subgraphs * disjoint)?
             }
         };
         Ok(())

@@ -7,6 +7,8 @@
 //! ```
 
 mod checks;
+mod codes;
+mod columns;
 mod encode;
 mod error;
 mod expand;
@@ -17,6 +19,7 @@ mod seeds;
 mod source;
 #[cfg(test)]
 mod tests;
+mod times;
 
 pub use error::BatchError;
 pub use make::{BatchSpec, Scratch};

@@ -6,34 +6,36 @@ use std::sync::Arc;
 use serde_json::json;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::codes::TextColumns;
 use super::encode::FrameFields;
 use super::source::Source;
 use super::{BatchError, checks};
 use crate::config::{PerType, StreamConfig};
-use crate::graph::{Column, Graph, NodeType};
-use crate::mix::{Level, Mixer, Mode};
+use crate::graph::{Column, NodeType, OpenSource, WatchedFile};
+use crate::mix::{Categories, Level, Mixer, Mode};
 
 pub struct Recipe {
     pub(super) config: StreamConfig,
-    graphs: Vec<Arc<Graph>>,
+    data: Vec<OpenSource>,
     pub(super) sources: Vec<Source>,
     /// For each source: with node columns, and without. Sources share them where they can.
     pub(super) fields: Vec<Arc<[FrameFields; 2]>>,
+    pub(super) text_columns: TextColumns,
     mixer: Mixer,
     warnings: Vec<String>,
     digest: u64,
 }
 
 impl Recipe {
-    /// `graphs` has one graph for each source, opened with the stream's options.
-    pub fn new(config: StreamConfig, graphs: Vec<Arc<Graph>>) -> Result<Self, BatchError> {
+    /// `data` has one for each source, opened with the stream's options.
+    pub fn new(config: StreamConfig, data: Vec<OpenSource>) -> Result<Self, BatchError> {
         let refuse = |problem| BatchError::Stream { file: config.file.clone(), problem };
-        check_type_names(&config, &graphs).map_err(refuse)?;
-        let mut sources = Vec::with_capacity(graphs.len());
-        for (source, graph) in config.sources.iter().zip(&graphs) {
+        check_type_names(&config, &data).map_err(refuse)?;
+        let mut sources = Vec::with_capacity(data.len());
+        for (source, open) in config.sources.iter().zip(&data) {
             let in_source = |problem| refuse(format!("source `{}`: {problem}", source.name));
-            let graph_id = graphs.iter().take_while(|other| other.content_hash != graph.content_hash).count();
-            sources.push(Source::new(source, &config.batch, graph.clone(), graph_id as u32).map_err(in_source)?);
+            let graph_id = data.iter().take_while(|other| other.graph.content_hash != open.graph.content_hash).count();
+            sources.push(Source::new(&config, source, open, graph_id as u32).map_err(in_source)?);
         }
         checks::check(&config, &sources).map_err(refuse)?;
         let seed_count: u64 = sources.iter().map(|source| source.seeds.len()).sum();
@@ -45,13 +47,15 @@ impl Recipe {
                 config.file, config.global_batch_size
             ));
         }
-        let mixer = config.mixer(sources.iter().map(Source::data));
+        let text_columns = TextColumns::new(&config, &sources);
+        let mixer = config.mixer(sources.iter().map(|source| source.data.clone()), text_columns.categories());
         Ok(Self {
             fields: fields(&config, &sources).map_err(refuse)?,
             digest: digest(&config, &sources, &mixer),
             mixer,
             config,
-            graphs,
+            data,
+            text_columns,
             sources,
             warnings,
         })
@@ -62,8 +66,27 @@ impl Recipe {
     }
 
     /// One for each source.
-    pub fn graphs(&self) -> &[Arc<Graph>] {
-        &self.graphs
+    pub fn data(&self) -> &[OpenSource] {
+        &self.data
+    }
+
+    /// The files of a source that its batches may read.
+    pub fn files_read(&self, source: usize) -> impl Iterator<Item = &WatchedFile> {
+        let gathered = Vec::from_iter(self.sources[source].all_columns().map(|(_, column)| column));
+        let open = &self.data[source];
+        open.graph.files_read(self.config.batch.task, &gathered).chain(open.seed_files())
+    }
+
+    /// The values of a source's column of text, by code. `known` are the run's categories so far.
+    pub fn categories(
+        &self,
+        known: &Categories,
+        source: usize,
+        column: &str,
+        type_name: Option<&str>,
+    ) -> Result<Vec<String>, String> {
+        let categories = known.extended(&self.mixer.categories);
+        Ok(self.text_columns.values(&categories, source, column, type_name)?.into_iter().map(String::from).collect())
     }
 
     pub fn mixer(&self) -> &Mixer {
@@ -80,11 +103,13 @@ impl Recipe {
         self.digest
     }
 
-    /// A source's gathered node columns, each with the name that it has in frames and in [`Self::info`].
+    /// A source's node columns that a client may keep, each with the name that it has in frames and in [`Self::info`].
     pub fn node_columns(&self, source: usize) -> impl Iterator<Item = (&NodeType, &Column)> {
         let source = &self.sources[source];
         let types = source.graph.node_types.iter().zip(&source.node_columns);
-        types.flat_map(|(nodes, columns)| columns.iter().map(move |column| (nodes, column)))
+        types.flat_map(|(nodes, columns)| {
+            columns.iter().filter(|it| it.texts.is_none()).map(move |column| (nodes, column))
+        })
     }
 
     /// Whether trainers that were built for `running` can take this recipe's batches.
@@ -109,7 +134,7 @@ impl Recipe {
 }
 
 /// Each type that the stream names must be in one of its graphs.
-fn check_type_names(config: &StreamConfig, graphs: &[Arc<Graph>]) -> Result<(), String> {
+fn check_type_names(config: &StreamConfig, data: &[OpenSource]) -> Result<(), String> {
     fn check<T>(key: &str, value: &PerType<T>, kind: &str, known: &BTreeSet<&str>) -> Result<(), String> {
         let PerType::ByType(entries) = value else { return Ok(()) };
         entries.iter().find(|(name, _)| !known.contains(name.as_str())).map_or(Ok(()), |(name, _)| {
@@ -117,8 +142,8 @@ fn check_type_names(config: &StreamConfig, graphs: &[Arc<Graph>]) -> Result<(), 
             Err(format!("`{key}` names the unknown {kind} type {name:?}; the {kind} types are `{known}`"))
         })
     }
-    let node_types = graphs.iter().flat_map(|graph| &graph.node_types).map(|nodes| nodes.name.as_str()).collect();
-    let edge_types = graphs.iter().flat_map(|graph| &graph.edge_types).map(|edges| edges.name.as_str()).collect();
+    let node_types = data.iter().flat_map(|open| &open.graph.node_types).map(|nodes| nodes.name.as_str()).collect();
+    let edge_types = data.iter().flat_map(|open| &open.graph.edge_types).map(|edges| edges.name.as_str()).collect();
     check("fanouts", &config.batch.fanouts, "edge", &edge_types)?;
     check("edge_columns", &config.batch.edge_columns, "edge", &edge_types)?;
     config.batch.node_columns.iter().try_for_each(|columns| check("node_columns", columns, "node", &node_types))
@@ -138,8 +163,9 @@ fn fields(config: &StreamConfig, sources: &[Source]) -> Result<Vec<Arc<[FrameFie
                 None => Some(first),
             },
             _ => fields.iter().zip(sources).find_map(|(own, other)| {
-                (Arc::ptr_eq(&other.graph, &source.graph) && other.seeds.type_index == source.seeds.type_index)
-                    .then_some(own)
+                let has_no_tables = other.seed_table.is_none() && source.seed_table.is_none();
+                let has_same_type = other.seeds.type_index == source.seeds.type_index;
+                (Arc::ptr_eq(&other.graph, &source.graph) && has_same_type && has_no_tables).then_some(own)
             }),
         };
         let new = || Arc::new([true, false].map(|has_node_columns| FrameFields::new(config, source, has_node_columns)));
@@ -166,13 +192,7 @@ fn digest(config: &StreamConfig, sources: &[Source], mixer: &Mixer) -> u64 {
         batch,
     } = config;
     let data = |source: &Source| {
-        json!([
-            source.name,
-            source.is_merged,
-            source.graph.content_hash,
-            source.seeds.type_index,
-            source.seeds.fingerprint
-        ])
+        json!([source.name, source.is_merged, source.data.version, source.seeds.type_index, source.seeds.fingerprint])
     };
     let data: Vec<_> = sources.iter().map(data).collect();
     let mut text = json!([data, mixer.schedule, level, mode, global_batch_size, total_steps, seed, batch]).to_string();

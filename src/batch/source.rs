@@ -3,18 +3,27 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::config::{BatchConfig, Exclude, PerType, SourceConfig, Task};
-use crate::graph::{Column, Columns, Graph, SeedSet, TimeKind};
-use crate::mix::SourceData;
+use super::columns::{ColumnPath, Gathered, Problem, choose, find, shape, where_present};
+use super::times::Visibility;
+use crate::config::{BatchConfig, Exclude, SourceConfig, StreamConfig, Task};
+use crate::graph::{
+    Column, Columns, EdgeType, Graph, ListedNegatives, OpenSource, SeedSet, SeedTable, TimeKind, TimeSpan,
+};
+use crate::mix::{Level, SourceData};
 use crate::sample::Key;
 
 /// Gathered where present, unless the stream has `node_columns`.
 const DEFAULT_NODE_COLUMNS: [&str; 2] = ["feat", "label"];
 
-pub type Problem = Box<dyn std::error::Error>;
-
-/// The columns gathered for each type. Each has the name that the stream gave it.
-pub type Gathered = Vec<Vec<Column>>;
+/// Which edges between the ends of a seed edge are kept from sight.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Hiding {
+    Nothing,
+    /// All, from the whole batch.
+    Pair,
+    /// Those of its own time or of none, from its own subgraphs and its negatives'.
+    Itself,
+}
 
 pub struct Source {
     pub name: String,
@@ -22,7 +31,9 @@ pub struct Source {
     pub graph: Arc<Graph>,
     /// The same for sources whose graphs have the same content.
     pub graph_id: u32,
+    pub seed_table: Option<Arc<SeedTable>>,
     pub seeds: Arc<SeedSet>,
+    pub data: SourceData,
     pub is_merged: bool,
     /// For each edge type, one for each hop.
     pub fanouts: Vec<Vec<i32>>,
@@ -30,24 +41,38 @@ pub struct Source {
     pub is_excludable: Vec<bool>,
     pub node_columns: Gathered,
     pub edge_columns: Gathered,
+    /// All that the seeds' rows have.
+    pub columns_of_seeds: Columns,
+    /// Those of them that are gathered. None if batches do not have the seeds' rows either.
+    pub seed_columns: Option<Vec<Column>>,
     pub label: Option<Column>,
-    /// Over all rows of the seeds' type, so that every split gives a model the same number of classes.
+    /// Over all rows that seeds are chosen from, so that every split gives a model the same number of classes.
     pub label_range: Option<[i128; 2]>,
+    /// For each seed edge.
+    pub negative_count: usize,
     /// In a temporal stream.
     pub time_kind: Option<TimeKind>,
+    pub visibility: Visibility,
 }
 
 impl Source {
-    pub fn new(config: &SourceConfig, batch: &BatchConfig, graph: Arc<Graph>, graph_id: u32) -> Result<Self, Problem> {
-        let node_count: u64 = graph.node_types.iter().map(|nodes| u64::from(nodes.count)).sum();
+    pub fn new(
+        stream: &StreamConfig,
+        config: &SourceConfig,
+        open: &OpenSource,
+        graph_id: u32,
+    ) -> Result<Self, Problem> {
+        let (batch, graph) = (&stream.batch, &open.graph);
+        let node_count = graph.node_count();
         if node_count > u32::MAX.into() {
             return Err(
                 format!("its graph has {node_count} nodes, over the limit of {} for all types", u32::MAX).into()
             );
         }
-        let seeds = graph.seeds(config, batch.task)?;
+        let seeds = open.seeds(config, batch.task)?;
+        let of_seeds = open.columns_of_seeds(batch.task == Task::Link, seeds.type_index);
         if batch.temporal {
-            seeds.check_times()?;
+            check_time_kind(&seeds, of_seeds, graph)?;
         }
         let fanouts = graph.edge_types.iter().map(|edges| {
             batch.fanouts.get(&edges.name).cloned().ok_or_else(|| {
@@ -57,11 +82,13 @@ impl Source {
         let node_types: Vec<_> = graph.node_types.iter().map(|nodes| (&nodes.name, &nodes.columns)).collect();
         let edge_types: Vec<_> = graph.edge_types.iter().map(|edges| (&edges.name, &edges.columns)).collect();
         let label = batch.label_column.as_ref().filter(|_| batch.task == Task::Link);
-        let label = label.map(|name| find("label_column", edge_types[seeds.type_index].1, name)).transpose()?;
+        let label = label.map(|name| find("label_column", of_seeds, name)).transpose()?;
         let seeds_label = match batch.task {
-            Task::Node => node_types[seeds.type_index].1.role("label").ok().flatten(),
+            Task::Node => of_seeds.role("label").ok().flatten(),
             Task::Link => label.as_ref(),
         };
+        let time_unit = of_seeds.role("time").ok().flatten().and_then(|times| times.duration_unit);
+        let listed_count = open.seed_table.as_ref().and_then(|table| Some(table.negatives.as_ref()?.width));
         Ok(Self {
             label_range: seeds_label.and_then(Column::integer_range),
             name: config.name.clone(),
@@ -77,42 +104,83 @@ impl Source {
                 None => where_present("node_columns", &DEFAULT_NODE_COLUMNS, &node_types)?,
             },
             edge_columns: choose("edge_columns", &batch.edge_columns, &edge_types)?,
+            seed_columns: seed_columns(stream, config, of_seeds)?,
+            columns_of_seeds: of_seeds.clone(),
             label,
+            negative_count: listed_count.filter(|_| batch.negatives == 0).unwrap_or(batch.negatives as usize),
             time_kind: graph.time_kind.filter(|_| batch.temporal),
+            visibility: Visibility::new(batch, graph, time_unit)?,
+            data: SourceData {
+                seed_count: seeds.len(),
+                fingerprint: seeds.fingerprint,
+                version: open.version(),
+                numbering: graph.numbering(),
+                lineage: open.lineage(),
+            },
             seeds,
-            graph,
+            seed_table: open.seed_table.clone(),
+            graph: graph.clone(),
             graph_id,
         })
     }
 
-    pub fn data(&self) -> SourceData {
-        SourceData {
-            seed_count: self.seeds.len(),
-            fingerprint: self.seeds.fingerprint,
-            version: self.graph.content_hash,
-            numbering: self.graph.numbering(),
-            lineage: self.graph.lineage.clone(),
-        }
+    pub fn listed_negatives(&self) -> Option<&ListedNegatives> {
+        self.seed_table.as_ref()?.negatives.as_ref()
     }
 
-    /// Whether the edges between the ends of this seed edge are kept out of its batch.
-    pub fn excludes(&self, exclude: Exclude, edge_number: u64) -> bool {
-        match exclude {
-            Exclude::Nothing => false,
-            // An edge is never older than itself, so a temporal stream cannot see it.
-            Exclude::WhereVisible => {
-                self.time_kind.is_none() && self.graph.edge_types[self.seeds.type_index].carries_messages(edge_number)
+    /// For the seed edge of this row.
+    pub fn hiding(&self, batch: &BatchConfig, row: u64) -> Hiding {
+        let edges = &self.graph.edge_types[self.seeds.type_index];
+        // A table's pair may or may not be an edge, and hiding one that is not there does no harm.
+        let could_be_seen = || match self.seed_table {
+            Some(_) => self.visibility.messages.zip(self.seeds.time(row)).is_none_or(|(span, it)| span.contains(it)),
+            None => self.carries_messages(edges, row, self.seeds.pair(row)[0]),
+        };
+        match batch.exclude {
+            Exclude::All => Hiding::Pair,
+            // An edge is never older than itself, so only one with no time of its own can be seen.
+            Exclude::WhereVisible if batch.temporal && (batch.temporal_inclusive || self.seed_table.is_some()) => {
+                Hiding::Itself
             }
-            Exclude::All => true,
+            Exclude::WhereVisible if !batch.temporal && could_be_seen() => Hiding::Pair,
+            Exclude::WhereVisible | Exclude::Nothing => Hiding::Nothing,
         }
     }
 
-    /// The columns of the seeds' type.
-    pub fn seed_columns(&self, task: Task) -> &Columns {
-        match task {
-            Task::Node => &self.graph.node_types[self.seeds.type_index].columns,
-            Task::Link => &self.graph.edge_types[self.seeds.type_index].columns,
-        }
+    /// Whether an edge is in `message_splits` and `message_time_range`.
+    pub fn carries_messages(&self, edges: &EdgeType, number: u64, sender: u32) -> bool {
+        let is_in_range = |(span, kind): (TimeSpan, _)| {
+            let of_sender = || self.graph.node_types[edges.from].columns.role("time").ok().flatten();
+            let times = edges.own_times().map(|own| (own, number)).or_else(|| Some((of_sender()?, sender.into())));
+            times.is_none_or(|(times, row)| span.contains(times.time_key(row as usize, kind)))
+        };
+        let span = self.visibility.messages.filter(|_| edges.csc.times.is_some());
+        edges.carries_messages(number) && span.zip(self.graph.time_kind).is_none_or(is_in_range)
+    }
+
+    pub fn column(&self, path: ColumnPath) -> &Column {
+        let found = match path {
+            ColumnPath::Node { node_type, index } => self.node_columns[node_type].get(index),
+            ColumnPath::Edge { edge_type, index } => self.edge_columns[edge_type].get(index),
+            ColumnPath::Seed { index } => self.seed_columns.as_ref().and_then(|columns| columns.get(index)),
+            ColumnPath::Label => self.label.as_ref(),
+        };
+        found.expect("sources that share a frame have the same columns")
+    }
+
+    /// All that are gathered.
+    pub fn all_columns(&self) -> impl Iterator<Item = (ColumnPath, &Column)> {
+        let places = |types: &Gathered| {
+            let of_type = |(type_index, columns): (usize, &Vec<_>)| (0..columns.len()).map(move |it| (type_index, it));
+            Vec::from_iter(types.iter().enumerate().flat_map(of_type))
+        };
+        let of_nodes =
+            places(&self.node_columns).into_iter().map(|(node_type, index)| ColumnPath::Node { node_type, index });
+        let of_edges =
+            places(&self.edge_columns).into_iter().map(|(edge_type, index)| ColumnPath::Edge { edge_type, index });
+        let of_seeds = (0..self.seed_columns.as_ref().map_or(0, Vec::len)).map(|index| ColumnPath::Seed { index });
+        let paths = of_nodes.chain(of_edges).chain(of_seeds).chain(self.label.as_ref().map(|_| ColumnPath::Label));
+        paths.map(|path| (path, self.column(path)))
     }
 
     pub fn is_typed(&self) -> bool {
@@ -175,41 +243,34 @@ impl Source {
                 }
             }
         }
+        self.seed_columns.as_ref().map(|_| note(4, "the seeds' rows", "sent".to_owned()));
+        for column in self.seed_columns.iter().flatten() {
+            note(4, &format!("seed column `{}`", column.name), shape(column));
+        }
+        self.listed_negatives().map(|_| note(4, "the negatives of each seed", self.negative_count.to_string()));
         self.label.as_ref().map(|label| note(4, "the `label_column`", shape(label)));
         self.time_kind.map(|kind| note(4, "the times", kind.to_string()));
         facts
     }
 }
 
-fn shape(column: &Column) -> String {
-    let width = column.width.map_or(String::new(), |width| format!("[{width}]"));
-    let unit = column.duration_unit.map_or(String::new(), |unit| format!(" of {unit}"));
-    format!("{}{width}{unit}", column.dtype)
-}
-
-fn find(key: &str, columns: &Columns, name: &str) -> Result<Column, Problem> {
-    let mut column = columns.find(name).map_err(|error| format!("`{key}`: {error}"))?.clone();
-    column.name = name.to_owned();
-    Ok(column)
-}
-
-fn where_present(key: &str, names: &[impl AsRef<str>], types: &[(&String, &Columns)]) -> Result<Gathered, Problem> {
-    let of_type = |&(_, columns): &(_, &Columns)| {
-        names.iter().map(AsRef::as_ref).filter(|name| columns.has(name)).map(|name| find(key, columns, name)).collect()
-    };
-    types.iter().map(of_type).collect()
-}
-
-/// A list for all types needs each of its columns on some type; a type's own list needs them all on that type.
-fn choose(key: &str, wanted: &PerType<Vec<String>>, types: &[(&String, &Columns)]) -> Result<Gathered, Problem> {
-    if let (PerType::All(names), [_, _, ..]) = (wanted, types) {
-        return match names.iter().find(|name| types.iter().all(|(_, columns)| !columns.has(name))) {
-            Some(name) => Err(format!("`{key}`: no type of its graph has a column `{name}`").into()),
-            None => where_present(key, names, types),
-        };
+fn check_time_kind(seeds: &SeedSet, columns: &Columns, graph: &Graph) -> Result<(), Problem> {
+    let (own, of_graph) = (seeds.time_kind()?, graph.common_time_kind()?);
+    if own != of_graph {
+        let owner = &columns.owner;
+        return Err(
+            format!("{owner} have times in {own}, but their graph in {of_graph}; save them as the graph's").into()
+        );
     }
-    let of_type = |&(type_name, columns): &(&String, _)| {
-        wanted.get(type_name).into_iter().flatten().map(|name| find(key, columns, name)).collect()
+    Ok(())
+}
+
+fn seed_columns(stream: &StreamConfig, source: &SourceConfig, all: &Columns) -> Result<Option<Vec<Column>>, Problem> {
+    let sharers = if stream.level == Level::Sample { &stream.sources[..] } else { std::slice::from_ref(source) };
+    let names = match &stream.batch.seed_columns {
+        Some(names) => names.iter().map(String::as_str).collect(),
+        None if sharers.iter().all(|source| source.seed_table.is_none()) => return Ok(None),
+        None => Vec::from_iter((all.has("label") && !all.denies("label")).then_some("label")),
     };
-    types.iter().map(of_type).collect()
+    names.into_iter().map(|name| find("seed_columns", all, name)).collect::<Result<_, _>>().map(Some)
 }

@@ -60,6 +60,17 @@ pub struct Parent {
     pub step: u64,
 }
 
+/// Asks for the values of a column of text.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct CategoriesRequest {
+    pub source: String,
+    pub column: String,
+    pub type_name: Option<String>,
+    /// The `step` and `categories` of the client's checkpoint.
+    pub step: u64,
+    pub known: Option<String>,
+}
+
 /// How often a loader has loaded a checkpoint or sought, and the steps from and to which it went last.
 pub type Lap = [u64; 3];
 
@@ -107,6 +118,7 @@ pub enum Request {
         source: String,
         node_type: Option<String>,
     },
+    Categories(CategoriesRequest),
     Offer,
     Switch {
         version: String,
@@ -221,6 +233,9 @@ pub enum Reply {
         shape: Vec<usize>,
     },
     Ids,
+    Categories {
+        values: Vec<String>,
+    },
     Offered {
         current: String,
         ready: String,

@@ -4,15 +4,14 @@ use std::error::Error;
 use std::io::{self, IsTerminal, Write};
 use std::num::NonZero;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 
-use crate::compile::{CompileError, GraphStore, Opened, StoreSettings};
+use crate::compile::{CompileError, GraphStore, Opened, OpenedSeeds, SeedsOf, StoreSettings};
 use crate::config::{DaemonConfig, MAX_FILE_BYTES, StreamConfig, default_cache_dir, parse_bytes};
-use crate::graph::{Graph, GraphOptions, raise_descriptor_limit};
+use crate::graph::{GraphOptions, OpenSource, raise_descriptor_limit};
 use crate::storage::{Location, Storage};
 use crate::text::printable;
 use crate::work::Progress;
@@ -69,42 +68,67 @@ impl StoreArgs {
 
 impl GraphOpener {
     pub fn open(&self, at: &Location, options: &GraphOptions) -> Result<Opened, CompileError> {
-        let progress = Progress::default();
-        let (running, finished) = crossbeam_channel::bounded(0);
-        let opened = thread::scope(|scope| {
-            let _running = running;
-            // A compile matters more than its progress, so failing to show that is no error.
-            scope.spawn(|| show_progress(at, &progress, &finished).ok());
-            self.store.open(at, options, &progress)
-        })?;
-        if let Some(reason) = &opened.degraded {
-            writeln!(io::stderr(), "warning: using the newest cached version of {at}, since {reason}").ok();
-        }
+        let opened = with_progress(at, |progress| self.store.open(at, options, progress))?;
+        warn_of_outage(at, opened.degraded.as_deref());
         Ok(opened)
     }
 
-    /// Each source's graph, with all that the stream needs of it.
+    /// Each source's graph, with all that the stream needs of it, and its seed table.
     pub fn open_sources(
         &self,
         stream: &StreamConfig,
-        mut report: impl FnMut(&Opened) -> io::Result<()>,
-    ) -> Result<Vec<Arc<Graph>>, Box<dyn Error + Send + Sync>> {
+        mut report: impl FnMut(JustOpened) -> io::Result<()>,
+    ) -> Result<Vec<OpenSource>, Box<dyn Error + Send + Sync>> {
         let options = GraphOptions::for_stream(&stream.batch);
-        let mut graphs: Vec<Arc<Graph>> = Vec::new();
-        for (index, source) in stream.sources.iter().enumerate() {
-            let graph = match stream.sources[..index].iter().position(|earlier| earlier.location == source.location) {
-                Some(earlier) => graphs[earlier].clone(),
+        let mut data: Vec<OpenSource> = Vec::new();
+        for source in &stream.sources {
+            let in_source = |error| format!("{}: source `{}`: {error}", stream.file, source.name);
+            let earlier = || stream.sources.iter().zip(&data);
+            if let Some((_, same)) = earlier().find(|(other, _)| other.has_data_of(source)) {
+                data.push(same.clone());
+                continue;
+            }
+            let mut open = OpenSource::from(match earlier().find(|(other, _)| other.location == source.location) {
+                Some((_, open)) => open.graph.clone(),
                 None => {
-                    let opened = self.open(&source.location, &options);
-                    let opened =
-                        opened.map_err(|error| format!("{}: source `{}`: {error}", stream.file, source.name))?;
-                    report(&opened)?;
+                    let opened = self.open(&source.location, &options).map_err(in_source)?;
+                    report(JustOpened::Graph(&opened))?;
                     opened.graph
                 }
-            };
-            graphs.push(graph);
+            });
+            if let Some(config) = &source.seed_table {
+                let (at, seeds) = (config.location(), SeedsOf { source, config, graph: &open.graph });
+                let opened = with_progress(&at, |progress| self.store.open_seeds(seeds, None, progress));
+                let opened = opened.map_err(in_source)?;
+                warn_of_outage(&at, opened.degraded.as_deref());
+                report(JustOpened::Seeds(&at, &opened))?;
+                open.seed_table = Some(opened.table);
+            }
+            data.push(open);
         }
-        Ok(graphs)
+        Ok(data)
+    }
+}
+
+pub enum JustOpened<'a> {
+    Graph(&'a Opened),
+    Seeds(&'a Location, &'a OpenedSeeds),
+}
+
+fn with_progress<T>(at: &Location, work: impl FnOnce(&Progress) -> T) -> T {
+    let progress = Progress::default();
+    let (running, finished) = crossbeam_channel::bounded(0);
+    thread::scope(|scope| {
+        let _running = running;
+        // A compile matters more than its progress, so failing to show that is no error.
+        scope.spawn(|| show_progress(at, &progress, &finished).ok());
+        work(&progress)
+    })
+}
+
+fn warn_of_outage(at: &Location, outage: Option<&str>) {
+    if let Some(reason) = outage {
+        writeln!(io::stderr(), "warning: using the newest cached version of {at}, since {reason}").ok();
     }
 }
 

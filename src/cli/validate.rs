@@ -7,6 +7,7 @@ use super::graphs::StoreArgs;
 use super::outcome::{Outcome, warn};
 use crate::batch::Recipe;
 use crate::config::{ConfigError, DaemonConfig, GraphConfig, MAX_FILE_BYTES, StreamConfig, yaml};
+use crate::graph::OpenSource;
 use crate::mix::{Mixer, Outlook};
 use crate::storage::Location;
 use crate::text::printable;
@@ -58,7 +59,9 @@ pub fn run(args: Args) -> Outcome {
         let graphs = args.store.graphs()?.open_sources(&config, |_| Ok(()))?;
         let recipe = Recipe::new(config, graphs)?;
         warn(recipe.warnings());
-        for ((line, source), graph) in lines.iter_mut().zip(&recipe.mixer().sources).zip(recipe.graphs()) {
+        for ((line, source), OpenSource { graph, .. }) in
+            lines.iter_mut().zip(&recipe.mixer().sources).zip(recipe.data())
+        {
             let (seeds, nodes, edges) = (source.data.seed_count, graph.node_count(), graph.edge_count());
             *line += &format!(" ({seeds} seeds, {nodes} nodes, {edges} edges)");
         }

@@ -15,7 +15,7 @@ use super::standing::{self, SharedStanding};
 use super::steering::checked_call;
 use super::sync::{SyncOffer, agreed_version};
 use super::warnings::Warnings;
-use crate::channel::{ErrorKind, Hello, Lap, Reply, Request, SwitchId};
+use crate::channel::{CategoriesRequest, ErrorKind, Hello, Lap, Reply, Request, SwitchId};
 use crate::frame::Batch;
 use crate::mix::Call;
 
@@ -242,6 +242,21 @@ impl Loader {
             }
         }
         Ok(ids)
+    }
+
+    /// The values of a column of text, by code. Name the node or edge type if several have that column.
+    pub fn categories(&mut self, source: &str, column: &str, type_name: Option<&str>) -> Result<Vec<String>, Error> {
+        let request = CategoriesRequest {
+            source: source.to_owned(),
+            column: column.to_owned(),
+            type_name: type_name.map(str::to_owned),
+            step: self.step,
+            known: self.state_dict()?["categories"].as_str().map(str::to_owned),
+        };
+        self.persevering(|_, connection| match connection.ask(&Request::Categories(request.clone()))? {
+            Reply::Categories { values } => Ok(values),
+            other => Err(unexpected(&other)),
+        })
     }
 
     /// Types, counts, column shapes and seeds per source, as docs/socket-protocol.md lays them out.

@@ -8,9 +8,10 @@ use serde_json::json;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::cache::CacheEntry;
-use super::catalog::{Catalog, ColumnCatalog, ColumnsCatalog, FileNames, title};
+use super::catalog::{Catalog, ColumnCatalog, ColumnsCatalog, FileNames, TextCatalog, title};
 use super::leaks;
-use crate::graph::{Column, ColumnData, Columns, Csc, EdgeType, Graph, NodeType, Splits, TimeKind};
+use crate::graph::mapped::Mapped;
+use crate::graph::{Column, ColumnData, Columns, Csc, EdgeType, Graph, NodeType, Splits, Texts, TimeKind};
 use crate::storage::Location;
 
 /// The graph as it was compiled: all its edges, and its columns as they were stored.
@@ -46,6 +47,7 @@ pub fn plain(at: &Location, entry: &Arc<CacheEntry>, catalog: &Catalog) -> io::R
         let node_count =
             |index: usize| catalog.nodes.get(index).map(|nodes| nodes.count).ok_or(io::ErrorKind::InvalidData);
         let (sender_count, receiver_count) = (node_count(edges.from)?, node_count(edges.to)?);
+        let all_edges = csc(entry, &names, receiver_count, false)?;
         let forward = EdgeType {
             name: edges.name.clone(),
             from: edges.from,
@@ -53,8 +55,11 @@ pub fn plain(at: &Location, entry: &Arc<CacheEntry>, catalog: &Catalog) -> io::R
             count: edges.row_count.saturating_sub(edges.dropped_count),
             dropped_count: edges.dropped_count,
             reverse_of: None,
+            is_undirected: edges.undirected,
             columns: columns(entry, &names, &edges.columns, edges.row_count, owner.clone())?,
-            csc: csc(entry, &names, receiver_count, false)?,
+            csc: all_edges.clone(),
+            all_edges,
+            by_time: None,
             src: entry.array(&src, edges.row_count, 4)?,
             dst: entry.array(&dst, edges.row_count, 4)?,
             ends_hash,
@@ -64,13 +69,16 @@ pub fn plain(at: &Location, entry: &Arc<CacheEntry>, catalog: &Catalog) -> io::R
             split_link: leaks::describe_split_link(&owner, edges, edges.split_link.as_ref()),
         };
         let reverse = edges.reverse.clone().map(|name| {
+            let all_edges = csc(entry, &names.direction(true), sender_count, false)?;
             Ok::<_, io::Error>(EdgeType {
                 name,
                 from: edges.to,
                 to: edges.from,
                 reverse_of: Some(edge_types.len()),
                 columns: forward.columns.clone(),
-                csc: csc(entry, &names.direction(true), sender_count, false)?,
+                csc: all_edges.clone(),
+                all_edges,
+                by_time: None,
                 src: forward.dst.clone(),
                 dst: forward.src.clone(),
                 ends_hash: !ends_hash,
@@ -91,7 +99,13 @@ pub fn plain(at: &Location, entry: &Arc<CacheEntry>, catalog: &Catalog) -> io::R
     let time_kind = TimeKind::common(times.iter().map(|times| TimeKind::of(times.dtype, times.duration_unit)));
     let lineage = catalog.growth.as_ref().map(|growth| Arc::new(growth.lineage()));
     let grown_hash = lineage.as_ref().and_then(|lineage| lineage.version_at(&lineage.part_counts));
+    let hash_of_numbers = xxh3_64(&serde_json::to_vec(&contents)?);
+    let has_text = |columns: &ColumnsCatalog| columns.usable.iter().any(|column| column.texts.is_some());
+    for (index, (columns, _)) in catalog.all_columns().enumerate().filter(|(_, (columns, _))| has_text(columns)) {
+        contents.push(json!([index, digest_of_texts(entry, columns)?]));
+    }
     Ok(Graph {
+        hash_of_numbers: grown_hash.unwrap_or(hash_of_numbers),
         location: at.clone(),
         cache_key: entry.name.clone(),
         content_hash: grown_hash.unwrap_or(xxh3_64(&serde_json::to_vec(&contents)?)),
@@ -106,10 +120,10 @@ pub fn plain(at: &Location, entry: &Arc<CacheEntry>, catalog: &Catalog) -> io::R
     })
 }
 
-/// What a type's columns hold, whatever their order.
-fn digest(entry: &CacheEntry, names: &FileNames, catalog: &ColumnsCatalog) -> io::Result<serde_json::Value> {
-    let columns =
-        catalog.usable.iter().map(|column| Ok((&column.name, column.dtype.name(), entry.checksum(&column.file)?)));
+/// What a type's columns of numbers hold, whatever their order.
+pub fn digest(entry: &CacheEntry, names: &FileNames, catalog: &ColumnsCatalog) -> io::Result<serde_json::Value> {
+    let of_numbers = catalog.usable.iter().filter(|column| column.texts.is_none());
+    let columns = of_numbers.map(|column| Ok((&column.name, column.dtype.name(), entry.checksum(&column.file)?)));
     let mut columns = columns.collect::<io::Result<Vec<_>>>()?;
     columns.sort();
     let split_codes = catalog.splits.as_ref().map(|_| entry.checksum(&names.file("split"))).transpose()?;
@@ -122,19 +136,49 @@ fn digest(entry: &CacheEntry, names: &FileNames, catalog: &ColumnsCatalog) -> io
     Ok(digest.into())
 }
 
-fn columns(
+/// Likewise for its columns of text.
+pub fn digest_of_texts(entry: &CacheEntry, catalog: &ColumnsCatalog) -> io::Result<serde_json::Value> {
+    let checksums = |column: &ColumnCatalog| {
+        io::Result::Ok([entry.checksum(&column.file)?, entry.checksum(&column.values_file())?])
+    };
+    let of_text = catalog.usable.iter().filter(|column| column.texts.is_some());
+    let digests = of_text.map(|column| Ok((&column.name, checksums(column)?)));
+    Ok(json!(digests.collect::<io::Result<BTreeMap<_, _>>>()?))
+}
+
+pub fn columns(
     entry: &CacheEntry,
     names: &FileNames,
     catalog: &ColumnsCatalog,
     row_count: u64,
     owner: String,
 ) -> io::Result<Columns> {
-    let mut usable = Vec::new();
+    let (mut usable, mut unusable) = (Vec::new(), catalog.unusable.clone());
     for column in &catalog.usable {
+        if let Some(refusal) = column.texts.as_ref().and_then(TextCatalog::refusal) {
+            unusable.extend(column.alias.iter().chain([&column.name]).map(|name| (name.clone(), refusal.clone())));
+            continue;
+        }
+        let texts = column.texts.as_ref().map(|_| {
+            let file = column.values_file();
+            Ok::<_, io::Error>(Arc::new(Texts {
+                values: Mapped::clone(&entry.stored(&file)?.map),
+                checksum: entry.checksum(&file)?,
+            }))
+        });
         let row_bytes = column.dtype.size_bytes().saturating_mul(column.width.unwrap_or(1));
         let data = ColumnData::new(entry.column(&column.file, row_count, row_bytes)?);
         let ColumnCatalog { name, alias, dtype, width, duration_unit, feature_names, .. } = column.clone();
-        usable.push(Column { name, alias, dtype, width, duration_unit, feature_names, data });
+        usable.push(Column {
+            name,
+            alias,
+            dtype,
+            width,
+            duration_unit,
+            feature_names,
+            data,
+            texts: texts.transpose()?,
+        });
     }
     let splits = catalog.splits.clone().map(|splits| {
         let (split_names, counts) = splits.into_iter().unzip();
@@ -145,7 +189,7 @@ fn columns(
     Ok(Columns {
         owner,
         usable,
-        unusable: catalog.unusable.clone(),
+        unusable,
         unfit: catalog.unfit.clone(),
         splits: splits.transpose()?,
         denied_roles: catalog.denied_roles.clone(),

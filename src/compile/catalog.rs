@@ -11,7 +11,7 @@ use crate::storage::Location;
 
 /// Part of each entry's name. Raise it with any change here, or to what a compile makes of the same tables: older
 /// entries are then never found, and leave by eviction.
-pub const CATALOG_VERSION: u64 = 4;
+pub const CATALOG_VERSION: u64 = 5;
 /// In the cache, this stands for the graph's folder at the start of a message. No path holds it.
 const FOLDER_MARK: &str = "\0";
 
@@ -42,7 +42,9 @@ impl Catalog {
     fn with_folders_replaced(mut self, old: &str, new: &str) -> Self {
         let of_nodes = self.nodes.iter_mut().map(|nodes| &mut nodes.columns);
         for columns in of_nodes.chain(self.edges.iter_mut().map(|edges| &mut edges.columns)) {
-            for (_, message) in columns.unusable.iter_mut().chain(&mut columns.unfit) {
+            let doubts = columns.usable.iter_mut().filter_map(|column| column.texts.as_mut()?.doubt.as_mut());
+            let reasons = columns.unusable.iter_mut().chain(&mut columns.unfit).map(|(_, message)| message);
+            for message in reasons.chain(doubts) {
                 if let Some(rest) = message.strip_prefix(old).filter(|rest| rest.starts_with(['/', ':'])) {
                     *message = format!("{new}{rest}");
                 }
@@ -129,6 +131,56 @@ pub struct ColumnCatalog {
     pub duration_unit: Option<DurationUnit>,
     pub feature_names: Arc<[String]>,
     pub file: String,
+    /// If it holds text.
+    pub texts: Option<TextCatalog>,
+}
+
+impl ColumnCatalog {
+    /// For text: its different values.
+    pub fn values_file(&self) -> String {
+        format!("{}.values", self.file)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TextCatalog {
+    pub counts: TextCounts,
+    /// Why it cannot be gathered if it seems to hold numbers. None if it is listed under `categories`.
+    pub doubt: Option<String>,
+}
+
+impl TextCatalog {
+    /// One stray word makes text of a column of numbers, whose codes would be no use and look like numbers.
+    pub fn refusal(&self) -> Option<&String> {
+        self.doubt.as_ref().filter(|_| 2 * self.counts.rows_like_numbers >= self.counts.rows.max(1))
+    }
+}
+
+/// Of the rows that are not null.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct TextCounts {
+    pub rows: u64,
+    pub rows_like_numbers: u64,
+}
+
+impl std::ops::AddAssign for TextCounts {
+    fn add_assign(&mut self, more: Self) {
+        self.rows += more.rows;
+        self.rows_like_numbers += more.rows_like_numbers;
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SeedRowsCatalog {
+    pub row_count: u64,
+    pub dropped_count: u64,
+    pub columns: ColumnsCatalog,
+    /// Of each row, if a column lists them.
+    pub negative_count: Option<usize>,
+    /// For seed edges: the nodes that the type of `dst` had.
+    pub receiver_count: u32,
+    /// As in [`SeedTable`](crate::graph::SeedTable).
+    pub parts: Vec<(String, u64)>,
 }
 
 /// Names the files of one type.
@@ -159,6 +211,10 @@ impl FileNames {
 
     pub fn edges(index: usize) -> Self {
         Self::new(format!("edges{index}"))
+    }
+
+    pub fn seeds() -> Self {
+        Self::new("seeds".to_owned())
     }
 
     /// For the reverse of an edge type, which has adjacency files of its own.

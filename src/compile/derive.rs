@@ -15,7 +15,9 @@ use super::catalog::{Catalog, FileNames};
 use super::{CompileError, leaks};
 use crate::config::FeatureDtype;
 use crate::frame::Dtype;
-use crate::graph::{Column, ColumnData, Columns, EdgeType, Graph, GraphOptions, NodeType, NodesByTime, TimeKind};
+use crate::graph::{
+    Column, ColumnData, Columns, EdgeType, Graph, GraphOptions, NodeType, NodesByTime, TimeKind, TimedEdge,
+};
 use crate::text::listed;
 use crate::work::Progress;
 
@@ -42,6 +44,9 @@ impl Deriver<'_> {
         let adjacencies = self.derive_adjacencies(graph, options, time_kind)?;
         if options.weighted {
             self.add_up_weights(graph, &adjacencies)?;
+        }
+        if options.orders_edges {
+            self.order_edges(graph, &adjacencies)?;
         }
         if let Some(kind) = time_kind.filter(|_| options.orders_nodes) {
             self.order_nodes(graph, kind)?;
@@ -97,16 +102,15 @@ impl Deriver<'_> {
     fn order_nodes(&mut self, graph: &mut Graph, kind: TimeKind) -> Result<(), CompileError> {
         let mut wanted = Vec::new();
         for (index, nodes) in graph.node_types.iter().enumerate() {
-            if graph.edge_types.iter().any(|edges| edges.to == index && edges.columns.has("time"))
-                && let Some(times) = times_of_nodes(nodes)?
-            {
+            // A stream that draws from a type whose times have a fault is refused later.
+            if let Ok(Some(times)) = nodes.times() {
                 wanted.push((index, FileNames::nodes(index).file("by_time"), times.clone()));
             }
         }
         if wanted.is_empty() {
             return Ok(());
         }
-        let entry = self.derive("nodes by time", |context| {
+        let entry = self.derive("all nodes by time", |context| {
             wanted.iter().try_for_each(|(_, file, times)| derived::order_by_time(context, times, kind, file))
         })?;
         for (index, file, times) in wanted {
@@ -169,6 +173,19 @@ impl Deriver<'_> {
         Ok(recipe)
     }
 
+    fn order_edges(&mut self, graph: &mut Graph, adjacencies: &str) -> Result<(), CompileError> {
+        let timed = graph.edge_types.iter_mut().filter(|edges| edges.csc.times.is_some());
+        let wanted: Vec<_> = timed.map(|edges| (adjacency_names(edges).file("by_time"), edges)).collect();
+        let entry = self.derive(&format!("edges by time of {adjacencies}"), |context| {
+            wanted.iter().try_for_each(|(file, edges)| derived::order_edges_by_time(context, &edges.csc, file))
+        })?;
+        for (file, edges) in wanted {
+            let by_time = entry.array(&file, edges.csc.senders().len() as u64, size_of::<TimedEdge>());
+            edges.by_time = Some(by_time.map_err(|error| self.cache.error(error))?);
+        }
+        Ok(())
+    }
+
     fn add_up_weights(&mut self, graph: &mut Graph, adjacencies: &str) -> Result<(), CompileError> {
         let mut wanted = Vec::new();
         for edges in &mut graph.edge_types {
@@ -225,24 +242,15 @@ fn times_of<'a>(
 ) -> Result<Option<EdgeTimes<'a>>, CompileError> {
     Ok(match edges.role("time")? {
         Some(own) => Some(EdgeTimes::Own(own)),
-        None if options.temporal_nodes => times_of_nodes(senders)?.map(EdgeTimes::OfSender),
+        None if options.uses_node_times => senders.times()?.map(EdgeTimes::OfSender),
         None => None,
-    })
-}
-
-fn times_of_nodes(nodes: &NodeType) -> Result<Option<&Column>, CompileError> {
-    nodes.columns.role("time").map_err(|fault| {
-        CompileError::message(format!(
-            "{fault}. Under `temporal` a node exists from its `time` on; if that is not meant, write \
-             `temporal: {{nodes: false}}`, or `time: false` in graph.yaml"
-        ))
     })
 }
 
 /// Refuses options that the graph cannot satisfy, before any work is done for the others.
 fn check(graph: &Graph, options: &GraphOptions) -> Result<(), CompileError> {
-    if options.temporal {
-        let nodes = graph.node_types.iter().map(|nodes| &nodes.columns).filter(|_| options.temporal_nodes);
+    if options.hides_by_time {
+        let nodes = graph.node_types.iter().map(|nodes| &nodes.columns).filter(|_| options.uses_node_times);
         let mut all_columns = nodes.chain(graph.edge_types.iter().map(|edges| &edges.columns));
         if let Some(Columns { owner, date_columns, .. }) = all_columns.find(|columns| !columns.date_columns.is_empty())
         {
@@ -261,7 +269,7 @@ fn check(graph: &Graph, options: &GraphOptions) -> Result<(), CompileError> {
     }
     for (is_lacking, role, user) in [
         (options.weighted && !has_weights, "weight", "`sampler: weighted` needs"),
-        (options.by_time && !has_times, "time", "`temporal` and `sampler: recent` need"),
+        (options.by_time && !has_times, "time", "`temporal`, `message_time_range` and `sampler: recent` need"),
     ] {
         if is_lacking {
             let problem = format!("{user} a `{role}` column on the edges; add one, or set `{role}` in graph.yaml");

@@ -156,7 +156,7 @@ fn stamp_of(part: &Part) -> u64 {
     xxh3_64(&serde_json::to_vec(part).expect("a part is plain data"))
 }
 
-fn hash_of(storage: &Storage, part: &Part, progress: &Progress) -> Result<u64, TableError> {
+pub(super) fn hash_of(storage: &Storage, part: &Part, progress: &Progress) -> Result<u64, TableError> {
     storage.check_closed(&part.location)?;
     let (file, mut hasher) = (storage.open(&part.location)?, Xxh3::new());
     hasher.update(&serde_json::to_vec(&part.partition).expect("a partition is plain data"));

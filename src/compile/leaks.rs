@@ -65,7 +65,7 @@ fn how_they_disagree(
     let role = match () {
         () if table.directed || original.directed => return None,
         () if has_other_splits(table, mirror) => "split",
-        () if options.temporal && mirror.has_other_times => "time",
+        () if options.hides_by_time && mirror.has_other_times => "time",
         () => return None,
     };
     Some(format!(

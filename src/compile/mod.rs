@@ -8,6 +8,7 @@ mod derive;
 mod error;
 mod growth;
 mod leaks;
+mod seed_tables;
 mod store;
 #[cfg(test)]
 pub mod testing;
@@ -16,4 +17,5 @@ mod tests;
 
 pub use cache::CacheHold;
 pub use error::CompileError;
+pub use seed_tables::{OpenedSeeds, SeedsOf};
 pub use store::{DEFAULT_MEMORY_BYTES, GraphStore, Opened, StoreSettings};

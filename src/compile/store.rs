@@ -43,8 +43,8 @@ pub struct Opened {
 
 /// Gives the same mappings for the same files while anyone holds them. Its calls block.
 pub struct GraphStore {
-    storage: Storage,
-    cache: Cache,
+    pub(super) storage: Storage,
+    pub(super) cache: Cache,
     pub(super) allowance: Allowance,
     graphs: Mutex<HashMap<(Location, String, GraphOptions), Weak<Graph>>>,
 }
@@ -256,7 +256,7 @@ impl GraphStore {
 }
 
 /// An entry that was damaged while it was being opened is built again at the next attempt.
-fn again_if_damaged<T>(open: impl Fn() -> Result<T, CompileError>) -> Result<T, CompileError> {
+pub(super) fn again_if_damaged<T>(open: impl Fn() -> Result<T, CompileError>) -> Result<T, CompileError> {
     const MAX_ATTEMPTS: usize = 4;
     let mut outcomes = std::iter::repeat_with(&open).take(MAX_ATTEMPTS - 1);
     outcomes.find(|outcome| !matches!(outcome, Err(CompileError::Damaged(_)))).unwrap_or_else(&open)

@@ -2,12 +2,13 @@
 
 use serde::Serialize;
 
+use super::negatives::{self, NegativeKind};
+use super::times::{TimeRange, Window, time_range, window};
 use super::yaml::{Fields, Node};
-use super::{ConfigError, keywords};
+use super::{ConfigError, is_default, keywords};
 
 const MAX_HOPS: usize = 16;
 const MAX_FANOUT: i32 = 1_000_000;
-const MAX_NEGATIVES: u32 = 10_000;
 
 pub(super) const KEYS: &[&str] = &[
     "fanouts",
@@ -24,6 +25,8 @@ pub(super) const KEYS: &[&str] = &[
     "negatives",
     "exclude",
     "message_splits",
+    "message_time_range",
+    "seed_columns",
 ];
 
 keywords!(Layout {
@@ -102,12 +105,24 @@ pub struct BatchConfig {
     /// Whether a node exists only from its `time` on. Never without `temporal`.
     #[serde(rename = "temporal.nodes")]
     pub temporal_nodes: bool,
+    /// Whether a seed sees its very time.
+    #[serde(rename = "temporal.inclusive", skip_serializing_if = "is_default")]
+    pub temporal_inclusive: bool,
+    #[serde(rename = "temporal.window", skip_serializing_if = "is_default")]
+    pub temporal_window: Option<Window>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub message_time_range: Option<TimeRange>,
+    /// None: `label`, where a seed table has one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub seed_columns: Option<Vec<String>>,
     /// It changes no batch, so an edit may add `temporal: false` while trainers run.
     #[serde(skip)]
     pub is_temporal_written: bool,
     pub task: Task,
     pub label_column: Option<String>,
     pub negatives: u32,
+    #[serde(flatten)]
+    pub negative_kind: NegativeKind,
     pub exclude: Exclude,
     /// Sorted.
     pub message_splits: Vec<String>,
@@ -126,10 +141,15 @@ impl Default for BatchConfig {
             replace: false,
             temporal: false,
             temporal_nodes: false,
+            temporal_inclusive: false,
+            temporal_window: None,
+            message_time_range: None,
+            seed_columns: None,
             is_temporal_written: false,
             task: Task::Node,
             label_column: None,
             negatives: 1,
+            negative_kind: NegativeKind::default(),
             exclude: Exclude::WhereVisible,
             message_splits: vec!["train".into()],
         }
@@ -145,7 +165,9 @@ impl BatchConfig {
         let default = Self::default();
         let columns = |node: &Node| PerType::read(node, distinct_names);
         let written_temporal = fields.read("temporal", temporal)?;
-        let (temporal, temporal_nodes) = written_temporal.unwrap_or((default.temporal, default.temporal_nodes));
+        let temporal = written_temporal.unwrap_or_default();
+        let (negatives, negative_kind) =
+            fields.read("negatives", negatives::read)?.unwrap_or((default.negatives, default.negative_kind));
         let mut config = Self {
             fanouts: fields.read("fanouts", fanouts)?.unwrap_or(default.fanouts),
             layout: fields.read("layout", |node| node.keyword(Layout::KEYWORDS))?.unwrap_or(default.layout),
@@ -155,12 +177,17 @@ impl BatchConfig {
             feature_dtype: fields.read("feature_dtype", |node| node.keyword(FeatureDtype::KEYWORDS))?,
             sampler: fields.read("sampler", |node| node.keyword(SamplerKind::KEYWORDS))?.unwrap_or(default.sampler),
             replace: fields.read("replace", Node::boolean)?.unwrap_or(default.replace),
-            temporal,
-            temporal_nodes,
+            temporal: temporal.is_on,
+            temporal_nodes: temporal.has_nodes,
+            temporal_inclusive: temporal.is_inclusive,
+            temporal_window: temporal.window,
+            message_time_range: fields.read("message_time_range", time_range)?,
+            seed_columns: fields.read("seed_columns", distinct_names)?,
             is_temporal_written: written_temporal.is_some(),
             task: fields.read("task", |node| node.keyword(Task::KEYWORDS))?.unwrap_or(default.task),
             label_column: fields.read("label_column", Node::text)?,
-            negatives: fields.read("negatives", |node| node.integer(0..=MAX_NEGATIVES))?.unwrap_or(default.negatives),
+            negatives,
+            negative_kind,
             exclude: fields.read("exclude", exclude)?.unwrap_or(default.exclude),
             message_splits: fields.read("message_splits", message_splits)?.unwrap_or(default.message_splits),
         };
@@ -194,20 +221,34 @@ impl BatchConfig {
         if let (Some(node), None) = (fields.get("label_column"), fields.get("negatives")) {
             return Err(node.error(
                 "needs `negatives` beside it, since a negative has the label 0, which may be one of the column's own; \
-                 write `negatives: 0` for none, or how many to add for each seed edge",
+                 write `negatives: 0` for none, or how many to add for each seed edge. Listed pairs that are no edges \
+                 belong in a table that the source names under `seeds`, or they carry messages",
             ));
         }
         Ok(())
     }
 }
 
-/// Whether the stream is temporal, and whether the times of nodes count.
-fn temporal(node: &Node) -> Result<(bool, bool), ConfigError> {
+#[derive(Clone, Copy, Default)]
+struct Temporal {
+    is_on: bool,
+    has_nodes: bool,
+    is_inclusive: bool,
+    window: Option<Window>,
+}
+
+fn temporal(node: &Node) -> Result<Temporal, ConfigError> {
     if node.value().is_mapping() {
-        return Ok((true, node.fields(&["nodes"])?.read("nodes", Node::boolean)?.unwrap_or(true)));
+        let fields = node.fields(&["nodes", "inclusive", "window"])?;
+        return Ok(Temporal {
+            is_on: true,
+            has_nodes: fields.read("nodes", Node::boolean)?.unwrap_or(true),
+            is_inclusive: fields.read("inclusive", Node::boolean)?.unwrap_or(false),
+            window: fields.read("window", window)?,
+        });
     }
     let is_on = node.boolean().map_err(|_| node.expected_unquoted("true, false or a map such as {nodes: false}"))?;
-    Ok((is_on, is_on))
+    Ok(Temporal { is_on, has_nodes: is_on, ..Temporal::default() })
 }
 
 fn exclude(node: &Node) -> Result<Exclude, ConfigError> {

@@ -1,6 +1,6 @@
 //! What an edit of a stream file changed, and whether running trainers can take it.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::schedule::WrittenWeights;
 use super::{SourceConfig, StreamConfig};
@@ -27,8 +27,11 @@ impl StreamConfig {
         live.extend(changed("follow", &json!(self.follow), &json!(new.follow)));
         live.extend(changed("stopping_strategy", &json!(self.stopping), &json!(new.stopping)));
 
-        let keys = self.fixed_keys().into_iter().zip(new.fixed_keys());
-        let fixed = keys.filter_map(|((key, old), (_, new))| changed(&key, &old, &new)).collect();
+        let (old_keys, new_keys) = (self.fixed_keys(), new.fixed_keys());
+        let added = new_keys.keys().filter(|key| !old_keys.contains_key(*key));
+        let value = |keys: &Map<_, _>, key| keys.get(key).cloned().unwrap_or_default();
+        let change = |key| changed(key, &value(&old_keys, key), &value(&new_keys, key));
+        let fixed = old_keys.keys().chain(added).filter_map(|key| change(key.as_str())).collect();
         Changes { live, fixed }
     }
 
@@ -49,6 +52,7 @@ impl StreamConfig {
                 ("path", old.location != source.location),
                 ("split", old.split != source.split),
                 ("type", old.seed_type != source.seed_type),
+                ("seeds", old.seed_table != source.seed_table),
                 ("time_range", old.time_range != source.time_range),
                 ("concat_sources", old.merged != source.merged),
                 ("max_passes", old.max_passes != source.max_passes),
@@ -82,7 +86,7 @@ impl StreamConfig {
         }
     }
 
-    fn fixed_keys(&self) -> Vec<(String, Value)> {
+    fn fixed_keys(&self) -> Map<String, Value> {
         let own = json!({
             "level": self.level,
             "mode": self.mode,

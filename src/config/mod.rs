@@ -5,22 +5,28 @@ mod changes;
 mod daemon;
 mod graph;
 mod lists;
+mod negatives;
 mod schedule;
+mod seed_table;
 mod sources;
 mod stream;
 mod table;
 #[cfg(test)]
 mod tests;
+mod times;
 pub mod yaml;
 
 pub use batch::{BatchConfig, Exclude, FeatureDtype, Layout, PerType, SamplerKind, Task};
 pub use changes::Changes;
 pub use daemon::{DaemonConfig, LogFormat, default_cache_dir, parse_address, parse_bytes};
 pub use graph::{EdgeConfig, GraphConfig};
+pub use negatives::{MAX_NEGATIVES, NegativesBy, Side};
 pub use schedule::WrittenSchedule;
-pub use sources::{SourceConfig, Time};
+pub use seed_table::SeedTableConfig;
+pub use sources::SourceConfig;
 pub use stream::StreamConfig;
 pub use table::{ColumnRef, Quotes, TableConfig, WrittenRoles};
+pub use times::{Time, TimeRange, Window};
 
 /// The largest stream, graph or daemon file.
 pub const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -38,6 +44,11 @@ impl ConfigError {
     pub fn new(file: &crate::storage::Location, message: impl Into<String>) -> Self {
         Self { file: file.to_string(), message: message.into() }
     }
+}
+
+/// Checkpoints and digests leave a key out while it has its default, so that a new key changes none of them.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 /// Gives an enum the names by which files refer to its variants.

@@ -1,12 +1,13 @@
 //! The keys of a stream file that list its sources.
 
-use arrow_cast::parse::string_to_timestamp_nanos;
 use serde::Serialize;
+use serde_json::json;
 
-use super::ConfigError;
 use super::lists::{check_distinct, one_per_source, positive_number, weight};
 use super::schedule::{self, WrittenWeights};
+use super::times::{TimeRange, time_range};
 use super::yaml::{Fields, Node};
+use super::{BatchConfig, ConfigError, SeedTableConfig};
 use crate::storage::Location;
 
 const MAX_SOURCES: usize = 1024;
@@ -20,26 +21,38 @@ pub struct SourceConfig {
     /// The source's own, else the stream's. None: `train`, or all rows where there is no `split` column.
     pub split: Option<String>,
     pub seed_type: Option<String>,
-    /// From, and up to but not including. None leaves that end open.
-    pub time_range: Option<[Option<Time>; 2]>,
+    /// None: the seeds are the graph's own nodes or edges.
+    pub seed_table: Option<SeedTableConfig>,
+    pub time_range: Option<TimeRange>,
     /// Whether its seeds share one subgraph. Never in a temporal stream.
     pub merged: bool,
     /// The source's own, else the stream's.
     pub max_passes: Option<f64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize)]
-pub enum Time {
-    Int(i64),
-    Float(f64),
-    Timestamp { unix_ns: i64 },
+impl SourceConfig {
+    /// That of its graph, and of its seed table if it has one.
+    pub fn locations(&self) -> impl Iterator<Item = Location> {
+        [self.location.clone()].into_iter().chain(self.seed_table.as_ref().map(SeedTableConfig::location))
+    }
+
+    /// Whether their data comes from the same files in the same way.
+    pub fn has_data_of(&self, other: &Self) -> bool {
+        (&self.location, &self.seed_table) == (&other.location, &other.seed_table)
+            && (self.seed_table.is_none() || self.seed_type == other.seed_type)
+    }
+
+    /// Equal where [`Self::has_data_of`] holds.
+    pub fn data_key(&self) -> String {
+        json!([self.location, self.seed_table.as_ref().map(|table| (table, &self.seed_type))]).to_string()
+    }
 }
 
 /// The sources, and the weights that `names_weights` gives them if the file has that key.
 pub(super) fn read(
     fields: &Fields,
     file: &Location,
-    merged_by_default: bool,
+    batch: &BatchConfig,
 ) -> Result<(Vec<SourceConfig>, Option<WrittenWeights>), ConfigError> {
     let folder = file.parent();
     let defaults = SourceConfig {
@@ -47,12 +60,13 @@ pub(super) fn read(
         location: fields.read("data_root", |node| location(node, &folder))?.unwrap_or(folder),
         split: fields.read("split", Node::text)?,
         seed_type: None,
+        seed_table: None,
         time_range: None,
-        merged: merged_by_default,
+        merged: !batch.temporal,
         max_passes: fields.read("max_passes", positive_number)?,
     };
     let Some(names_weights) = fields.get("names_weights") else {
-        let mut sources = listed_sources(fields, &defaults)?;
+        let mut sources = listed_sources(fields, &defaults, batch)?;
         read_concat_sources(fields, &mut sources)?;
         return Ok((sources, None));
     };
@@ -68,7 +82,7 @@ pub(super) fn read(
         return Ok((sources, Some(schedule::normalise(names_weights, &weights)?)));
     }
 
-    let mut listed = listed_sources(fields, &defaults)?;
+    let mut listed = listed_sources(fields, &defaults, batch)?;
     read_concat_sources(fields, &mut listed)?;
     if schedule::is_temperature(names_weights) && listed.iter().all(|source| source.name != "temperature") {
         return Ok((listed, Some(schedule::temperature(names_weights)?)));
@@ -87,7 +101,11 @@ pub(super) fn read(
     }
 }
 
-fn listed_sources(fields: &Fields, defaults: &SourceConfig) -> Result<Vec<SourceConfig>, ConfigError> {
+fn listed_sources(
+    fields: &Fields,
+    defaults: &SourceConfig,
+    batch: &BatchConfig,
+) -> Result<Vec<SourceConfig>, ConfigError> {
     let missing = || fields.error("`sources` is missing; list graphs in `sources` and `names`, or in `names_weights`");
     let list = fields.get("sources").ok_or_else(missing)?;
     let entries = list.list()?;
@@ -95,20 +113,26 @@ fn listed_sources(fields: &Fields, defaults: &SourceConfig) -> Result<Vec<Source
     let names_node = fields.require("names")?;
     let names = one_per_source(names_node, entries.len(), "name", Node::text)?;
     check_names(names_node, &names)?;
-    entries.iter().zip(names).map(|(entry, name)| read_source(entry, name, defaults)).collect()
+    entries.iter().zip(names).map(|(entry, name)| read_source(entry, name, defaults, batch)).collect()
 }
 
-fn read_source(entry: &Node, name: String, defaults: &SourceConfig) -> Result<SourceConfig, ConfigError> {
+fn read_source(
+    entry: &Node,
+    name: String,
+    defaults: &SourceConfig,
+    batch: &BatchConfig,
+) -> Result<SourceConfig, ConfigError> {
     let data_root = &defaults.location;
     if !entry.value().is_mapping() {
         return Ok(SourceConfig { name, location: location(entry, data_root)?, ..defaults.clone() });
     }
-    let fields = entry.fields(&["path", "split", "type", "time_range", "max_passes"])?;
+    let fields = entry.fields(&["path", "split", "type", "seeds", "time_range", "max_passes"])?;
     Ok(SourceConfig {
         name,
         location: location(fields.require("path")?, data_root)?,
         split: fields.read("split", Node::text)?.or_else(|| defaults.split.clone()),
         seed_type: fields.read("type", Node::text)?,
+        seed_table: fields.read("seeds", |node| SeedTableConfig::read(node, data_root, batch))?,
         time_range: fields.read("time_range", time_range)?,
         merged: defaults.merged,
         max_passes: fields.read("max_passes", positive_number)?.or(defaults.max_passes),
@@ -145,32 +169,6 @@ fn read_concat_sources(fields: &Fields, sources: &mut [SourceConfig]) -> Result<
 
 pub(super) fn location(node: &Node, base: &Location) -> Result<Location, ConfigError> {
     base.join(&node.text()?).map_err(|error| node.error(error))
-}
-
-fn time_range(node: &Node) -> Result<[Option<Time>; 2], ConfigError> {
-    let range: [_; 2] = (node.list_of(time)?.try_into())
-        .map_err(|_| node.expected("[from, up to but not including], with null for an open end"))?;
-    let is_ascending = match range {
-        [None, _] | [_, None] => true,
-        [Some(Time::Int(from)), Some(Time::Float(to))] => (from as f64) < to,
-        [Some(Time::Float(from)), Some(Time::Int(to))] => from < to as f64,
-        [Some(from), Some(to)] if std::mem::discriminant(&from) == std::mem::discriminant(&to) => from < to,
-        _ => return Err(node.expected("two numbers or two dates")),
-    };
-    if is_ascending { Ok(range) } else { Err(node.expected("a start that is before the end")) }
-}
-
-fn time(node: &Node) -> Result<Option<Time>, ConfigError> {
-    let value = node.value();
-    if value.is_null() {
-        return Ok(None);
-    }
-    let unix_ns = value.as_str().and_then(|text| string_to_timestamp_nanos(text).ok());
-    (value.as_i64().map(Time::Int))
-        .or(value.as_f64().filter(|time| !time.is_nan()).map(Time::Float))
-        .or(unix_ns.map(|unix_ns| Time::Timestamp { unix_ns }))
-        .map(Some)
-        .ok_or_else(|| node.expected("a number, a date such as 2024-01-31 or 2024-01-31T12:00:00Z, or null"))
 }
 
 fn check_count(node: &Node, count: usize) -> Result<(), ConfigError> {

@@ -6,7 +6,7 @@ use serde_yaml::Value;
 
 use super::yaml::{self, Fields, Node};
 use super::{BatchConfig, ConfigError, SamplerKind, SourceConfig, WrittenSchedule, batch, schedule, sources};
-use crate::mix::{Level, MAX_STEPS, MixSource, Mixer, Mode, SourceData, Stopping};
+use crate::mix::{Categories, Level, MAX_STEPS, MixSource, Mixer, Mode, SourceData, Stopping};
 use crate::storage::Location;
 
 const MAX_BATCH_SIZE: u64 = 1 << 24;
@@ -101,7 +101,7 @@ impl StreamConfig {
     }
 
     /// The stream's arithmetic, given what each source has.
-    pub fn mixer(&self, data: impl IntoIterator<Item = SourceData>) -> Mixer {
+    pub fn mixer(&self, data: impl IntoIterator<Item = SourceData>, categories: Categories) -> Mixer {
         let source = |(SourceConfig { name, max_passes, .. }, data): (&SourceConfig, _)| MixSource {
             name: name.clone(),
             data,
@@ -120,6 +120,7 @@ impl StreamConfig {
             total_steps: self.total_steps,
             stopping: self.stopping,
             settings: settings.to_string(),
+            categories,
         }
     }
 
@@ -136,7 +137,14 @@ impl StreamConfig {
         let mut warnings: Vec<_> = ignored.map(|key| format!("`{key}` has no effect in graphfeed")).collect();
 
         let batch = BatchConfig::read(&fields)?;
-        let (sources, shorthand_weights) = sources::read(&fields, file, !batch.temporal)?;
+        let (sources, shorthand_weights) = sources::read(&fields, file, &batch)?;
+        if let Some(source) = sources.iter().find(|it| batch.negative_kind.column.is_some() && it.seed_table.is_none())
+        {
+            return Err(fields.require("negatives")?.error(format!(
+                "`column` names a column of a seed table, but source `{}` has none; give it `seeds`",
+                source.name
+            )));
+        }
         check_merging(&fields, &batch, &sources, &mut warnings)?;
         let modes = [("train", Mode::Train), ("eval", Mode::Eval)];
         let mode = fields.read("mode", |node| node.keyword(&modes))?.unwrap_or(Mode::Train);

@@ -11,7 +11,7 @@ const MAX_POSITION: usize = 1 << 20;
 const MAX_LAST_LINES: usize = 1000;
 /// The roles for which `false` says that no column plays them.
 const DENIABLE_ROLES: [&str; 3] = ["label", "split", "time"];
-pub const TABLE_KEYS: [&str; 13] = [
+pub const TABLE_KEYS: [&str; 14] = [
     "files",
     "header",
     "delimiter",
@@ -23,6 +23,7 @@ pub const TABLE_KEYS: [&str; 13] = [
     "nulls",
     "lists",
     "string_ids",
+    "categories",
     "id_from_row",
     "partition_timezone",
 ];
@@ -43,6 +44,8 @@ pub struct TableConfig {
     pub is_joined: bool,
     /// The zone of the times in folders' names.
     pub partition_timezone: Option<String>,
+    /// The columns that are categories, though they look like numbers.
+    pub categories: Vec<ColumnRef>,
     pub roles: WrittenRoles,
     /// The roles that were set to `false`.
     pub denied_roles: Vec<&'static str>,
@@ -131,6 +134,7 @@ impl TableConfig {
             drops_dangling: choice("dangling", "drop")?.unwrap_or(false),
             is_joined: false,
             partition_timezone: fields.read("partition_timezone", zone_name)?,
+            categories: fields.read("categories", |node| one_or_more(node, column))?.unwrap_or_default(),
             roles: Vec::new(),
             denied_roles: Vec::new(),
         };

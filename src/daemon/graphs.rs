@@ -5,14 +5,14 @@ use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
 
 use super::blocking::blocking;
-use super::version::{Version, WantedGraph};
+use super::openings::Openings;
+use super::version::{Version, WantedGraph, WantedSeeds};
 use crate::channel::{ErrorKind, GraphProgress, Refusal};
 use crate::compile::{CacheHold, CompileError, GraphStore};
-use crate::config::StreamConfig;
-use crate::graph::{Graph, GraphOptions};
+use crate::config::{SourceConfig, StreamConfig};
+use crate::graph::{Graph, GraphOptions, SeedTable};
 use crate::monitor::events;
 use crate::storage::Location;
 use crate::work::Progress;
@@ -40,14 +40,13 @@ impl From<CompileError> for LoadError {
 
 type OpenOutcome = Result<Arc<Graph>, LoadError>;
 
-struct Opening {
-    progress: Arc<Progress>,
-    outcome: watch::Receiver<Option<OpenOutcome>>,
-}
+/// A source's data key, its graph's version, and the version of its table that is wanted again.
+type SeedsKey = (String, u64, Option<WantedSeeds>);
 
 pub struct Graphs {
-    store: GraphStore,
-    opening: Mutex<HashMap<(Location, GraphOptions), Opening>>,
+    pub(super) store: GraphStore,
+    openings: Openings<GraphOptions, OpenOutcome>,
+    pub(super) seed_openings: Openings<SeedsKey, Result<Arc<SeedTable>, LoadError>>,
     /// The versions that are being opened again from the cache, which may take checking them or deriving data.
     reopening: Mutex<Vec<(Location, Weak<Progress>)>>,
     /// The graphs that were last served from the cache unchecked, and why.
@@ -56,11 +55,17 @@ pub struct Graphs {
 
 impl Graphs {
     pub fn new(store: GraphStore) -> Arc<Self> {
-        Arc::new(Self { store, opening: Mutex::default(), reopening: Mutex::default(), degraded: Mutex::default() })
+        Arc::new(Self {
+            store,
+            openings: Openings::default(),
+            seed_openings: Openings::default(),
+            reopening: Mutex::default(),
+            degraded: Mutex::default(),
+        })
     }
 
     /// A sound graph for each source: the data that a `known` version has at its path, else its files as they are now.
-    pub async fn for_sources(
+    pub async fn graphs_of(
         self: &Arc<Self>,
         config: &StreamConfig,
         known: &[&Version],
@@ -79,10 +84,7 @@ impl Graphs {
                 Some(graph) => self.same_but_sound(graph, &source.location, &options).await,
                 None => self.open(&source.location, &options).await,
             };
-            let graph = graph.map_err(|mut error| {
-                error.refusal.message = format!("{}: source `{}`: {}", config.file, source.name, error.refusal);
-                error
-            })?;
+            let graph = graph.map_err(|error| in_source(config, source, error))?;
             found.insert(&source.location, graph);
         }
         Ok(config.sources.iter().map(|source| found[&source.location].clone()).collect())
@@ -105,13 +107,16 @@ impl Graphs {
 
     /// What is being compiled or opened, with its progress.
     pub fn activity(&self) -> BTreeMap<String, String> {
-        self.opening.lock().iter().map(|((at, _), opening)| (at.to_string(), opening.progress.to_string())).collect()
+        self.under_way().into_iter().map(|(at, progress)| (at.to_string(), progress.to_string())).collect()
+    }
+
+    fn under_way(&self) -> Vec<(Location, Arc<Progress>)> {
+        [self.openings.under_way(), self.seed_openings.under_way()].concat()
     }
 
     /// Of the first of these graphs that is being compiled or opened.
     pub fn progress_of(&self, locations: &[Location]) -> Option<GraphProgress> {
-        let mut busy: Vec<_> =
-            self.opening.lock().iter().map(|((at, _), opening)| (at.clone(), opening.progress.clone())).collect();
+        let mut busy = self.under_way();
         busy.extend(self.reopening.lock().iter().filter_map(|(at, progress)| Some((at.clone(), progress.upgrade()?))));
         locations.iter().find_map(|location| {
             let stages = busy.iter().filter(|(at, _)| at == location).map(|(_, progress)| progress.stage());
@@ -121,8 +126,8 @@ impl Graphs {
         })
     }
 
-    pub fn degraded(&self, location: &Location) -> Option<String> {
-        self.degraded.lock().get(location).cloned()
+    pub fn degraded(&self, source: &SourceConfig) -> Option<String> {
+        source.locations().find_map(|location| self.degraded.lock().get(&location).cloned())
     }
 
     async fn same_but_sound(
@@ -155,7 +160,9 @@ impl Graphs {
             (Ok(None), Some(part_counts)) => graphs.store.open_first_parts(&at, &part_counts, &needs, &progress),
             (found, _) => found,
         };
-        let is_wanted = |graph: &Graph| format!("{:016x}", graph.content_hash) == content_hash;
+        let is_wanted = |graph: &Graph| {
+            [graph.content_hash, graph.hash_of_numbers].iter().any(|hash| format!("{hash:016x}") == content_hash)
+        };
         match blocking(find).await? {
             Ok(Some(graph)) if graph.lineage.is_none() || is_wanted(&graph) => return Ok(graph),
             Err(error @ CompileError::Limit(_)) => return Err(error.into()),
@@ -174,24 +181,8 @@ impl Graphs {
     }
 
     async fn open(self: &Arc<Self>, location: &Location, options: &GraphOptions) -> OpenOutcome {
-        let key = (location.clone(), options.clone());
-        let mut outcome = self.opening.lock().entry(key.clone()).or_insert_with(|| self.begin(key)).outcome.clone();
-        let outcome = outcome.wait_for(Option::is_some).await.ok().and_then(|outcome| outcome.clone());
-        outcome.unwrap_or_else(|| Err(ErrorKind::Internal.because("the daemon is stopping").into()))
-    }
-
-    /// The compile goes on if its callers give up: the next edit most likely wants the same graph.
-    fn begin(self: &Arc<Self>, key: (Location, GraphOptions)) -> Opening {
-        let (sender, outcome) = watch::channel(None);
-        let opening = Opening { progress: Arc::default(), outcome };
-        let (graphs, progress) = (self.clone(), opening.progress.clone());
-        tokio::spawn(async move {
-            let (opener, (location, options)) = (graphs.clone(), key.clone());
-            let outcome = blocking(move || opener.open_now(&location, &options, &progress)).await;
-            graphs.opening.lock().remove(&key);
-            sender.send_replace(Some(outcome.unwrap_or_else(|panicked| Err(panicked.into()))));
-        });
-        opening
+        let (graphs, key) = (self.clone(), (location.clone(), options.clone()));
+        self.openings.join(key.clone(), move |progress| graphs.open_now(&key.0, &key.1, progress)).await?
     }
 
     fn open_now(&self, location: &Location, options: &GraphOptions, progress: &Progress) -> OpenOutcome {
@@ -200,13 +191,23 @@ impl Graphs {
         if opened.compiled {
             events::graph_compiled(&opened.graph, started.elapsed());
         }
-        match opened.degraded {
+        self.note_outage(location, opened.degraded);
+        Ok(opened.graph)
+    }
+
+    /// `outage` says why what was just opened may not be the current version.
+    pub(super) fn note_outage(&self, location: &Location, outage: Option<String>) {
+        match outage {
             Some(reason) => {
                 events::source_degraded(location, &reason);
                 self.degraded.lock().insert(location.clone(), reason)
             }
             None => self.degraded.lock().remove(location),
         };
-        Ok(opened.graph)
     }
+}
+
+pub(super) fn in_source(config: &StreamConfig, source: &SourceConfig, mut error: LoadError) -> LoadError {
+    error.refusal.message = format!("{}: source `{}`: {}", config.file, source.name, error.refusal);
+    error
 }

@@ -115,7 +115,7 @@ impl Reporter {
         let state = stream.state();
         let sources = outline.config.sources.iter().zip(&outline.mixer().sources);
         let newer = sources.filter_map(|(source, MixSource { data, .. })| {
-            let newest = state.newest_version_at(&source.location).filter(|newest| *newest != data.version)?;
+            let newest = state.newest_version_of(source).filter(|newest| *newest != data.version)?;
             Some((source.name.clone(), format!("{newest:016x}")))
         });
         newer.collect()
@@ -142,14 +142,12 @@ impl Reporter {
             file: shown.as_ref().map(|version| version.text.file.to_string()),
             sources: sources().map(|source| source.name.clone()).collect(),
             versions: sources()
-                .filter_map(|source| {
-                    Some((source.name.clone(), format!("{:016x}", state.newest_version_at(&source.location)?)))
-                })
+                .filter_map(|source| Some((source.name.clone(), format!("{:016x}", state.newest_version_of(source)?))))
                 .collect(),
             last_error,
             needs_overrides,
             degraded: sources()
-                .filter_map(|source| Some((source.name.clone(), self.graphs.degraded(&source.location)?)))
+                .filter_map(|source| Some((source.name.clone(), self.graphs.degraded(source)?)))
                 .collect(),
             reloads_applied: state.reloads_applied,
             reloads_refused: state.reloads_refused,

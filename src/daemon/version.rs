@@ -9,9 +9,9 @@ use serde_json::{Map, Value, json};
 use super::blocking::blocking;
 use crate::batch::{BatchError, Recipe};
 use crate::channel::{ErrorKind, Refusal};
-use crate::config::{ConfigError, StreamConfig};
-use crate::graph::Graph;
-use crate::mix::{Mixer, SourceData};
+use crate::config::{ConfigError, SourceConfig, StreamConfig};
+use crate::graph::{Graph, OpenSource, SeedTable};
+use crate::mix::{Categories, Mixer, SourceData};
 use crate::run::{RunVersion, VersionOutline};
 use crate::storage::Location;
 
@@ -36,6 +36,8 @@ pub struct SavedVersion {
     digest: Option<u64>,
     /// One for each source.
     pub graphs: Vec<SavedGraph>,
+    #[serde(default, skip_serializing_if = "Categories::is_empty")]
+    categories: Categories,
     #[serde(skip)]
     id: OnceLock<String>,
 }
@@ -48,6 +50,35 @@ pub struct SavedGraph {
     /// As [`Recipe::shape_of`] gives it.
     #[serde(default)]
     pub shape: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seed_table: Option<SavedSeeds>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct SavedSeeds {
+    pub wanted: WantedSeeds,
+    /// What the source's `data` would be without the table.
+    of_graph: SourceData,
+}
+
+/// One version of a seed table, to be found again.
+#[derive(Clone, PartialEq, Eq, Hash, Deserialize, Serialize)]
+pub struct WantedSeeds {
+    pub cache_key: String,
+    content_hash: String,
+    /// With `append`, its first parts give it again though it has grown since.
+    pub part_count: Option<usize>,
+}
+
+impl WantedSeeds {
+    pub fn of(table: &SeedTable) -> Self {
+        let part_count = Some(table.part_hashes.len()).filter(|count| *count > 0);
+        Self { cache_key: table.cache_key.clone(), content_hash: format!("{:016x}", table.content_hash), part_count }
+    }
+
+    pub fn is(&self, table: &SeedTable) -> bool {
+        self.content_hash == Self::of(table).content_hash
+    }
 }
 
 /// One version of a graph, to be found again.
@@ -81,8 +112,13 @@ impl SavedVersion {
 }
 
 impl SavedGraph {
+    /// Its version and lineage are those of the graph alone.
+    pub fn data_of_graph(&self) -> Option<&SourceData> {
+        self.seed_table.as_ref().map(|seeds| &seeds.of_graph).or(self.data.as_ref())
+    }
+
     pub fn wanted(&self) -> WantedGraph {
-        let part_counts = self.data.as_ref().and_then(SourceData::part_counts).map(Vec::from);
+        let part_counts = self.data_of_graph().and_then(SourceData::part_counts).map(Vec::from);
         WantedGraph { cache_key: self.cache_key.clone(), content_hash: self.content_hash.clone(), part_counts }
     }
 }
@@ -91,38 +127,63 @@ impl Outline {
     /// None if only its graphs can tell.
     pub fn restored(saved: Arc<SavedVersion>, config: StreamConfig) -> Option<Arc<Self>> {
         let data: Vec<_> = saved.graphs.iter().map(|graph| graph.data.clone()).collect::<Option<_>>()?;
-        Some(Arc::new(Self { mixer: config.mixer(data), digest: saved.digest?, saved, config }))
+        Some(Arc::new(Self {
+            mixer: config.mixer(data, saved.categories.clone()),
+            digest: saved.digest?,
+            saved,
+            config,
+        }))
     }
 
     fn of(text: StreamText, recipe: &Recipe) -> Arc<Self> {
         let (mixer, digest) = (recipe.mixer().clone(), recipe.digest());
-        let graphs = recipe.graphs().iter().enumerate().map(|(source, graph)| SavedGraph {
+        let graphs = recipe.data().iter().enumerate().map(|(source, OpenSource { graph, seed_table })| SavedGraph {
             cache_key: graph.cache_key.clone(),
             content_hash: format!("{:016x}", graph.content_hash),
             data: Some(mixer.sources[source].data.clone()),
             shape: recipe.shape_of(source),
+            seed_table: seed_table.as_ref().map(|table| SavedSeeds {
+                wanted: WantedSeeds::of(table),
+                of_graph: SourceData {
+                    version: graph.content_hash,
+                    lineage: graph.lineage.clone(),
+                    ..SourceData::default()
+                },
+            }),
         });
-        let saved = SavedVersion { text, digest: Some(digest), graphs: graphs.collect(), id: OnceLock::new() };
+        let saved = SavedVersion {
+            text,
+            digest: Some(digest),
+            graphs: graphs.collect(),
+            categories: mixer.categories.clone(),
+            id: OnceLock::new(),
+        };
         Arc::new(Self { saved: Arc::new(saved), config: recipe.config().clone(), mixer, digest })
     }
 }
 
 impl Version {
-    pub async fn bind(text: StreamText, config: StreamConfig, graphs: Vec<Arc<Graph>>) -> Result<Arc<Self>, Refusal> {
+    pub async fn bind(text: StreamText, config: StreamConfig, data: Vec<OpenSource>) -> Result<Arc<Self>, Refusal> {
         // Finding a source's seeds reads a whole column.
-        let recipe = blocking(move || Recipe::new(config, graphs)).await?.map_err(refusal)?;
+        let recipe = blocking(move || Recipe::new(config, data)).await?.map_err(refusal)?;
         Ok(Arc::new(Self { outline: Outline::of(text.clone(), &recipe), text, recipe }))
     }
 
     /// Whether its graphs' files in the cache are as they were written.
     pub async fn is_sound(self: &Arc<Self>) -> bool {
         let version = self.clone();
-        blocking(move || version.recipe.graphs().iter().all(|graph| graph.check_sound().is_ok())).await == Ok(true)
+        blocking(move || version.recipe.data().iter().all(|open| open.check_sound().is_ok())).await == Ok(true)
     }
 
     pub fn graph_at(&self, location: &Location) -> Option<&Arc<Graph>> {
-        let mut sources = self.recipe.config().sources.iter().zip(self.recipe.graphs());
-        sources.find(|(source, _)| source.location == *location).map(|(_, graph)| graph)
+        let mut sources = self.recipe.config().sources.iter().zip(self.recipe.data());
+        sources.find(|(source, _)| source.location == *location).map(|(_, open)| &open.graph)
+    }
+
+    /// What it has from the same files as this source.
+    pub fn data_of(&self, source: &SourceConfig) -> Option<&OpenSource> {
+        let mut sources = self.recipe.config().sources.iter().zip(self.recipe.data());
+        sources.find(|(own, _)| own.has_data_of(source)).map(|(_, open)| open)
     }
 
     pub fn warnings(&self) -> Vec<&String> {

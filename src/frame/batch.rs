@@ -231,6 +231,16 @@ impl Batch {
         self.array("edge_label")
     }
 
+    /// Each seed's row in its seed table, or with `seed_columns` alone its node's or edge's number.
+    pub fn seed_rows(&self) -> Option<&[i64]> {
+        self.values("seed_rows")
+    }
+
+    /// A gathered column of the seeds' rows.
+    pub fn seeds(&self, column: &str) -> Option<&Array> {
+        self.array(&format!("seeds/{column}"))
+    }
+
     /// For a temporal stream, each seed's time.
     pub fn seed_time(&self) -> Option<&Array> {
         self.array("seed_time")

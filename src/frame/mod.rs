@@ -49,4 +49,7 @@ pub struct Description {
     pub edge_types: Vec<[String; 3]>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seed_type: Option<usize>,
+    /// The negatives of each seed edge, where they all keep its `src`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dst_negatives: Option<usize>,
 }

@@ -7,10 +7,12 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::column::{Column, Columns};
 use super::error::GraphError;
+use super::mapped::Mapped;
 use super::model::{DROPPED, Graph};
+use super::open_source::OpenSource;
 use super::seed_set::{RowSet, SeedChoice, SeedSet};
 use super::time::TimeKind;
-use crate::config::{SourceConfig, Task};
+use crate::config::{SeedTableConfig, SourceConfig, Task};
 use crate::text::{listed, quoted};
 
 /// The split that every row is in.
@@ -22,16 +24,6 @@ pub fn is_every_split(split: &str) -> bool {
 }
 
 impl Graph {
-    /// The source's seeds. They are remembered, so only the first call reads the columns.
-    pub fn seeds(&self, source: &SourceConfig, task: Task) -> Result<Arc<SeedSet>, GraphError> {
-        let is_link = task == Task::Link;
-        let type_index = self.seed_type(source, is_link)?;
-        let columns = self.columns_of(is_link, type_index);
-        let split = choose_split(columns, source.split.as_deref())?;
-        let choice = SeedChoice { is_link, type_index, split, time_keys: self.time_keys(columns, source)? };
-        Ok(self.seeds.get_or_pick(choice, |choice| self.pick(choice)))
-    }
-
     /// The kind of the graph's times, for a caller that has found a `time` column.
     pub fn common_time_kind(&self) -> Result<TimeKind, GraphError> {
         let problem = "some `time` columns hold timestamps and others numbers, or only some hold durations, so they \
@@ -39,11 +31,8 @@ impl Graph {
         self.time_kind.ok_or_else(|| GraphError::at(&self.location, problem))
     }
 
-    fn columns_of(&self, is_link: bool, type_index: usize) -> &Columns {
-        if is_link { &self.edge_types[type_index].columns } else { &self.node_types[type_index].columns }
-    }
-
-    fn seed_type(&self, source: &SourceConfig, is_link: bool) -> Result<usize, GraphError> {
+    /// The index of the node or edge type that a source's seeds are of.
+    pub fn seed_type(&self, source: &SourceConfig, is_link: bool) -> Result<usize, GraphError> {
         let (kind, names, written_count): (_, Vec<_>, _) = if is_link {
             let written_count = self.edge_types.iter().filter(|edges| edges.reverse_of.is_none()).count();
             ("edge", self.edge_types.iter().map(|edges| &edges.name).collect(), written_count)
@@ -60,50 +49,97 @@ impl Graph {
         };
         Err(GraphError::at(&self.location, format!("{problem}; the {kind} types are {}", listed(names))))
     }
+}
+
+impl OpenSource {
+    /// The source's seeds. They are remembered, so only the first call reads the columns.
+    pub fn seeds(&self, source: &SourceConfig, task: Task) -> Result<Arc<SeedSet>, GraphError> {
+        let is_link = task == Task::Link;
+        let type_index = self.graph.seed_type(source, is_link)?;
+        let columns = self.columns_of_seeds(is_link, type_index);
+        let split = choose_split(columns, source.split.as_deref())?;
+        let choice = SeedChoice { is_link, type_index, split, time_keys: self.time_keys(columns, source)? };
+        let memo = self.seed_table.as_ref().map_or(&self.graph.seeds, |table| &table.seeds);
+        Ok(memo.get_or_pick(choice, |choice| self.pick(choice)))
+    }
+
+    pub fn columns_of_seeds(&self, is_link: bool, type_index: usize) -> &Columns {
+        match (&self.seed_table, is_link) {
+            (Some(table), _) => &table.columns,
+            (None, true) => &self.graph.edge_types[type_index].columns,
+            (None, false) => &self.graph.node_types[type_index].columns,
+        }
+    }
 
     fn times(&self, columns: &Columns) -> Result<(Column, TimeKind), GraphError> {
+        let Columns { owner, date_columns, .. } = columns;
         if columns.denies("time") {
-            let owner = &columns.owner;
-            return Err(GraphError(format!("{owner} have `time: false` in graph.yaml, but seeds need a time")));
+            let file = if self.seed_table.is_some() { "`seeds`" } else { "graph.yaml" };
+            return Err(GraphError(format!("{owner} have `time: false` in {file}, but seeds need a time")));
         }
-        columns.role("time")?;
-        Ok((columns.find("time")?.clone(), self.common_time_kind()?))
+        if columns.role("time")?.is_none() && self.seed_table.is_some() {
+            let candidates = if date_columns.is_empty() { "a column".to_owned() } else { listed(date_columns) };
+            return Err(GraphError(format!("{owner} have no `time`; name {candidates} as their `time` in `seeds`")));
+        }
+        let column = columns.find("time")?.clone();
+        let own_kind = TimeKind::of(column.dtype, column.duration_unit);
+        let holds_own =
+            |kind: &TimeKind| column.bytes().is_empty() || TimeKind::common([*kind, own_kind]) == Some(*kind);
+        match self.seed_table {
+            Some(_) => Ok((column.clone(), self.graph.time_kind.filter(holds_own).unwrap_or(own_kind))),
+            None => Ok((column, self.graph.common_time_kind()?)),
+        }
     }
 
     fn time_keys(&self, columns: &Columns, source: &SourceConfig) -> Result<[Option<i64>; 2], GraphError> {
-        let Some(bounds) = &source.time_range else { return Ok([None; 2]) };
+        let Some(range) = &source.time_range else { return Ok([None; 2]) };
         let (column, kind) = self.times(columns)?;
-        let mismatch = || {
-            let wanted = if kind == TimeKind::Timestamp { "timestamps" } else { "plain numbers" };
-            let problem =
-                format!("its times are {wanted}, so `time_range` of source {} must be too", quoted(&source.name));
-            GraphError::at(&self.location, problem)
+        kind.range_keys(range, column.duration_unit).ok_or_else(|| {
+            let (wanted, name) = (kind.written_as(), quoted(&source.name));
+            let place = source.seed_table.as_ref().map_or(self.graph.location.clone(), SeedTableConfig::location);
+            GraphError::at(place, format!("its times are {wanted}, so `time_range` of source {name} must be too"))
+        })
+    }
+
+    fn all_rows(&self, choice: &SeedChoice) -> AllRows {
+        let Graph { node_types, edge_types, .. } = &*self.graph;
+        let mut rows = if choice.is_link {
+            let edges = &edge_types[choice.type_index];
+            AllRows {
+                row_count: edges.src.values::<u32>().len(),
+                dropped_count: edges.dropped_count,
+                ends: vec![edges.src.clone(), edges.dst.clone()],
+                identity: vec![node_types[edges.from].ids_hash, node_types[edges.to].ids_hash, edges.ends_hash],
+            }
+        } else {
+            let nodes = &node_types[choice.type_index];
+            AllRows {
+                row_count: nodes.count as usize,
+                dropped_count: 0,
+                ends: Vec::new(),
+                identity: vec![nodes.ids_hash],
+            }
         };
-        let [from, to] = bounds.map(|bound| Some(kind.bound_key(&bound?, column.duration_unit).ok_or_else(mismatch)));
-        Ok([from.transpose()?, to.transpose()?])
+        if let Some(table) = &self.seed_table {
+            rows.identity.truncate(table.ends.len());
+            rows.identity.push(table.rows_hash);
+            (rows.row_count, rows.dropped_count) = (table.row_count() as usize, table.dropped_count);
+            rows.ends = table.ends.clone();
+        }
+        rows
     }
 
     fn pick(&self, choice: &SeedChoice) -> SeedSet {
-        let columns = self.columns_of(choice.is_link, choice.type_index);
+        let columns = self.columns_of_seeds(choice.is_link, choice.type_index);
         let times = self.times(columns).map_err(|error| error.to_string());
-        let edges = choice.is_link.then(|| &self.edge_types[choice.type_index]);
-        let (row_count, identity) = match edges {
-            Some(edges) => (
-                edges.src.values::<u32>().len(),
-                vec![self.node_types[edges.from].ids_hash, self.node_types[edges.to].ids_hash, edges.ends_hash],
-            ),
-            None => {
-                let nodes = &self.node_types[choice.type_index];
-                (nodes.count as usize, vec![nodes.ids_hash])
-            }
-        };
+        let AllRows { row_count, dropped_count, ends, identity } = self.all_rows(choice);
 
         let mut words = vec![u64::MAX; row_count / 64];
         words.push((1 << (row_count % 64)) - 1);
         let mut why_empty = format!("{} have no rows", columns.owner);
-        if let Some(edges) = edges.filter(|edges| edges.dropped_count > 0) {
-            let src = edges.src.values::<u32>();
-            keep_rows(&mut words, |row| src[row] != DROPPED);
+        if dropped_count > 0 {
+            let nodes = ends[0].values::<u32>();
+            keep_rows(&mut words, |row| nodes[row] != DROPPED);
         }
         if let (Some(split), Some(splits)) = (&choice.split, &columns.splits) {
             let (codes, wanted) = (splits.codes.bytes(), splits.code(split));
@@ -124,7 +160,7 @@ impl Graph {
         }
 
         let mut hasher = Xxh3::new();
-        if let Some(lineage) = &self.lineage {
+        if let Some(lineage) = self.lineage() {
             // Growth adds seeds only after the others.
             let SeedChoice { is_link, type_index, split, time_keys } = choice;
             let split = split.as_ref().map(|split| split.to_ascii_lowercase());
@@ -137,12 +173,21 @@ impl Graph {
             type_index: choice.type_index,
             fingerprint: hasher.digest(),
             rows: RowSet::new(words),
-            ends: edges.map(|edges| [edges.src.clone(), edges.dst.clone()]),
+            ends,
             times,
             earliest_time: OnceLock::new(),
             why_empty,
         }
     }
+}
+
+/// What seeds are chosen from.
+struct AllRows {
+    row_count: usize,
+    dropped_count: u64,
+    ends: Vec<Arc<Mapped>>,
+    /// Hashes of what the rows mean.
+    identity: Vec<u64>,
 }
 
 /// The split that seeds must be in, or None for every row.

@@ -11,6 +11,7 @@ use super::error::GraphError;
 use super::mapped::Mapped;
 use super::number::Number;
 use super::stored::StoredArray;
+use super::texts::Texts;
 use super::time::{DurationUnit, TimeKind};
 use crate::frame::Dtype;
 use crate::text::{listed, plain_name, quoted};
@@ -35,6 +36,8 @@ pub struct Column {
     /// Of the columns that it joins, if the table gives them names.
     pub feature_names: Arc<[String]>,
     pub data: Arc<ColumnData>,
+    /// If it holds text.
+    pub texts: Option<Arc<Texts>>,
 }
 
 #[derive(Debug)]
@@ -61,6 +64,11 @@ impl ColumnData {
 impl Column {
     pub fn row_bytes(&self) -> usize {
         self.dtype.size_bytes() * self.width.unwrap_or(1)
+    }
+
+    /// Its type in batches, where text has codes.
+    pub fn served_dtype(&self) -> Dtype {
+        if self.texts.is_some() { Dtype::Int64 } else { self.dtype }
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -118,6 +126,7 @@ impl Column {
         }
         let map = &self.data.map;
         *self.data.integer_range.get_or_init(|| match self.dtype {
+            _ if self.texts.is_some() => None,
             Dtype::Bool | Dtype::Uint8 => range::<u8>(map),
             Dtype::Uint16 => range::<u16>(map),
             Dtype::Uint32 => range::<u32>(map),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::column::Columns;
+use super::column::{Column, Columns};
 use super::error::GraphError;
 use super::mapped::Mapped;
 use super::nodes_by_time::NodesByTime;
@@ -13,7 +13,7 @@ use super::seed_set::SeedMemo;
 use super::stored::StoredArray;
 use super::time::TimeKind;
 use super::watched::WatchedFile;
-use crate::config::{BatchConfig, FeatureDtype, SamplerKind, Task};
+use crate::config::{BatchConfig, FeatureDtype, NegativesBy, SamplerKind, Task};
 use crate::mix::Lineage;
 use crate::storage::Location;
 
@@ -28,9 +28,13 @@ pub struct GraphOptions {
     pub message_splits: Vec<String>,
     /// Sorts each node's edges by time.
     pub by_time: bool,
-    /// As in [`BatchConfig`], as is the next.
     pub temporal: bool,
-    pub temporal_nodes: bool,
+    /// Under `temporal` or a `message_time_range`.
+    pub hides_by_time: bool,
+    /// Whether an edge with no time of its own has its sender's.
+    pub uses_node_times: bool,
+    /// Gives [`EdgeType::by_time`].
+    pub orders_edges: bool,
     /// Gives [`NodeType::by_time`].
     pub orders_nodes: bool,
     pub weighted: bool,
@@ -41,13 +45,17 @@ impl GraphOptions {
         let mut message_splits = config.message_splits.clone();
         message_splits.sort();
         message_splits.dedup();
+        let hides_by_time = config.temporal || config.message_time_range.is_some();
+        let draws = config.task == Task::Link && config.negatives > 0 && config.negative_kind.column.is_none();
         Self {
             feature_dtype: config.feature_dtype,
             message_splits,
-            by_time: config.temporal || config.sampler == SamplerKind::Recent,
+            by_time: hides_by_time || config.sampler == SamplerKind::Recent,
             temporal: config.temporal,
-            temporal_nodes: config.temporal_nodes,
-            orders_nodes: config.temporal_nodes && config.task == Task::Link && config.negatives > 0,
+            hides_by_time,
+            uses_node_times: if config.temporal { config.temporal_nodes } else { hides_by_time },
+            orders_edges: draws && hides_by_time && config.negative_kind.by == NegativesBy::Degree,
+            orders_nodes: draws && config.temporal_nodes,
             weighted: config.sampler == SamplerKind::Weighted,
         }
     }
@@ -60,6 +68,8 @@ pub struct Graph {
     pub cache_key: String,
     /// Of the tables' values: the same on any host, however they are cut into files, and for any options.
     pub content_hash: u64,
+    /// What `content_hash` would be without the columns of text, as format 1 of the state folder has it.
+    pub hash_of_numbers: u64,
     /// With `append`. Its `content_hash` is then of its parts' bytes.
     pub lineage: Option<Arc<Lineage>>,
     pub node_types: Vec<NodeType>,
@@ -107,12 +117,24 @@ pub struct NodeType {
     pub name: String,
     pub count: u32,
     pub columns: Columns,
-    /// With [`GraphOptions::orders_nodes`], where the nodes have a `time` and could be a seed edge's negatives.
+    /// With [`GraphOptions::orders_nodes`], where the nodes have a `time`.
     pub by_time: Option<NodesByTime>,
     pub id_type: String,
     /// An Arrow IPC stream of the original ids, by node number.
     pub ids: Arc<StoredArray>,
     pub ids_hash: u64,
+}
+
+impl NodeType {
+    /// From when each node exists.
+    pub fn times(&self) -> Result<Option<&Column>, GraphError> {
+        self.columns.role("time").map_err(|fault| {
+            GraphError(format!(
+                "{fault}. Under `temporal` a node exists from its `time` on; if that is not meant, write \
+                 `temporal: {{nodes: false}}`, or `time: false` in graph.yaml"
+            ))
+        })
+    }
 }
 
 #[derive(Debug)]
@@ -126,9 +148,14 @@ pub struct EdgeType {
     pub count: u64,
     pub dropped_count: u64,
     pub reverse_of: Option<usize>,
+    pub is_undirected: bool,
     /// By edge number. A reverse type shares its edge's numbers and columns.
     pub columns: Columns,
     pub csc: Csc,
+    /// Those of every split, by receiver and then by sender.
+    pub all_edges: Csc,
+    /// With [`GraphOptions::orders_edges`], where it has times: the edges of `csc`, the oldest first.
+    pub by_time: Option<Arc<Mapped>>,
     /// Node numbers by edge number, or [`DROPPED`].
     pub src: Arc<Mapped>,
     pub dst: Arc<Mapped>,
@@ -144,6 +171,10 @@ pub struct EdgeType {
 }
 
 impl EdgeType {
+    pub fn own_times(&self) -> Option<&Column> {
+        self.columns.role("time").ok().flatten()
+    }
+
     /// Whether the edge is in [`Self::csc`].
     pub fn carries_messages(&self, edge_number: u64) -> bool {
         let (Some(is_kept), Some(splits)) = (&self.message_codes, &self.columns.splits) else { return true };
@@ -164,6 +195,14 @@ impl Indexes<'_> {
         match self {
             Self::U32(values) => values[index].into(),
             Self::U64(values) => values[index],
+        }
+    }
+
+    /// How many are at most `value`, if they ascend.
+    pub fn count_up_to(self, value: u64) -> usize {
+        match self {
+            Self::U32(values) => values.partition_point(|&other| u64::from(other) <= value),
+            Self::U64(values) => values.partition_point(|&other| other <= value),
         }
     }
 }
@@ -195,6 +234,17 @@ impl Csc {
 
     pub fn edge_numbers(&self) -> Indexes<'_> {
         self.indexes(&self.edge_numbers)
+    }
+
+    /// The numbers of the edges from one node to another, in lists that are sorted by sender. The receiver may be one
+    /// that has come since.
+    pub fn numbers_between(&self, [sender, receiver]: [u32; 2]) -> impl Iterator<Item = u64> {
+        let (senders, receiver) = (self.senders(), receiver as usize);
+        let is_known = receiver + 1 < self.offsets.bytes().len() / if self.is_wide { 8 } else { 4 };
+        let [start, end] =
+            [receiver, receiver + 1].map(|at| if is_known { self.offsets().get(at) as usize } else { 0 });
+        let first = start + senders[start..end].partition_point(|&other| other < sender);
+        (first..end).take_while(move |&edge| senders[edge] == sender).map(|edge| self.edge_numbers().get(edge))
     }
 
     /// With [`GraphOptions::by_time`], where the type's edges have times: keys of the graph's [`TimeKind`].

@@ -1,4 +1,4 @@
-//! A source's seeds: the rows of one type that are in its split and its time range.
+//! A source's seeds: the rows of one type, or of a seed table, that are in its split and its time range.
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
@@ -10,14 +10,7 @@ use super::error::GraphError;
 use super::mapped::Mapped;
 use super::time::TimeKind;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct SeedEdge {
-    pub number: u64,
-    pub src: u32,
-    pub dst: u32,
-}
-
-/// Seeds in the order of their node or edge numbers.
+/// Seeds in the order of their rows. The row of a graph's own node or edge is its number.
 #[derive(Debug)]
 pub struct SeedSet {
     /// Into the graph's node types, or its edge types for [`Task::Link`].
@@ -25,7 +18,8 @@ pub struct SeedSet {
     /// Of the ids and the seeds: it changes when a seed's index comes to mean another node or edge.
     pub fingerprint: u64,
     pub(super) rows: RowSet,
-    pub(super) ends: Option<[Arc<Mapped>; 2]>,
+    /// Each row's node numbers. Empty where the row is the number.
+    pub(super) ends: Vec<Arc<Mapped>>,
     pub(super) times: Result<(Column, TimeKind), String>,
     pub(super) earliest_time: OnceLock<Option<i64>>,
     pub(super) why_empty: String,
@@ -45,26 +39,33 @@ impl SeedSet {
         &self.why_empty
     }
 
-    pub fn node(&self, index: u64) -> u32 {
-        self.rows.select(index) as u32
+    pub fn row(&self, index: u64) -> u64 {
+        self.rows.select(index) as u64
     }
 
-    /// Only for seeds of [`Task::Link`].
-    pub fn edge(&self, index: u64) -> SeedEdge {
-        let row = self.rows.select(index);
-        let [src, dst] = self.ends.as_ref().expect("seeds of a link task").each_ref().map(|end| end.values()[row]);
-        SeedEdge { number: row as u64, src, dst }
+    pub fn has_row(&self, row: u64) -> bool {
+        self.rows.words.get(row as usize / 64).is_some_and(|word| word >> (row % 64) & 1 == 1)
     }
 
-    /// A key of the graph's [`TimeKind`]. None if [`Self::check_times`] fails.
-    pub fn time(&self, index: u64) -> Option<i64> {
-        self.times.as_ref().ok().map(|(column, kind)| column.time_key(self.rows.select(index), *kind))
+    /// Only for seeds of [`Task::Node`].
+    pub fn node(&self, row: u64) -> u32 {
+        self.ends.first().map_or(row as u32, |nodes| nodes.values()[row as usize])
+    }
+
+    /// The `src` and `dst`. Only for seeds of [`Task::Link`].
+    pub fn pair(&self, row: u64) -> [u32; 2] {
+        [0, 1].map(|end| self.ends[end].values()[row as usize])
+    }
+
+    /// A key of [`Self::time_kind`]. None if that fails.
+    pub fn time(&self, row: u64) -> Option<i64> {
+        self.times.as_ref().ok().map(|(column, kind)| column.time_key(row as usize, *kind))
     }
 
     /// The least [`Self::time`].
     pub fn earliest_time(&self) -> Option<i64> {
         let (column, kind) = self.times.as_ref().ok()?;
-        *self.earliest_time.get_or_init(|| self.numbers().map(|row| column.time_key(row, *kind)).min())
+        *self.earliest_time.get_or_init(|| self.rows().map(|row| column.time_key(row, *kind)).min())
     }
 
     /// A time's key, as it would be written in the source's `time_range`.
@@ -72,14 +73,13 @@ impl SeedSet {
         self.times.as_ref().ok().map(|(column, kind)| kind.show(key, column.duration_unit))
     }
 
-    /// All their node or edge numbers.
-    pub fn numbers(&self) -> impl Iterator<Item = usize> {
+    pub fn rows(&self) -> impl Iterator<Item = usize> {
         self.rows.iter()
     }
 
-    /// Says why, if the seeds have no times.
-    pub fn check_times(&self) -> Result<(), GraphError> {
-        self.times.as_ref().map(drop).map_err(|message| GraphError(message.clone()))
+    /// The graph's, unless a seed table has times that do not fit it. The error says why the seeds have none.
+    pub fn time_kind(&self) -> Result<TimeKind, GraphError> {
+        self.times.as_ref().map(|(_, kind)| *kind).map_err(|message| GraphError(message.clone()))
     }
 }
 

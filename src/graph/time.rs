@@ -1,16 +1,17 @@
 //! Times of any type as 64-bit keys that sort as the times do.
 
 use std::fmt;
+use std::ops::Range;
 
 use arrow_schema::TimeUnit;
 use serde::{Deserialize, Serialize};
 
 use super::number::Number;
-use crate::config::Time;
+use crate::config::{Time, TimeRange};
 use crate::frame::Dtype;
 
 /// What a column of durations counts. The finer of two is the greater.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum DurationUnit {
     Seconds,
     Milliseconds,
@@ -19,7 +20,7 @@ pub enum DurationUnit {
 }
 
 impl DurationUnit {
-    fn per_second(self) -> i64 {
+    pub fn per_second(self) -> i64 {
         1000i64.pow(self as u32)
     }
 }
@@ -41,7 +42,50 @@ impl fmt::Display for DurationUnit {
     }
 }
 
+/// The keys from `first` through `last`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TimeSpan {
+    first: i64,
+    last: i64,
+}
+
+impl TimeSpan {
+    pub const ALL: Self = Self::through(i64::MAX);
+
+    pub const fn through(last: i64) -> Self {
+        Self { first: i64::MIN, last }
+    }
+
+    pub fn before(time: i64) -> Self {
+        time.checked_sub(1).map_or(Self { first: i64::MAX, last: i64::MIN }, Self::through)
+    }
+
+    /// Less what is before `first`.
+    pub fn from(self, first: i64) -> Self {
+        Self { first: self.first.max(first), ..self }
+    }
+
+    pub fn within(self, other: Self) -> Self {
+        Self { first: self.first.max(other.first), last: self.last.min(other.last) }
+    }
+
+    pub fn contains(self, time: i64) -> bool {
+        (self.first..=self.last).contains(&time)
+    }
+
+    /// Where it lies in a list that is sorted by time.
+    #[inline(always)]
+    pub fn find_in<T>(self, list: &[T], time_of: impl Fn(&T) -> i64) -> Range<usize> {
+        let end = list.partition_point(|item| time_of(item) <= self.last);
+        if self.first == i64::MIN {
+            0..end
+        } else {
+            list[..end].partition_point(|item| time_of(item) < self.first)..end
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum TimeKind {
     Int,
     Float,
@@ -102,8 +146,28 @@ impl TimeKind {
         }
     }
 
-    /// The key for an end of a `time_range`. None if only one of the two is a timestamp, as no unit relates them.
-    pub fn bound_key(self, bound: &Time, unit: Option<DurationUnit>) -> Option<i64> {
+    /// The earliest key that is no more than `length` before `key`.
+    #[inline]
+    pub fn earlier_by(self, key: i64, length: Number) -> i64 {
+        match (self, length) {
+            (Self::Float, _) => self.key(Number::Float(f64::from_bits(self.value_bits(key)) - length.as_f64()), None),
+            (_, Number::Int(length)) => key.saturating_sub(length),
+            (_, Number::Float(length)) => key.saturating_sub(length as i64),
+        }
+    }
+
+    /// In words, what a range of such times is written in.
+    pub fn written_as(self) -> &'static str {
+        if self == Self::Timestamp { "timestamps" } else { "plain numbers" }
+    }
+
+    /// The keys of a range's ends. None if only the range or the kind is of timestamps, as no unit relates them.
+    pub fn range_keys(self, range: &TimeRange, unit: Option<DurationUnit>) -> Option<[Option<i64>; 2]> {
+        let [from, to] = range.map(|bound| bound.map_or(Some(None), |bound| self.bound_key(&bound, unit).map(Some)));
+        Some([from?, to?])
+    }
+
+    fn bound_key(self, bound: &Time, unit: Option<DurationUnit>) -> Option<i64> {
         match (self == Self::Timestamp, bound) {
             (true, Time::Timestamp { unix_ns }) => Some(*unix_ns),
             (false, Time::Int(value)) => Some(self.key(Number::Int(*value), unit)),

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use super::apportion::Debt;
+use super::categories::Categories;
 use super::shuffle::hash;
 use super::source::{MixSource, Mode, SourceData};
 
@@ -30,6 +31,9 @@ pub(super) struct Basis {
     pub settings: Option<String>,
     /// The stream's, then those that were edited out, the latest first: one that comes back goes on where it was.
     pub sources: Vec<KnownSource>,
+    pub categories: Categories,
+    /// The version's own, once they are known to be among `categories`.
+    pub included_categories: Categories,
     /// Every frame holds it, so it is put into JSON only once.
     pub json: OnceLock<String>,
 }
@@ -99,7 +103,8 @@ impl Clone for Checkpoint {
 
 impl PartialEq for Basis {
     fn eq(&self, other: &Self) -> bool {
-        (self.mode, &self.settings, &self.sources) == (other.mode, &other.settings, &other.sources)
+        (self.mode, &self.settings, &self.sources, &self.categories)
+            == (other.mode, &other.settings, &other.sources, &other.categories)
     }
 }
 
@@ -126,7 +131,23 @@ impl KnownSource {
 impl Checkpoint {
     /// The state before step 0.
     pub fn new(seed: u64) -> Self {
-        Self { step: 0, seed, basis: Arc::default(), places: Vec::new() }
+        Self::with_categories(seed, Categories::default())
+    }
+
+    /// The state before step 0 of a run whose text has codes already.
+    pub fn with_categories(seed: u64, categories: Categories) -> Self {
+        Self { step: 0, seed, basis: Arc::new(Basis { categories, ..Basis::default() }), places: Vec::new() }
+    }
+
+    /// The same, but that what has a code in `earlier` keeps it.
+    pub fn keeping_codes(self, earlier: &Categories) -> Self {
+        let Basis { mode, settings, sources, categories, .. } = &*self.basis;
+        let (settings, sources, categories) = (settings.clone(), sources.clone(), earlier.extended(categories));
+        Self { basis: Arc::new(Basis { mode: *mode, settings, sources, categories, ..Basis::default() }), ..self }
+    }
+
+    pub fn categories(&self) -> &Categories {
+        &self.basis.categories
     }
 
     /// The next step, which is also the number of batches consumed.
@@ -185,11 +206,12 @@ impl Checkpoint {
     }
 
     /// Makes its first sources those of this stream. One that is new, or has other seeds, starts afresh.
-    pub(super) fn rebase(&mut self, mode: Mode, settings: &str, sources: &[MixSource]) {
+    pub(super) fn rebase(&mut self, mode: Mode, settings: &str, sources: &[MixSource], categories: &Categories) {
         let basis = &self.basis;
         let has_sources = basis.sources.len() >= sources.len()
             && basis.sources.iter().zip(sources).all(|(known, source)| known.is(source));
-        if has_sources && basis.mode == Some(mode) && basis.settings.as_deref() == Some(settings) {
+        let has_categories = basis.included_categories == *categories;
+        if has_sources && has_categories && basis.mode == Some(mode) && basis.settings.as_deref() == Some(settings) {
             return;
         }
         let mut unclaimed: HashMap<_, _> =
@@ -212,7 +234,14 @@ impl Checkpoint {
             .filter(|(known, place)| unclaimed.contains_key(&known.name) && *place != SourcePlace::default());
         rows.extend(removed.take(MAX_REMOVED_SOURCES).map(|(known, place)| (known.clone(), place)));
         let (sources, places) = rows.into_iter().unzip();
-        let basis = Basis { mode: Some(mode), settings: Some(settings.to_owned()), sources, json: OnceLock::new() };
+        let basis = Basis {
+            mode: Some(mode),
+            settings: Some(settings.to_owned()),
+            sources,
+            categories: basis.categories.extended(categories),
+            included_categories: categories.clone(),
+            json: OnceLock::new(),
+        };
         (self.basis, self.places) = (Arc::new(basis), places);
     }
 

@@ -20,14 +20,17 @@ pub struct Lineage {
 impl Lineage {
     /// `tables` has the hash of each part.
     pub fn new(description_hash: u64, tables: &[Vec<u64>]) -> Self {
-        let chain = |parts: &Vec<u64>| {
-            let mut chain = vec![description_hash];
-            parts.iter().for_each(|&part| chain.push(hash(chain[chain.len() - 1], part)));
-            chain
-        };
         Self {
             part_counts: tables.iter().map(|parts| parts.len() as u32).collect(),
-            chains: tables.iter().map(chain).collect(),
+            chains: tables.iter().map(|parts| chain(description_hash, parts)).collect(),
+        }
+    }
+
+    /// With one more table, which has a description of its own.
+    pub fn with_table(&self, description_hash: u64, parts: &[u64]) -> Self {
+        Self {
+            part_counts: self.part_counts.iter().copied().chain([parts.len() as u32]).collect(),
+            chains: self.chains.iter().cloned().chain([chain(description_hash, parts)]).collect(),
         }
     }
 
@@ -44,6 +47,12 @@ impl Lineage {
     pub fn origin(&self) -> u64 {
         self.chains.iter().fold(0, |origin, chain| hash(origin, chain[chain.len().min(2) - 1]))
     }
+}
+
+fn chain(description_hash: u64, parts: &[u64]) -> Vec<u64> {
+    let mut chain = vec![description_hash];
+    parts.iter().for_each(|&part| chain.push(hash(chain[chain.len() - 1], part)));
+    chain
 }
 
 impl PartialEq for Lineage {

@@ -4,6 +4,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::apportion::{Claim, apportion};
 use super::calls::Call;
+use super::categories::Categories;
 use super::checkpoint::{Checkpoint, SourcePlace};
 use super::schedule::{Schedule, Weights};
 use super::shuffle::{hash, permute};
@@ -21,6 +22,8 @@ pub struct Mixer {
     pub stopping: Stopping,
     /// The keys that shape batches and are not live, as a JSON dictionary. Checkpoints hold it.
     pub settings: String,
+    /// Of the text columns that it gathers, as a new run would code them.
+    pub categories: Categories,
 }
 
 /// One step over all ranks. Each list has an entry per source.
@@ -96,7 +99,7 @@ impl Mixer {
         if self.mode == Mode::Train && self.total_steps.is_some_and(|end| state.step >= end) {
             return None;
         }
-        state.rebase(self.mode, &self.settings, &self.sources);
+        state.rebase(self.mode, &self.settings, &self.sources, &self.categories);
         let was_steered = state.is_steered();
         let places = &mut state.places[..self.sources.len()];
         let steered = if was_steered || call.is_some() { self.steered_weights(places, call) } else { Vec::new() };

@@ -2,6 +2,7 @@
 
 mod apportion;
 mod calls;
+mod categories;
 mod checkpoint;
 mod error;
 mod limits;
@@ -17,6 +18,7 @@ mod stored;
 mod tests;
 
 pub use calls::{Call, CallError, Calls};
+pub use categories::Categories;
 pub use checkpoint::{Checkpoint, MAX_STEPS};
 pub use error::CheckpointError;
 pub use lineage::Lineage;

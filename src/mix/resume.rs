@@ -25,6 +25,7 @@ impl Mixer {
         let by_name: HashMap<_, _> = sources.iter().map(|known| (&known.name, known)).collect();
         let common = || self.sources.iter().filter_map(|source| Some((*by_name.get(&source.name)?, source)));
         differences.extend(common().filter_map(|(known, source)| changed_data(known, source)));
+        differences.extend(state.categories().conflict_with(&self.categories));
         if common().next().is_none() && !sources.is_empty() {
             let stored = listed(sources.iter().map(|known| &known.name));
             let current = listed(self.sources.iter().map(|source| &source.name));
@@ -42,10 +43,10 @@ impl Mixer {
     pub fn adopt(&self, state: &mut Checkpoint) {
         // The other mode takes the seeds in another order.
         if state.basis.mode.is_some_and(|mode| mode != self.mode) {
-            *state = Checkpoint::new(state.seed);
+            *state = Checkpoint::with_categories(state.seed, state.categories().clone());
         }
         let had_ended_pass = self.mode == Mode::Eval && self.has_ended_pass(state);
-        state.rebase(self.mode, &self.settings, &self.sources);
+        state.rebase(self.mode, &self.settings, &self.sources, &self.categories);
         if had_ended_pass {
             // Sources that have come or changed since must wait for the next pass, or they would make one alone.
             state
@@ -79,15 +80,16 @@ impl Mixer {
     }
 }
 
-/// A key that only one of the two has comes from another release, and says nothing.
+/// A key that is left out has its default. Version 1 has no keys at all, and so says nothing.
 fn changed_settings(stored: &str, current: &str, asked: &Map<String, Value>) -> Vec<String> {
     let [stored, current] = [stored, current].map(|text| serde_json::from_str::<Map<_, _>>(text).unwrap_or_default());
-    let show = |value: &Value| shortened(&value.to_string(), 200, "...");
-    let change = |(key, now): (&String, &Value)| {
-        let before = stored.get(key).filter(|before| *before != now && !asked.contains_key(key))?;
-        Some(format!("`{key}` was {}, and is now {}", show(before), show(now)))
+    let show = |value: Option<&Value>| value.map_or("its default".into(), |it| shortened(&it.to_string(), 200, "..."));
+    let change = |key: &String| {
+        let (before, now) = (stored.get(key), current.get(key));
+        let is_change = before != now && !stored.is_empty() && !asked.contains_key(key);
+        is_change.then(|| format!("`{key}` was {}, and is now {}", show(before), show(now)))
     };
-    current.iter().filter_map(change).collect()
+    current.keys().chain(stored.keys().filter(|key| !current.contains_key(*key))).filter_map(change).collect()
 }
 
 fn changed_data(known: &KnownSource, MixSource { name, data, .. }: &MixSource) -> Option<String> {

@@ -7,7 +7,7 @@
 use std::collections::HashSet;
 use std::fmt::Display;
 use std::io::Write;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value, json};
@@ -68,7 +68,7 @@ impl Checkpoint {
 }
 
 /// The basis's keys, with `sources` last and left open.
-fn opening_of(Basis { mode, settings, sources, .. }: &Basis) -> String {
+fn opening_of(Basis { mode, settings, sources, categories, .. }: &Basis) -> String {
     let list = |value: fn(&KnownSource) -> Value| Vec::from_iter(sources.iter().map(value));
     fn in_hex(hash: Option<u64>) -> Value {
         json!(hash.map(|hash| format!("{hash:016x}")))
@@ -80,7 +80,10 @@ fn opening_of(Basis { mode, settings, sources, .. }: &Basis) -> String {
         "fingerprint": list(|source| in_hex(Some(source.fingerprint))),
         "parts": sources.iter().any(|source| source.part_counts.is_some()).then(|| list(|source| json!(source.part_counts))),
     });
-    let whole = json!({"mode": mode, "settings": settings, "pending": null, "sources": lists}).to_string();
+    let categories = (!categories.is_empty()).then(|| json!(categories).to_string());
+    let whole =
+        json!({"categories": categories, "mode": mode, "settings": settings, "pending": null, "sources": lists})
+            .to_string();
     whole[1..whole.len() - 2].to_owned()
 }
 
@@ -110,6 +113,9 @@ fn read_version_2(top: &Entries) -> Result<(Basis, Vec<SourcePlace>), Checkpoint
         or_null(settings, |settings| settings.as_str().filter(is_dictionary).map(str::to_owned))
     })?;
     top.read("pending", "null, since a client that can steer sends those calls by themselves", Value::as_null)?;
+    let categories = top.read("categories", "lists of different values, as JSON in a string", |categories| {
+        or_null(categories, |categories| serde_json::from_str(categories.as_str()?).ok())
+    })?;
     let lists = top.nested("sources")?;
     let is_steered = lists.read("weight", "", |weights| Some(!weights.is_null()))?;
     let has_parts = lists.read("parts", "", |parts| Some(!parts.is_null()))?;
@@ -146,7 +152,7 @@ fn read_version_2(top: &Entries) -> Result<(Basis, Vec<SourcePlace>), Checkpoint
             },
         });
     }
-    Ok((Basis { mode, settings, sources, json: OnceLock::new() }, places))
+    Ok((Basis { mode, settings, sources, categories: categories.unwrap_or_default(), ..Basis::default() }, places))
 }
 
 /// Version 1 has only each source's place and the fingerprint of its seeds.

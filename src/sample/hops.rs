@@ -82,7 +82,7 @@ impl<'a> Setting<'a> {
     #[inline(always)]
     fn plain(self, subgraph: Subgraph, hop: usize) -> Option<(&'a Relation<'a>, usize)> {
         let Rules { kind, replace, keeps_edge_numbers, keeps_edge_types, .. } = self.rules;
-        let sees_all = subgraph.time.is_none() && self.exclusions.is_empty();
+        let sees_all = subgraph.visible.is_none() && self.exclusions.is_empty();
         if kind != SamplerKind::Uniform || replace || keeps_edge_numbers || keeps_edge_types || !sees_all {
             return None;
         }
@@ -155,7 +155,7 @@ impl Sampler {
                 plain::pick(relation, fanout, key, span, out);
                 continue;
             }
-            let searches = rules.kind != SamplerKind::Uniform || subgraph.time.is_some();
+            let searches = rules.kind != SamplerKind::Uniform || subgraph.visible.is_some();
             for position in span {
                 look_ahead(topology, &out.nodes[position..], searches.then_some(rules.kind));
                 let node = out.nodes[position];
@@ -166,8 +166,10 @@ impl Sampler {
                         continue;
                     }
                     let mut edges = relation.edges_to(node);
-                    if let (Some(seed_time), Some(times)) = (subgraph.time, relation.times) {
-                        edges.end = edges.start + times[edges.clone()].partition_point(|&time| time < seed_time);
+                    let first_edge = edges.start;
+                    if let (Some(span), Some(times)) = (subgraph.visible, relation.times) {
+                        let visible = span.find_in(&times[edges], |&time| time);
+                        edges = first_edge + visible.start..first_edge + visible.end;
                     }
                     if edges.is_empty() {
                         continue;
@@ -177,10 +179,17 @@ impl Sampler {
                     if out.senders.len() + self.picker.picks.all().len() + most > max_edges {
                         return Err(OverLimit);
                     }
-                    let column = InEdges { relation, node, edges, fanout, key };
-                    if relation.is_excludable && exclusions.may_concern(topology.graph_id, node) {
-                        let sender = |edge: usize| relation.first_sender + relation.senders[edge];
-                        let allowed = |edge| !exclusions.contains(topology.graph_id, node, sender(edge));
+                    let column = InEdges { relation, node, first_edge, edges, fanout, key };
+                    let own_link = subgraph.own_link.and_then(|link| link.seen_from(node));
+                    let has_exclusions = exclusions.may_concern(topology.graph_id, node);
+                    if relation.is_excludable && (has_exclusions || own_link.is_some()) {
+                        let allowed = |edge: usize| {
+                            let sender = relation.first_sender + relation.senders[edge];
+                            let is_own =
+                                |(other, time)| sender == other && relation.times.is_none_or(|it| it[edge] == time);
+                            let is_excluded = has_exclusions && exclusions.contains(topology.graph_id, node, sender);
+                            !is_excluded && !own_link.is_some_and(is_own)
+                        };
                         self.picker.pick(rules.kind, rules.replace, column, allowed);
                     } else {
                         self.picker.pick(rules.kind, rules.replace, column, |_| true);

@@ -19,5 +19,5 @@ mod weighted;
 pub use exclusions::Exclusions;
 pub use hops::{OverLimit, Rules, Sampler, SizeLimit};
 pub use random::{Draws, Key};
-pub use subgraphs::{Subgraph, Subgraphs};
+pub use subgraphs::{OwnLink, Subgraph, Subgraphs};
 pub use topology::Topology;

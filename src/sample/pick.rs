@@ -6,7 +6,7 @@ use super::labor::Labor;
 use super::picks::Picks;
 use super::random::{Draws, Key};
 use super::topology::Relation;
-use super::weighted::Weighted;
+use super::weighted::{Sums, Weighted};
 use crate::config::SamplerKind;
 
 /// What to choose from.
@@ -14,7 +14,9 @@ pub struct InEdges<'a> {
     pub relation: &'a Relation<'a>,
     /// The receiver's flat number.
     pub node: u32,
-    /// Those old enough to be seen. Not empty.
+    /// Where its edges start, seen or not.
+    pub first_edge: usize,
+    /// Those whose times are seen. Not empty.
     pub edges: Range<usize>,
     /// None means all.
     pub fanout: Option<usize>,
@@ -36,17 +38,16 @@ impl Picker {
     /// the weights or times that a strategy needs is sampled uniformly.
     #[inline(always)]
     pub fn pick(&mut self, kind: SamplerKind, replace: bool, column: InEdges<'_>, allowed: impl Fn(usize) -> bool) {
-        let InEdges { relation, node, edges, fanout, key } = column;
+        let InEdges { relation, node, first_edge, edges, fanout, key } = column;
+        let weights = |sums| Sums::new(sums, first_edge, edges.clone());
         let draws = || relation.draws(key, node);
         let picks = &mut self.picks;
         picks.start_column();
         let count = fanout.filter(|&fanout| replace || fanout < edges.len());
         match (kind, count, relation.cumulative_weights) {
-            (SamplerKind::Weighted, None, Some(sums)) => {
-                Weighted::all(&sums[edges.clone()], edges.start, allowed, picks)
-            }
+            (SamplerKind::Weighted, None, Some(sums)) => Weighted::all(weights(sums), allowed, picks),
             (SamplerKind::Weighted, Some(count), Some(sums)) => {
-                self.weighted.pick(&sums[edges.clone()], edges.start, count, replace, draws(), allowed, picks);
+                self.weighted.pick(weights(sums), count, replace, draws(), allowed, picks);
             }
             (_, None, _) => picks.extend(edges.filter(|&edge| allowed(edge))),
             (SamplerKind::Labor, Some(count), _) => {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::random::Key;
+use crate::graph::TimeSpan;
 
 /// It shares no node with any other. It is of a merged source, or one seed of a disjoint one.
 #[derive(Clone, Copy, Debug)]
@@ -10,8 +11,26 @@ pub struct Subgraph {
     /// Its index among the topologies given to the sampler. It never falls from one subgraph to the next.
     pub topology: u32,
     pub key: Key,
-    /// Only edges strictly older than this are sampled.
-    pub time: Option<i64>,
+    /// Of the edges that have times, only those within it are sampled.
+    pub visible: Option<TimeSpan>,
+    pub own_link: Option<OwnLink>,
+}
+
+/// The seed edge of a temporal subgraph, which it must not see: the edges between its ends that have its time, or none.
+#[derive(Clone, Copy, Debug)]
+pub struct OwnLink {
+    /// Flat numbers.
+    pub ends: [u32; 2],
+    pub time: i64,
+}
+
+impl OwnLink {
+    /// If `node` is one end: the other, and the time.
+    #[inline(always)]
+    pub(super) fn seen_from(self, node: u32) -> Option<(u32, i64)> {
+        let [src, dst] = self.ends;
+        (node == src || node == dst).then_some((if node == src { dst } else { src }, self.time))
+    }
 }
 
 #[derive(Clone, Debug)]

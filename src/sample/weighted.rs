@@ -19,6 +19,22 @@ pub struct Weighted {
     cuts: Vec<usize>,
 }
 
+/// The running sums of one node's weights, up to its last edge that is seen.
+#[derive(Clone, Copy)]
+pub struct Sums<'a> {
+    sums: &'a [f64],
+    first_edge: usize,
+    /// The index of the first that is seen.
+    start: usize,
+}
+
+impl<'a> Sums<'a> {
+    #[inline(always)]
+    pub fn new(all_sums: &'a [f64], first_edge: usize, seen: Range<usize>) -> Self {
+        Self { sums: &all_sums[first_edge..seen.end], first_edge, start: seen.start - first_edge }
+    }
+}
+
 /// The weight of the edges before `index`.
 #[inline(always)]
 fn weight_before(sums: &[f64], index: usize) -> f64 {
@@ -26,19 +42,17 @@ fn weight_before(sums: &[f64], index: usize) -> f64 {
 }
 
 impl Weighted {
-    /// Picks every edge whose weight is above zero. `sums` are those of the edges from `first_edge` on.
+    /// Picks every edge whose weight is above zero.
     #[inline(always)]
-    pub fn all(sums: &[f64], first_edge: usize, allowed: impl Fn(usize) -> bool, picks: &mut Picks) {
-        let weighty = (0..sums.len()).filter(|&index| sums[index] > weight_before(sums, index));
+    pub fn all(Sums { sums, first_edge, start }: Sums, allowed: impl Fn(usize) -> bool, picks: &mut Picks) {
+        let weighty = (start..sums.len()).filter(|&index| sums[index] > weight_before(sums, index));
         picks.extend(weighty.map(|index| first_edge + index).filter(|&edge| allowed(edge)));
     }
 
     #[inline(always)]
-    #[expect(clippy::too_many_arguments, reason = "each is a separate fact about the draw")]
     pub fn pick(
         &mut self,
-        sums: &[f64],
-        first_edge: usize,
+        Sums { sums, first_edge, start }: Sums,
         count: usize,
         replace: bool,
         mut draws: Draws,
@@ -48,9 +62,9 @@ impl Weighted {
         self.cuts.clear();
         for round in 0.. {
             if round == ROUNDS_BEFORE_SCAN {
-                self.cuts.extend((0..sums.len()).filter(|&index| !allowed(first_edge + index)));
+                self.cuts.extend((start..sums.len()).filter(|&index| !allowed(first_edge + index)));
             }
-            let total = self.find_stretches(sums);
+            let total = self.find_stretches(sums, start);
             if self.stretches.is_empty() {
                 return;
             }
@@ -74,10 +88,10 @@ impl Weighted {
     /// Lists the stretches between the cuts, and returns their weight. It is summed anew, as subtracting a heavy edge
     /// would leave only rounding errors.
     #[inline(always)]
-    fn find_stretches(&mut self, sums: &[f64]) -> f64 {
+    fn find_stretches(&mut self, sums: &[f64], mut start: usize) -> f64 {
         self.cuts.sort_unstable();
         self.stretches.clear();
-        let (mut start, mut total) = (0, 0.0);
+        let mut total = 0.0;
         for end in self.cuts.iter().copied().chain([sums.len()]) {
             let weight = weight_before(sums, end) - weight_before(sums, start);
             if weight > 0.0 {

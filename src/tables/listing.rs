@@ -6,7 +6,7 @@ use super::error::TableError;
 use super::file_name::{NameKind, kind_of, stem};
 use super::parts::{Part, PartFinder, check_distinct};
 use super::strays;
-use crate::config::{GraphConfig, MAX_FILE_BYTES, TableConfig};
+use crate::config::{GraphConfig, MAX_FILE_BYTES, SeedTableConfig, TableConfig};
 use crate::storage::{DirEntry, Location, Storage};
 use crate::text::{listed, plain_name, quoted};
 
@@ -87,10 +87,7 @@ impl Listing {
             });
         }
         if listing.config.append {
-            // A writer may have only just made the file. Once a later part has come, it is surely empty.
-            for parts in listing.nodes.iter_mut().chain(&mut listing.edges) {
-                parts.truncate(parts.iter().rposition(|part| part.size_bytes > 0).map_or(1, |last| last + 1));
-            }
+            listing.nodes.iter_mut().chain(&mut listing.edges).for_each(leave_out_unwritten);
         }
         let config = &mut listing.config;
         let tables = config
@@ -105,6 +102,44 @@ impl Listing {
         }
         Ok(listing)
     }
+}
+
+/// The files of a seed table.
+#[derive(Debug, PartialEq, Serialize)]
+pub struct SeedListing {
+    pub config: SeedTableConfig,
+    pub parts: Vec<Part>,
+    may_grow: bool,
+}
+
+impl SeedListing {
+    /// Beside a graph with `append` it may grow, and `part_count` gives it as it once was.
+    pub fn read(
+        storage: &Storage,
+        config: &SeedTableConfig,
+        may_grow: bool,
+        part_count: Option<usize>,
+    ) -> Result<Self, TableError> {
+        let finder =
+            TableFinder { parts: PartFinder::new(storage, &config.root), folder: &config.root, entries: Vec::new() };
+        let (mut config, mut parts) = (config.clone(), finder.table(&config.table, None, "seeds")?);
+        if may_grow {
+            config.table.text.needs_last_line_end = true;
+            leave_out_unwritten(&mut parts);
+            parts.truncate(part_count.unwrap_or(usize::MAX).max(1));
+        }
+        Ok(Self { config, parts, may_grow })
+    }
+
+    /// Or is the same.
+    pub fn has_grown_from(&self, earlier: &Self) -> bool {
+        self.parts.starts_with(&earlier.parts) && (self.may_grow || self.parts.len() == earlier.parts.len())
+    }
+}
+
+/// A writer may have only just made a file. Once a later part has come, it is surely empty.
+fn leave_out_unwritten(parts: &mut Vec<Part>) {
+    parts.truncate(parts.iter().rposition(|part| part.size_bytes > 0).map_or(1, |last| last + 1));
 }
 
 struct TableFinder<'a> {

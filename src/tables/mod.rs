@@ -29,7 +29,7 @@ pub use error::TableError;
 pub use field::TableField;
 pub use kind::{IdKind, Kind};
 pub use layout::TableShape;
-pub use listing::Listing;
+pub use listing::{Listing, SeedListing};
 pub use parts::Part;
 pub use rows::{Places, Rows};
 pub use table::{Reading, Table};

@@ -4,7 +4,9 @@ use super::fields::{ArrayKind, FrameFields, Scope};
 use super::gather::RowNumbers;
 use super::lists::Lists;
 use super::run_lengths::RunLengths;
-use super::values::{ColumnPath, Values};
+use super::values::Values;
+use crate::batch::codes::TextColumns;
+use crate::batch::columns::ColumnPath;
 use crate::batch::expand::Expanded;
 use crate::batch::seeds::BatchSeeds;
 use crate::batch::source::Source;
@@ -17,6 +19,7 @@ use crate::sample::cpu::Cpu;
 pub struct FrameInputs<'a> {
     pub fields: &'a FrameFields,
     pub sources: &'a [Source],
+    pub text_columns: &'a TextColumns,
     /// A source that the fields fit.
     pub leader: &'a Source,
     pub weights: &'a [f64],
@@ -45,7 +48,7 @@ struct SmallArrays {
     seed_sources: RunLengths,
     /// The user's own values.
     seed_times: Vec<u64>,
-    link_numbers: Vec<u64>,
+    seed_rows: Vec<u64>,
 }
 
 /// A frame whose size is known, and which only waits for a slot.
@@ -83,11 +86,12 @@ impl SizedFrame<'_> {
     /// frame and reads none, since a trainer may have written to the slot.
     pub fn write(&self, slot: &mut [u8]) {
         let (Encoder { cpu, arrays, layout }, inputs) = (self.encoder, self.inputs);
+        let codes = inputs.text_columns.codes(inputs.state_after.categories());
         layout.write(&inputs.fields.schema, slot, |field, out| {
             let values = arrays.values(inputs, inputs.fields.kinds[field]);
             cpu.run(
                 #[inline(always)]
-                || values.write(*cpu, inputs.sources, out),
+                || values.write(*cpu, inputs.sources, codes.as_deref(), out),
             );
         });
     }
@@ -116,12 +120,12 @@ impl SmallArrays {
             let rows = seeds.seeds.iter().cycle().take(seeds.row_count());
             self.seed_times.extend(rows.filter_map(|seed| seed.time).map(|time| kind.value_bits(time)));
         }
-        self.link_numbers.clear();
-        self.link_numbers.extend(seeds.links.iter().map(|link| link.edge_number));
+        self.seed_rows.clear();
+        self.seed_rows.extend(seeds.seeds.iter().map(|seed| seed.row));
     }
 
     fn values<'a>(&'a self, inputs: FrameInputs<'a>, kind: ArrayKind) -> Values<'a> {
-        let Self { lists, state, plan, counts, seed_sources, seed_times, link_numbers } = self;
+        let Self { lists, state, plan, counts, seed_sources, seed_times, seed_rows } = self;
         let FrameInputs { leader, weights, seeds, expanded, .. } = inputs;
         let subgraphs = &expanded.subgraphs;
         let node_ids = |scope| if inputs.fields.is_typed { &lists.nodes(scope).ids } else { &subgraphs.nodes };
@@ -134,8 +138,12 @@ impl SmallArrays {
             ArrayKind::Weights => Values::copy(weights),
             ArrayKind::Counts => Values::copy(counts),
             ArrayKind::SeedTime => Values::copy(seed_times),
+            ArrayKind::SeedRows => Values::copy(seed_rows),
+            ArrayKind::SeedColumn(index) => {
+                Values::gather(ColumnPath::Seed { index }, RowNumbers::Edges(seed_rows), seed_sources)
+            }
             ArrayKind::EdgeLabel => {
-                let (wanted, rows) = (RowNumbers::Edges(link_numbers), seeds.row_count());
+                let (wanted, rows) = (RowNumbers::Edges(seed_rows), seeds.row_count());
                 match leader.label {
                     Some(_) => Values::Gather { path: ColumnPath::Label, wanted, sources: seed_sources, rows },
                     None => Values::Ones { ones: seeds.links.len(), rows },

@@ -1,8 +1,9 @@
 //! Which arrays a stream's frames have: the tables of docs/frame-format.md.
 
+use crate::batch::columns::Gathered;
 use crate::batch::expand::EdgeDetails;
-use crate::batch::source::{Gathered, Source};
-use crate::config::{StreamConfig, Task};
+use crate::batch::source::Source;
+use crate::config::{Side, StreamConfig, Task};
 use crate::frame::Dtype::{Float32, Float64, Int32, Int64, Uint8, Uint64};
 use crate::frame::{Description, Dtype, Field, FrameSchema};
 use crate::graph::Column;
@@ -34,6 +35,8 @@ pub enum ArrayKind {
     Weights,
     Counts,
     SeedTime,
+    SeedRows,
+    SeedColumn(usize),
     EdgeLabel,
     EdgeLabelIndex(Scope),
     NodeCounts(Scope),
@@ -81,9 +84,10 @@ pub struct FrameFields {
 impl FrameFields {
     /// The fields of frames whose sources match `source`.
     pub fn new(config: &StreamConfig, source: &Source, has_node_columns: bool) -> Self {
-        let no_columns = vec![Vec::new(); source.node_columns.len()];
-        let node_columns = if has_node_columns { &source.node_columns } else { &no_columns };
-        let mut fields = FieldList { config, source, node_columns, fields: Vec::new(), kinds: Vec::new() };
+        // The codes of text belong to a run, so no file has them for a client to keep.
+        let is_sent = |column: &Column| has_node_columns || column.texts.is_some();
+        let mut fields =
+            FieldList { config, source, is_node_column_sent: &is_sent, fields: Vec::new(), kinds: Vec::new() };
         fields.add_all();
         let description = Description {
             sources: config.sources.iter().map(|source| source.name.clone()).collect(),
@@ -93,9 +97,13 @@ impl FrameFields {
             node_types: source.node_type_names(),
             edge_types: source.edge_type_names(),
             seed_type: source.is_typed().then_some(source.seeds.type_index),
+            dst_negatives: (config.batch.task == Task::Link && config.batch.negative_kind.side == Side::Dst)
+                .then_some(source.negative_count),
         };
-        let narrowest = |types: &Gathered| {
-            types.iter().map(|columns| columns.iter().map(Column::row_bytes).sum()).min().unwrap_or(0usize)
+        let narrowest = |types: &Gathered, is_sent: &dyn Fn(&Column) -> bool| {
+            let row_bytes =
+                |columns: &Vec<Column>| columns.iter().filter(|it| is_sent(it)).map(Column::row_bytes).sum();
+            types.iter().map(row_bytes).min().unwrap_or(0usize)
         };
         let copies = if source.is_typed() { 2 } else { 1 };
         Self {
@@ -107,8 +115,10 @@ impl FrameFields {
                 types: source.is_typed(),
             },
             // An id, a source and perhaps a seed for a node; two positions and perhaps an id for an edge.
-            node_bytes: copies * if has_node_seed(config) { 20 } else { 12 } + narrowest(node_columns),
-            edge_bytes: copies * if config.batch.edge_ids { 24 } else { 16 } + narrowest(&source.edge_columns),
+            node_bytes: copies * if has_node_seed(config) { 20 } else { 12 }
+                + narrowest(&source.node_columns, &is_sent),
+            edge_bytes: copies * if config.batch.edge_ids { 24 } else { 16 }
+                + narrowest(&source.edge_columns, &|_| true),
         }
     }
 
@@ -124,7 +134,7 @@ fn has_node_seed(config: &StreamConfig) -> bool {
 struct FieldList<'a> {
     config: &'a StreamConfig,
     source: &'a Source,
-    node_columns: &'a Gathered,
+    is_node_column_sent: &'a dyn Fn(&Column) -> bool,
     fields: Vec<Field>,
     kinds: Vec<ArrayKind>,
 }
@@ -136,7 +146,7 @@ impl FieldList<'_> {
     }
 
     fn add_column(&mut self, name: String, column: &Column, kind: ArrayKind) {
-        self.fields.push(Field { name, dtype: column.dtype, width: column.width });
+        self.fields.push(Field { name, dtype: column.served_dtype(), width: column.width });
         self.kinds.push(kind);
     }
 
@@ -149,6 +159,12 @@ impl FieldList<'_> {
         self.add("counts", Int64, ArrayKind::Counts);
         if let Some(kind) = source.time_kind {
             self.add("seed_time", kind.dtype(), ArrayKind::SeedTime);
+        }
+        if let Some(columns) = &source.seed_columns {
+            self.add("seed_rows", Int64, ArrayKind::SeedRows);
+            for (index, column) in columns.iter().enumerate() {
+                self.add_column(format!("seeds/{}", column.name), column, ArrayKind::SeedColumn(index));
+            }
         }
         match (batch.task, &source.label) {
             (Task::Node, _) => {}
@@ -177,7 +193,8 @@ impl FieldList<'_> {
         if has_node_seed(self.config) {
             self.add(format!("{prefix}node_seed"), Int64, ArrayKind::NodeSeed(scope));
         }
-        for (index, column) in self.columns_in(scope, self.node_columns).iter().enumerate() {
+        let (columns, is_sent) = (self.columns_in(scope, &self.source.node_columns), self.is_node_column_sent);
+        for (index, column) in columns.iter().enumerate().filter(|(_, column)| is_sent(column)) {
             self.add_column(format!("{prefix}nodes/{}", column.name), column, ArrayKind::NodeColumn(scope, index));
         }
     }

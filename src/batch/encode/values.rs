@@ -4,31 +4,14 @@ use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use super::gather::{RowNumbers, gather};
+use super::gather::{RowNumbers, gather, gather_codes};
 use super::run_lengths::RunLengths;
+use crate::batch::codes::Codes;
+use crate::batch::columns::ColumnPath;
 use crate::batch::source::Source;
 use crate::frame::Extent;
-use crate::graph::Column;
 use crate::sample::Subgraphs;
 use crate::sample::cpu::Cpu;
-
-/// Finds a gathered column in any source.
-#[derive(Clone, Copy)]
-pub enum ColumnPath {
-    Node { node_type: usize, index: usize },
-    Edge { edge_type: usize, index: usize },
-    Label,
-}
-
-impl ColumnPath {
-    fn find(self, source: &Source) -> &Column {
-        match self {
-            Self::Node { node_type, index } => &source.node_columns[node_type][index],
-            Self::Edge { edge_type, index } => &source.edge_columns[edge_type][index],
-            Self::Label => source.label.as_ref().expect("sources that share a frame all have labels"),
-        }
-    }
-}
 
 /// One array, before it is written.
 pub enum Values<'a> {
@@ -92,7 +75,7 @@ impl<'a> Values<'a> {
 
     /// Writes every byte of `out`, and reads none.
     #[inline(always)]
-    pub fn write(self, cpu: Cpu, all_sources: &[Source], out: &mut [u8]) {
+    pub fn write(self, cpu: Cpu, all_sources: &[Source], codes: Option<&Codes>, out: &mut [u8]) {
         match self {
             Self::Slice { .. } => {}
             Self::Copy { bytes, .. } => out.copy_from_slice(bytes),
@@ -116,12 +99,14 @@ impl<'a> Values<'a> {
             }
             Self::Gather { path, wanted, sources, rows } => {
                 let (gathered, zeros) = out.split_at_mut(out.len() / rows * sources.len());
-                gather(
-                    cpu,
-                    sources.iter().map(|(source, rows)| (path.find(&all_sources[source as usize]), rows)),
-                    wanted,
-                    gathered,
-                );
+                let runs = || sources.iter().map(|(source, rows)| (source as usize, rows));
+                let column = |source: usize| all_sources[source].column(path);
+                match codes.filter(|_| runs().next().is_some_and(|(source, _)| column(source).texts.is_some())) {
+                    Some(codes) => runs().for_each(|(source, rows)| {
+                        gather_codes(column(source), &codes[&(source, path)], wanted, rows, cast_slice_mut(gathered));
+                    }),
+                    None => gather(cpu, runs().map(|(source, rows)| (column(source), rows)), wanted, gathered),
+                }
                 zeros.fill(0);
             }
         }

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use super::expanded::{Expanded, Owner};
 use crate::batch::seeds::{BatchSeeds, Purpose, Seed};
-use crate::batch::source::Source;
+use crate::batch::source::{Hiding, Source};
 use crate::config::BatchConfig;
 use crate::sample::cpu::Cpu;
-use crate::sample::{Exclusions, Key, OverLimit, Rules, Sampler, SizeLimit, Subgraph, Topology};
+use crate::sample::{Exclusions, Key, OverLimit, OwnLink, Rules, Sampler, SizeLimit, Subgraph, Topology};
 
 /// What the encoding will want to know of each edge, beyond its ends.
 #[derive(Clone, Copy)]
@@ -59,7 +59,7 @@ impl Hops {
             if seeds.links.is_empty() {
                 group.place_nodes(out)
             } else {
-                self.place_ends(&group, out)
+                self.place_ends(&group, config.negative_kind.is_triplet, out)
             }
             out.node_type_count = source.graph.node_types.len();
             out.flat_numbers.extend((0..out.node_type_count).map(|node_type| topology.nodes_of(node_type)));
@@ -80,13 +80,14 @@ impl Hops {
     }
 
     /// Makes the ends of seed edges and negatives into seed nodes, and notes their positions.
-    fn place_ends(&mut self, group: &Group<'_>, out: &mut Expanded) {
+    fn place_ends(&mut self, group: &Group<'_>, is_triplet: bool, out: &mut Expanded) {
         let (BatchSeeds { seeds, links, nodes, .. }, source) = (group.all, group.source);
         let (edges, row_count) = (&source.graph.edge_types[source.seeds.type_index], group.all.row_count());
         let [first_src, first_dst] = [edges.from, edges.to].map(|node_type| group.topology.nodes_of(node_type).start);
         let flat = |cell: usize| nodes[cell] + if cell < row_count { first_src } else { first_dst };
-        for index in group.indexes.clone().filter(|&index| links[index].is_excluded) {
-            self.exclusions.add(source.graph_id, [flat(index), flat(row_count + index)]);
+        let ends = |index: usize| [flat(index), flat(row_count + index)];
+        for index in group.indexes.clone().filter(|&index| links[index] == Hiding::Pair) {
+            self.exclusions.add(source.graph_id, ends(index));
         }
 
         let cells = (0..nodes.len() / seeds.len())
@@ -104,8 +105,14 @@ impl Hops {
         } else {
             let key = group.all.key(source, Purpose::Disjoint);
             for (block, cell, index) in cells {
-                out.label_index[cell] =
-                    group.add_disjoint(key, seeds[index], [cell % row_count, block], flat(cell), out);
+                let time = seeds[index].time.filter(|_| links[index] == Hiding::Itself);
+                let own_link = time.map(|time| OwnLink { ends: ends(index), time });
+                out.label_index[cell] = match is_triplet && block > 0 && cell < row_count {
+                    true => out.label_index[index],
+                    false => {
+                        group.add_disjoint(key, (seeds[index], own_link), [cell % row_count, block], flat(cell), out)
+                    }
+                };
             }
         }
     }
@@ -120,7 +127,7 @@ impl Group<'_> {
         } else {
             let key = self.all.key(self.source, Purpose::Disjoint);
             for index in self.indexes.clone() {
-                self.add_disjoint(key, self.all.seeds[index], [index, 0], flat(index), out);
+                self.add_disjoint(key, (self.all.seeds[index], None), [index, 0], flat(index), out);
             }
         }
     }
@@ -129,13 +136,22 @@ impl Group<'_> {
     fn add_merged(&self, nodes: impl Iterator<Item = u32>, out: &mut Expanded) -> u32 {
         out.owners.push(Owner { source: self.all.seeds[self.indexes.start].source, seed: -1 });
         let key = self.all.key(self.source, Purpose::Merged);
-        out.subgraphs.add(Subgraph { topology: self.topology_index, key, time: None }, nodes)
+        let visible = self.source.visibility.at(None);
+        out.subgraphs.add(Subgraph { topology: self.topology_index, key, visible, own_link: None }, nodes)
     }
 
     /// Returns the node's position. `block` tells apart the subgraphs of one seed edge and its negatives.
-    fn add_disjoint(&self, key: Key, seed: Seed, [row, block]: [usize; 2], node: u32, out: &mut Expanded) -> u32 {
+    fn add_disjoint(
+        &self,
+        key: Key,
+        (seed, own_link): (Seed, Option<OwnLink>),
+        [row, block]: [usize; 2],
+        node: u32,
+        out: &mut Expanded,
+    ) -> u32 {
         out.owners.push(Owner { source: seed.source, seed: row as i64 });
         let key = key.with(seed.position).with(block as u64);
-        out.subgraphs.add(Subgraph { topology: self.topology_index, key, time: seed.time }, [node])
+        let visible = self.source.visibility.at(seed.time);
+        out.subgraphs.add(Subgraph { topology: self.topology_index, key, visible, own_link }, [node])
     }
 }

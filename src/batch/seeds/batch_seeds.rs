@@ -1,6 +1,6 @@
 //! What the choice of seeds hands to the later steps.
 
-use crate::batch::source::Source;
+use crate::batch::source::{Hiding, Source};
 use crate::sample::Key;
 
 /// What a key is for, so that no two purposes share random numbers.
@@ -17,15 +17,10 @@ pub struct Seed {
     pub source: u32,
     /// Tells its draws from those of the source's other seeds.
     pub position: u64,
+    /// In its seed table, or its own number in the graph.
+    pub row: u64,
     /// In a temporal stream, as a key of the graph's kind.
     pub time: Option<i64>,
-}
-
-#[derive(Clone, Copy)]
-pub struct SeedLink {
-    pub edge_number: u64,
-    /// Whether the edges between its ends are kept out of the batch.
-    pub is_excluded: bool,
 }
 
 #[derive(Default)]
@@ -36,7 +31,7 @@ pub struct BatchSeeds {
     /// Grouped by source.
     pub seeds: Vec<Seed>,
     /// One for each seed if they are edges, and else none.
-    pub links: Vec<SeedLink>,
+    pub links: Vec<Hiding>,
     /// Node numbers within their types, in blocks that have one for each seed. Seed nodes are one block. Seed edges have
     /// their `src` and then each round of negatives' `src`, followed by as many blocks of `dst`.
     pub nodes: Vec<u32>,

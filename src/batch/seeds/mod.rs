@@ -1,8 +1,10 @@
 //! The first step: which nodes or edges a batch is about. Each way of choosing them fills a [`BatchSeeds`].
 
 mod batch_seeds;
+mod links;
 mod mixed;
 mod negatives;
+mod true_pairs;
 
 pub use batch_seeds::{BatchSeeds, Purpose, Seed};
 pub use mixed::{MixedSeeds, Turn};

@@ -7,13 +7,11 @@ mod model;
 mod recipes;
 mod reference;
 
-use std::sync::Arc;
-
 use super::{BatchError, BatchSpec, Recipe, Scratch};
 use crate::compile::testing::TestGraph;
 use crate::config::StreamConfig;
 use crate::frame::{Batch, Element};
-use crate::graph::{Graph, GraphOptions};
+use crate::graph::GraphOptions;
 use crate::mix::{Checkpoint, StepMix};
 use crate::storage::Location;
 
@@ -31,8 +29,7 @@ fn config(source_count: usize, keys: &str) -> StreamConfig {
 fn try_recipe(graphs: &[&TestGraph], keys: &str) -> Result<Recipe, BatchError> {
     let config = config(graphs.len(), keys);
     let options = GraphOptions::for_stream(&config.batch);
-    let graphs: Vec<Arc<Graph>> = graphs.iter().map(|graph| graph.open(&options)).collect();
-    Recipe::new(config, graphs)
+    Recipe::new(config, graphs.iter().map(|graph| graph.open(&options).into()).collect())
 }
 
 fn recipe(graphs: &[&TestGraph], keys: &str) -> Recipe {

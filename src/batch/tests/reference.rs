@@ -9,6 +9,7 @@ use fastrand::Rng;
 use super::model::Model;
 use super::*;
 use crate::config::{BatchConfig, Exclude, Layout, SamplerKind, Task};
+use crate::graph::Graph;
 use crate::mix::DrawnSeed;
 use crate::sample::cpu::Cpu;
 
@@ -339,7 +340,7 @@ fn random_streams_agree_with_the_reference_on_any_scratch_slot_and_processor() {
             let config = config(3, &keys);
             let open = |options: &GraphOptions| [&x, &y].map(|model| model.files.open(options));
             let graphs = opened.entry(GraphOptions::for_stream(&config.batch)).or_insert_with_key(open);
-            let recipe = Recipe::new(config, [0, 1, 0].map(|index| graphs[index].clone()).into()).unwrap();
+            let recipe = Recipe::new(config, [0, 1, 0].map(|index| graphs[index].clone().into()).into()).unwrap();
             let step = steps(&recipe).nth(random.usize(..9)).unwrap();
             let world_size = random.u32(1..4);
             let spec = step.spec(random.u32(..world_size), world_size);

@@ -54,7 +54,7 @@ pub fn run(args: Args) -> Outcome {
         let graphs = args.store.graphs()?.open_sources(&config, |_| Ok(()))?;
         Recipe::new(config, graphs)?.mixer().clone()
     } else {
-        config.mixer(std::iter::repeat(SourceData { seed_count: 1, ..SourceData::default() }))
+        config.mixer(std::iter::repeat(SourceData { seed_count: 1, ..SourceData::default() }), Default::default())
     };
     let outlook = if mixer.has_limits() { mixer.outlook(args.steps.or(mixer.total_steps)) } else { Outlook::default() };
     let end_step = outlook.end_step.or(mixer.total_steps);

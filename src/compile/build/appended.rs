@@ -160,7 +160,11 @@ fn append_nodes<'a>(
 ) -> Result<(NodeCatalog, IdList<'a>), CompileError> {
     let (config, names) = (&listing.config, FileNames::nodes(index));
     let old = earlier.map(|earlier| (earlier.entry, &earlier.catalog.nodes[index]));
-    let old_ids = old.map(|(entry, nodes)| read_ids(context, entry, &names, nodes)).transpose()?;
+    let old_ids = old.map(|(entry, nodes)| {
+        let stored = entry.stored(&names.ids()).map_err(|error| context.staging.error(error))?;
+        read_ids(context, &stored, &nodes.id_type)
+    });
+    let old_ids = old_ids.transpose()?;
     let naming = config.edges.iter().zip(edge_tables).filter(|(edges, _)| [edges.from, edges.to].contains(&index));
     let naming = naming.filter_map(|(edges, table)| Some((edges, table.as_ref()?)));
     let new_names = if old.is_some() { names.added() } else { names.clone() };

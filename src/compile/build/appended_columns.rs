@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::context::CompileContext;
+use super::texts;
 use crate::compile::CompileError;
 use crate::compile::cache::CacheEntry;
 use crate::compile::catalog::{Catalog, ColumnCatalog, ColumnsCatalog, FileNames};
@@ -23,8 +24,8 @@ pub struct ColumnsSoFar<'a> {
 }
 
 /// `added` has the new rows' columns, which lie under [`FileNames::added`], and their first file.
-pub fn merge_columns(
-    context: &CompileContext,
+pub fn merge_columns<'a>(
+    context: &'a CompileContext<'a>,
     names: &FileNames,
     old: ColumnsSoFar,
     added: Option<(ColumnsCatalog, &Location)>,
@@ -32,14 +33,15 @@ pub fn merge_columns(
     let (staging, mut merged) = (context.staging, old.catalog.clone());
     let Some((added, file)) = added else {
         let split = merged.splits.as_ref().map(|_| names.file("split"));
-        let mut files = merged.usable.iter().map(|column| column.file.clone()).chain(split);
+        let values = merged.usable.iter().filter(|column| column.texts.is_some()).map(ColumnCatalog::values_file);
+        let mut files = merged.usable.iter().map(|column| column.file.clone()).chain(values).chain(split);
         return files.try_for_each(|file| staging.extend(old.entry, &file, &[])).map(|()| merged);
     };
     let refuse = |problem: String| Err(CompileError::data(file, format!("{problem}, {REMEDY}")));
 
     // A fault in a new row makes its column unusable, as it would in a compile from nothing.
     merged.usable.retain(|column| added.unusable.iter().all(|(name, _)| *name != column.name));
-    for column in &merged.usable {
+    for column in &mut merged.usable {
         let name = quoted(&column.name);
         let Some(new) = added.usable.iter().find(|new| new.name == column.name) else {
             return refuse(format!("it has no column {name}"));
@@ -47,10 +49,20 @@ pub fn merge_columns(
         if shape(new) != shape(column) || new.feature_names != column.feature_names {
             return refuse(format!("it would turn {name} from {} into {}", shape(column), shape(new)));
         }
-        staging.extend(old.entry, &column.file, staging.map(&new.file)?.bytes())?;
+        let (Some(texts), Some(new_texts)) = (&mut column.texts, &new.texts) else {
+            staging.extend(old.entry, &column.file, staging.map(&new.file)?.bytes())?;
+            continue;
+        };
+        texts.counts += new_texts.counts;
+        if let Err(excess) = texts::append(context, (old.entry, column), new)? {
+            let names = column.alias.iter().chain([&column.name]);
+            merged.unusable.extend(names.map(|known| (known.clone(), format!("{file}: {name} {excess}"))));
+        }
     }
-    for ColumnCatalog { name, file: added_file, .. } in &added.usable {
-        staging.remove(added_file)?;
+    merged.usable.retain(|column| merged.unusable.iter().all(|(name, _)| *name != column.name));
+    for column @ ColumnCatalog { name, .. } in &added.usable {
+        staging.remove(&column.file)?;
+        column.texts.iter().try_for_each(|_| staging.remove(&column.values_file()))?;
         if !merged.usable.iter().any(|old| old.name == *name) && !merged.unusable.iter().any(|(old, _)| old == name) {
             if ROLES.contains(&name.as_str()) {
                 return refuse(format!("it has a new column {}", quoted(name)));
@@ -99,7 +111,10 @@ pub fn check_same_types(listing: &Listing, old: &Catalog, new: &Catalog) -> Resu
     })
 }
 
-fn shape(ColumnCatalog { dtype, width, duration_unit, .. }: &ColumnCatalog) -> String {
+fn shape(ColumnCatalog { dtype, width, duration_unit, texts, .. }: &ColumnCatalog) -> String {
+    if texts.is_some() {
+        return "text".to_owned();
+    }
     let width = width.map_or(String::new(), |width| format!("[{width}]"));
     format!("{dtype}{width}{}", duration_unit.map_or(String::new(), |unit| format!(" of {unit}")))
 }

@@ -1,6 +1,7 @@
 //! Writes a table's kept columns and its splits, and notes the first fault of each.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrow_array::UInt32Array;
 use arrow_buffer::Buffer;
@@ -11,10 +12,11 @@ use super::input::Input;
 use super::kernels::{cast, take};
 use super::roles::{Output, Roles};
 use super::splits::LocalSplits;
+use super::texts::{self, LocalTexts, NULL_INDEX, TextValues};
 use super::values::{Form, NULL_REMEDY, ValueFault};
 use crate::compile::CompileError;
 use crate::compile::cache::Writer;
-use crate::compile::catalog::{ColumnCatalog, ColumnsCatalog, FileNames};
+use crate::compile::catalog::{ColumnCatalog, ColumnsCatalog, FileNames, TextCatalog};
 use crate::frame::Dtype;
 use crate::graph::Number;
 use crate::graph::{NO_SPLIT, read_rows_ahead, seem_in_memory};
@@ -27,9 +29,15 @@ pub const UNMATCHED: u32 = u32::MAX;
 
 /// Some rows' values, made on a worker thread. Errors are whole messages.
 pub struct Converted {
-    outputs: Vec<Result<Buffer, String>>,
+    outputs: Vec<Result<ConvertedColumn, String>>,
     unfit: Vec<(String, String)>,
     splits: Option<Result<LocalSplits, String>>,
+}
+
+enum ConvertedColumn {
+    Numbers(Buffer),
+    /// With its file.
+    Texts(LocalTexts, String),
 }
 
 impl Roles {
@@ -77,6 +85,22 @@ pub fn convert(input: &Input, rows: &Rows, kept: Option<&UInt32Array>) -> Conver
             let name = quoted(&table.fields[output.fields[fault.column]].name);
             format!("{}: {name} {}", rows.places.at(row_of(fault.row)), fault.problem)
         };
+        if matches!(output.form, Form::Text) {
+            let texts = if output.is_given_up.load(Relaxed) {
+                Err(String::new())
+            } else {
+                LocalTexts::new(&arrays[0]).map_err(message)
+            };
+            converted.outputs.push(texts.map(|mut texts| {
+                if let Some(kept) = kept {
+                    let mut all = vec![NULL_INDEX; rows.places.len];
+                    kept.values().iter().zip(&texts.indexes).for_each(|(&row, &index)| all[row as usize] = index);
+                    texts.indexes = all;
+                }
+                ConvertedColumn::Texts(texts, rows.places.file.to_string())
+            }));
+            continue;
+        }
         let values = if arrays[0].is_empty() {
             Ok(Buffer::default())
         } else {
@@ -87,7 +111,7 @@ pub fn convert(input: &Input, rows: &Rows, kept: Option<&UInt32Array>) -> Conver
         {
             converted.unfit.push((output.name.clone(), message(fault)));
         }
-        converted.outputs.push(values.map(|values| spread(values, output.form.row_bytes())));
+        converted.outputs.push(values.map(|values| ConvertedColumn::Numbers(spread(values, output.form.row_bytes()))));
     }
     converted
 }
@@ -119,12 +143,14 @@ pub struct ColumnWriters<'a> {
     names: &'a FileNames,
     /// One for each output, until it has a fault.
     outputs: Vec<Option<Writer<'a>>>,
+    /// Likewise, for those that hold text.
+    texts: Vec<Option<TextValues<'a>>>,
     split: Option<Writer<'a>>,
     catalog: ColumnsCatalog,
 }
 
 impl<'a> ColumnWriters<'a> {
-    pub fn new(context: &'a CompileContext, roles: &'a Roles, names: &'a FileNames) -> Result<Self, CompileError> {
+    pub fn new(context: &'a CompileContext<'a>, roles: &'a Roles, names: &'a FileNames) -> Result<Self, CompileError> {
         let buffer_bytes = context.share_bytes() / (roles.outputs.len() + 4);
         let create = |name: String| Ok(context.staging.create(&name)?.with_buffer_limit(buffer_bytes));
         let outputs = (0..roles.outputs.len()).map(|index| create(names.column(index)).map(Some));
@@ -138,7 +164,9 @@ impl<'a> ColumnWriters<'a> {
             denied_roles: roles.denied_roles.clone(),
             date_columns: roles.date_columns.clone(),
         };
-        Ok(Self { context, roles, names, outputs, split, catalog })
+        let texts =
+            roles.outputs.iter().map(|it| matches!(it.form, Form::Text).then(|| TextValues::new(context)).transpose());
+        Ok(Self { context, roles, names, outputs, texts: texts.collect::<Result<_, _>>()?, split, catalog })
     }
 
     pub fn append(&mut self, converted: Converted) -> Result<(), CompileError> {
@@ -150,7 +178,14 @@ impl<'a> ColumnWriters<'a> {
         for (index, values) in converted.outputs.into_iter().enumerate() {
             match (self.outputs[index].as_mut(), values) {
                 (None, _) => {}
-                (Some(writer), Ok(values)) => writer.append(&values)?,
+                (Some(writer), Ok(ConvertedColumn::Numbers(values))) => writer.append(&values)?,
+                (Some(writer), Ok(ConvertedColumn::Texts(local, file))) => {
+                    let values = self.texts[index].as_mut().expect("a column of text has values while it has a file");
+                    writer.append(&values.add(local)?)?;
+                    if let Some(excess) = values.excess() {
+                        self.give_up(index, format!("{file}: {} {excess}", quoted(&self.roles.outputs[index].name)))?;
+                    }
+                }
                 (Some(_), Err(reason)) => self.give_up(index, reason)?,
             }
         }
@@ -186,6 +221,8 @@ impl<'a> ColumnWriters<'a> {
         if output.name == "feat" {
             return Err(CompileError::message(reason));
         }
+        output.is_given_up.store(true, Relaxed);
+        self.texts[index] = None;
         let names = output.alias.iter().chain([&output.name]);
         self.catalog.unusable.extend(names.map(|name| (name.clone(), reason.clone())));
         self.outputs[index].take().map_or(Ok(()), Writer::abandon)
@@ -198,8 +235,8 @@ impl<'a> ColumnWriters<'a> {
         for (index, (output, writer)) in self.roles.outputs.iter().zip(self.outputs).enumerate() {
             let (form, file) = (&output.form, self.names.column(index));
             if let Some(writer) = writer {
-                files.push((writer, file.clone(), form));
-                self.catalog.usable.push(ColumnCatalog {
+                let values = self.texts[index].take();
+                let column = ColumnCatalog {
                     name: output.name.clone(),
                     alias: output.alias.clone(),
                     dtype: form.dtype(),
@@ -207,17 +244,26 @@ impl<'a> ColumnWriters<'a> {
                     duration_unit: output.duration_unit,
                     feature_names: output.feature_names[..].into(),
                     file,
-                });
+                    texts: values
+                        .as_ref()
+                        .map(|values| TextCatalog { counts: values.counts, doubt: output.doubt.clone() }),
+                };
+                let new_indexes = values.map(|values| values.write_sorted(&column.values_file())).transpose()?;
+                files.push((writer, column.file.clone(), form, new_indexes));
+                self.catalog.usable.push(column);
             }
         }
 
         let CompileContext { staging, pipeline, progress, .. } = self.context;
-        let row_bytes: usize = files.iter().map(|(_, _, form)| form.row_bytes()).sum();
+        let row_bytes: usize = files.iter().map(|(_, _, form, _)| form.row_bytes()).sum();
         if let Some(order) = order {
             progress.begin("putting the nodes' columns in id order", (order.len() * row_bytes) as u64);
         }
-        for (writer, file, form) in files {
-            let unordered = writer.finish()?;
+        for (writer, file, form, new_indexes) in files {
+            let mut unordered = writer.finish()?;
+            if let Some(new_indexes) = new_indexes {
+                unordered = texts::recode(self.context, unordered.values(), &new_indexes, &file)?;
+            }
             let Some(order) = order else { continue };
             let (mut writer, row_bytes, filler) = (staging.create(&file)?, form.row_bytes(), form.filler());
             let gather = |range: Range<usize>| {

@@ -11,7 +11,7 @@ use crate::compile::CompileError;
 use crate::compile::cache::CacheEntry;
 use crate::frame::Dtype;
 use crate::graph::Number;
-use crate::graph::{Column, Csc, TimeKind};
+use crate::graph::{Column, Csc, TimeKind, TimedEdge};
 use crate::work::ITEM_BYTES;
 
 /// Writes a column's values as another float type. `owner` starts a message about them. `earlier` has the first of
@@ -89,6 +89,24 @@ pub fn order_by_time(context: &CompileContext, times: &Column, kind: TimeKind, f
     nodes.sort_unstable();
     let mut writer = context.staging.create(file)?;
     nodes.iter().try_for_each(|&[_, number]| writer.append(&[number as u32]))?;
+    writer.finish().map(drop)
+}
+
+/// Writes the edges of a CSC that has times, the oldest first.
+pub fn order_edges_by_time(context: &CompileContext, csc: &Csc, file: &str) -> Result<(), CompileError> {
+    context.progress.begin("putting the edges in time order", 0);
+    let (offsets, times) = (csc.offsets(), csc.times().unwrap_or_default());
+    let mut edges = SpillVec::<TimedEdge>::zeroed(context, times.len())?;
+    let mut receiver = 0;
+    for (index, (edge, (&time, &sender))) in edges.iter_mut().zip(times.iter().zip(csc.senders())).enumerate() {
+        while offsets.get(receiver + 1) <= index as u64 {
+            receiver += 1;
+        }
+        *edge = TimedEdge { time, ends: [sender, receiver as u32] };
+    }
+    edges.sort_unstable();
+    let mut writer = context.staging.create(file)?;
+    writer.append(&edges)?;
     writer.finish().map(drop)
 }
 

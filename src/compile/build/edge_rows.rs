@@ -48,6 +48,22 @@ impl<'a> Edges<'a> {
         }
     }
 
+    /// The pairs of a seed table.
+    pub(super) fn of_seeds([senders, receivers]: [&'a [u32]; 2], receiver_count: u32, is_undirected: bool) -> Self {
+        let title = "the seeds".to_owned();
+        Self {
+            title,
+            first_row: 0,
+            senders,
+            receivers,
+            receiver_count,
+            is_undirected,
+            is_sorted: false,
+            splits: None,
+            times: None,
+        }
+    }
+
     /// Without the first rows. It must have no splits or times.
     pub(super) fn after(self, first_row: usize) -> Self {
         Self { first_row, senders: &self.senders[first_row..], receivers: &self.receivers[first_row..], ..self }

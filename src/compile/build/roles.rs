@@ -1,15 +1,17 @@
 //! Which of a table's columns play which role, and which are kept.
 
 use std::collections::HashSet;
+use std::sync::atomic::AtomicBool;
 
 use super::dates;
 use super::finder::{ColumnFinder, feature_number};
 use super::splits::{SplitColumns, check_for_stray_masks};
+use super::texts::LocalTexts;
 use super::values::{self, Form};
 use crate::compile::CompileError;
 use crate::frame::Dtype;
 use crate::graph::DurationUnit;
-use crate::tables::{Kind, Table, TableField};
+use crate::tables::{Kind, Table, TableError, TableField};
 use crate::text::quoted;
 
 /// Each kept column costs a file descriptor for as long as its graph is open.
@@ -43,6 +45,10 @@ pub struct Output {
     pub fills_nulls: bool,
     /// Of the columns that it joins, if the table gives them names.
     pub feature_names: Vec<String>,
+    /// For text, as in [`TextCatalog`](crate::compile::catalog::TextCatalog).
+    pub doubt: Option<String>,
+    /// Spares the threads that convert it once it has a fault.
+    pub is_given_up: AtomicBool,
 }
 
 impl Roles {
@@ -80,7 +86,10 @@ impl Roles {
                 alias.filter(|name| name != "feat" && !(table.config.is_joined && table.config.is_headerless()));
             roles.add(finder, role, alias, fields)?;
         }
-        for (index, field) in table.fields.iter().enumerate() {
+        // Text comes last, so that it pushes no column of numbers past the limit.
+        let (texts, numbers): (Vec<_>, Vec<_>) =
+            table.fields.iter().enumerate().partition(|(_, it)| it.kind == Kind::Text);
+        for (index, field) in numbers.into_iter().chain(texts) {
             // pandas leaves the name of its index empty. Positions would clash with those of the nodes' own table.
             let is_unnamed = field.name.is_empty()
                 || table.config.is_joined && table.config.is_headerless()
@@ -150,6 +159,15 @@ impl Roles {
             name == "feat" && (feature_number(column).is_some() || finder.has_glob()) && matches!(kind, Kind::Scalar(_))
         };
         let fault = fields.iter().find_map(|&field| table.fields[field].fault.clone());
+        let declared = table.config.categories.iter().map(|column| finder.resolve("categories", column, &[]));
+        let is_declared = declared.collect::<Result<Vec<_>, _>>()?.contains(&fields);
+        let is_text = |field: usize| match table.fields[field].kind {
+            _ if ["feat", "split", "time", "weight"].contains(&name) => false,
+            Kind::Text => true,
+            Kind::Empty => is_declared,
+            Kind::Scalar(dtype) => is_declared && dtype.is_signed_integer(),
+            Kind::List(..) | Kind::Other(_) => false,
+        };
         let form = match fields[..] {
             _ if fault.is_some() => Err(fault.unwrap_or_default()),
             _ if self.outputs.len() == MAX_KEPT_COLUMNS => Err(format!(
@@ -157,6 +175,7 @@ impl Roles {
                 table.first_file(),
                 quoted(name)
             )),
+            [field] if is_text(field) => form_of_text(table, field)?,
             [field] if !is_one_of_many(&table.fields[field]) => form_of(table, field)?,
             _ => match fields.iter().find(|&&field| !matches!(table.fields[field].kind, Kind::Scalar(_) | Kind::Empty))
             {
@@ -183,12 +202,29 @@ impl Roles {
                     form => form,
                 };
                 let is_class = name == "label" && form.dtype().is_signed_integer();
-                let fills_nulls = table.config.fills_nulls && (is_class || form.dtype().is_float());
+                let is_text = matches!(form, Form::Text);
+                let fills_nulls = is_text || table.config.fills_nulls && (is_class || form.dtype().is_float());
+                let doubt = (is_text && !is_declared).then(|| {
+                    format!(
+                        "{}. If its values are categories, list it under `categories` in graph.yaml",
+                        not_numbers(table, fields[0])
+                    )
+                });
                 let names = fields.iter().map(|&field| table.fields[field].name.clone());
                 let has_names = matches!(form, Form::Joined(_)) && !table.config.is_headerless();
                 let feature_names = if has_names { names.collect() } else { Vec::new() };
                 let name = name.to_owned();
-                self.outputs.push(Output { name, alias, fields, form, duration_unit, fills_nulls, feature_names });
+                self.outputs.push(Output {
+                    name,
+                    alias,
+                    fields,
+                    form,
+                    duration_unit,
+                    fills_nulls,
+                    feature_names,
+                    doubt,
+                    is_given_up: AtomicBool::new(false),
+                });
             }
             Err(reason) if name == "feat" => return Err(CompileError::message(reason)),
             Err(reason) => {
@@ -202,6 +238,22 @@ impl Roles {
 /// A column of nothing but nulls has any type: if it has rows, the first is reported.
 fn scalar_dtype(kind: &Kind) -> Dtype {
     if let Kind::Scalar(dtype) = kind { *dtype } else { Dtype::Int64 }
+}
+
+/// Free text is most of some tables' bytes, so a column whose first rows show it is not read.
+fn form_of_text(table: &Table, field: usize) -> Result<Result<Form, String>, CompileError> {
+    let name = quoted(&table.fields[field].name);
+    let first_fault = table.search(field, |rows| {
+        Some(
+            LocalTexts::new(&rows.columns[0])
+                .err()
+                .map(|it| format!("{}: {name} {}", rows.places.at(it.row), it.problem)),
+        )
+    });
+    Ok(match first_fault {
+        Err(TableError::Data(fault)) => Err(fault),
+        found => found?.flatten().map_or(Ok(Form::Text), Err),
+    })
 }
 
 /// The inner error says why the column cannot be kept.
@@ -242,7 +294,7 @@ fn not_numbers(table: &Table, field: usize) -> String {
              every row a list; if it stands for no value, add it to `null_values` in graph.yaml"
         ),
         Some((place, None)) if field.kind == Kind::Text => {
-            format!("{place}: {name} holds text, but must hold numbers; cast it, or give each class a number")
+            format!("{place}: {name} holds text, but must hold numbers; cast it")
         }
         _ => format!("{}: {name} holds {}, but must hold numbers", table.first_file(), field.kind.describe()),
     }

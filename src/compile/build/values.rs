@@ -23,6 +23,8 @@ pub enum Form {
     List(Dtype, usize),
     /// Columns of these types, side by side as float32.
     Joined(Vec<Dtype>),
+    /// Indexes into its different values.
+    Text,
 }
 
 /// The first row that cannot be kept.
@@ -46,12 +48,13 @@ impl Form {
         match self {
             Self::Scalar(dtype) | Self::List(dtype, _) => *dtype,
             Self::Joined(_) => Dtype::Float32,
+            Self::Text => Dtype::Int32,
         }
     }
 
     pub fn width(&self) -> Option<usize> {
         match self {
-            Self::Scalar(_) => None,
+            Self::Scalar(_) | Self::Text => None,
             Self::List(_, width) => Some(*width),
             Self::Joined(dtypes) => Some(dtypes.len()),
         }
@@ -76,7 +79,7 @@ impl Form {
         filler(self.dtype()).repeat(self.width().unwrap_or(1))
     }
 
-    /// The arrays are not empty.
+    /// The arrays are not empty, and not text that is kept as such.
     pub fn convert(&self, arrays: &[ArrayRef], fills_nulls: bool) -> Result<Buffer, ValueFault> {
         match self {
             Self::Scalar(dtype) => Ok(bytes(&scalars(&arrays[0], *dtype, fills_nulls)?, *dtype)),
@@ -88,6 +91,7 @@ impl Form {
                 None => lists(&arrays[0], *dtype, *width, fills_nulls),
             },
             Self::Joined(dtypes) => joined(arrays, dtypes, fills_nulls),
+            Self::Text => Ok(Buffer::default()),
         }
     }
 }
@@ -152,7 +156,7 @@ fn null_rows(array: &dyn Array) -> impl Iterator<Item = usize> {
 }
 
 /// Any kind of list as one kind, with its values left as they are.
-fn as_lists(array: &ArrayRef) -> Option<LargeListArray> {
+pub fn as_lists(array: &ArrayRef) -> Option<LargeListArray> {
     use DataType::*;
     if let Some(texts) = array.as_string_opt::<i64>() {
         let mut lists = LargeListBuilder::new(StringBuilder::new());

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use crate::compile::testing::{TestGraph, features, floats, ints, texts};
 use crate::compile::*;
 use crate::config::{SourceConfig, Task, Time};
-use crate::graph::{Csc, GraphOptions, Indexes, mapped};
+use crate::graph::{Csc, GraphOptions, Indexes, OpenSource, mapped};
 use crate::work::Progress;
 
 const SPLITS: [&str; 3] = ["train", "val", "test"];
@@ -175,12 +175,14 @@ fn seeds_are_the_rows_in_the_split_and_the_time_range() {
                 location: files.location(),
                 split: Some(split.to_owned()),
                 seed_type: None,
+                seed_table: None,
                 time_range: Some([Some(Time::Float(from as f64 - 0.5)), Some(Time::Int(to))]),
                 merged: true,
             };
-            let seeds = graph.seeds(&source, Task::Link).unwrap();
-            let found = (0..seeds.len()).map(|index| (seeds.edge(index), seeds.time(index)));
-            let found = found.map(|(edge, time)| (edge.number, edge.src as usize, edge.dst as usize, time));
+            let seeds = OpenSource::from(graph.clone()).seeds(&source, Task::Link).unwrap();
+            let found =
+                (0..seeds.len()).map(|index| seeds.row(index)).map(|row| (row, seeds.pair(row), seeds.time(row)));
+            let found = found.map(|(row, [src, dst], time)| (row, src as usize, dst as usize, time));
             let is_seed =
                 |edge: &Edge| edge.src < 20 && ["all", edge.split].contains(&split) && (from..to).contains(&edge.time);
             let expected = (0..).zip(&edges).filter(|(_, edge)| is_seed(edge));

@@ -10,13 +10,12 @@ use crate::config::StreamConfig;
 use crate::daemon::blocking::blocking;
 use crate::daemon::graphs::{Graphs, LoadError};
 use crate::daemon::version::{StreamText, Version};
-use crate::storage::Location;
 
 #[derive(Clone)]
 pub struct StreamLoader(pub Arc<Graphs>);
 
-/// Each graph's version, and the stream's, unless its keys do not go with those graphs.
-type Current = (Arc<HashMap<Location, u64>>, Result<Arc<Version>, Refusal>);
+/// The version of each source's data by its key, and the stream's, unless its keys do not go with those graphs.
+type Current = (Arc<HashMap<String, u64>>, Result<Arc<Version>, Refusal>);
 
 impl StreamLoader {
     pub async fn parse(&self, text: &StreamText) -> Result<StreamConfig, Refusal> {
@@ -39,8 +38,7 @@ impl StreamLoader {
     /// As a new run would.
     pub async fn with_tables_now(&self, text: &StreamText, config: StreamConfig) -> Result<Current, LoadError> {
         let graphs = self.0.for_sources(&config, &[]).await?;
-        let versions =
-            config.sources.iter().zip(&graphs).map(|(source, graph)| (source.location.clone(), graph.content_hash));
+        let versions = config.sources.iter().zip(&graphs).map(|(source, open)| (source.data_key(), open.version()));
         Ok((Arc::new(versions.collect()), Version::bind(text.clone(), config, graphs).await))
     }
 }

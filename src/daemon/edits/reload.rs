@@ -1,5 +1,6 @@
 //! A reload as a transaction: everything new is parsed, checked and loaded while the old version serves.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,6 +10,7 @@ use tokio::time::sleep;
 use super::load::StreamLoader;
 use super::tables::{PAUSE_PER_STREAM, TableWatch};
 use crate::channel::Refusal;
+use crate::config::SourceConfig;
 use crate::daemon::graphs::LoadError;
 use crate::daemon::runs::{Binder, RunRegistry, Skipped};
 use crate::daemon::settings::LiveSettings;
@@ -211,7 +213,8 @@ impl Reloader {
         let mut previous = None;
         stream.state.send_modify(|state| {
             state.good = Some(version.clone());
-            Arc::make_mut(&mut state.newest_data).retain(|location, _| version.graph_at(location).is_some());
+            let keys: HashSet<_> = version.recipe.config().sources.iter().map(SourceConfig::data_key).collect();
+            Arc::make_mut(&mut state.newest_data).retain(|key, _| keys.contains(key));
             previous = state.good_config.replace(Arc::new(version.recipe.config().clone()));
             (state.text, state.error) = (Some(version.text.clone()), None);
             state.reloads_applied += u64::from(previous.is_some());

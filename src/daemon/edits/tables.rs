@@ -1,15 +1,16 @@
 //! Notices when the tables of a stream's graphs change, by listing them now and then. It reads no table.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::config::StreamConfig;
+use crate::config::{SeedTableConfig, StreamConfig};
 use crate::daemon::blocking::blocking;
 use crate::storage::{Location, Storage};
-use crate::tables::{Listing, TableError};
+use crate::tables::{Listing, SeedListing, TableError};
 
 /// Changed tables count once they have been listed the same twice, this far apart.
 const SETTLE_TIME: Duration = Duration::from_secs(1);
@@ -32,13 +33,17 @@ struct Stamp {
     file_count: u32,
 }
 
-/// None for a graph whose storage has not answered yet.
-type Stamps = BTreeMap<Location, Option<Stamp>>;
+/// A graph's folder, or a seed table's first path and its source's data key.
+type Watched = (Location, Option<String>);
+/// None for one whose storage has not answered yet.
+type Stamps = BTreeMap<Watched, Option<Stamp>>;
 
 pub struct TableWatch {
     storage: Storage,
     /// Each is from before its graph was opened, so that no change can fall between the two.
     stamps: Stamps,
+    /// By data key.
+    seed_tables: Arc<HashMap<String, SeedTableConfig>>,
     /// Whether the stream's graphs may be older than these stamps.
     pub is_stale: bool,
     /// Since the last change.
@@ -53,6 +58,7 @@ impl TableWatch {
         Self {
             storage,
             stamps: Stamps::new(),
+            seed_tables: Arc::default(),
             is_stale: false,
             look_count: 0,
             rest: Duration::ZERO,
@@ -66,12 +72,16 @@ impl TableWatch {
 
     /// From now on it watches these sources' graphs. Only those that are new to it are listed.
     pub async fn cover(&mut self, config: &StreamConfig) {
-        let locations = || config.sources.iter().map(|source| source.location.clone());
+        let seed_tables =
+            config.sources.iter().filter_map(|source| Some((source.data_key(), source.seed_table.clone()?)));
+        let seed_tables = Arc::new(HashMap::from_iter(seed_tables));
+        let of_seeds = || seed_tables.iter().map(|(key, table)| (table.location(), Some(key.clone())));
+        let locations = || config.sources.iter().map(|source| (source.location.clone(), None)).chain(of_seeds());
         let new: Stamps = locations().filter(|at| !self.stamps.contains_key(at)).map(|at| (at, None)).collect();
-        let found = timeout(FIRST_LOOK_PATIENCE, self.look(new)).await.unwrap_or_default();
-        let stamp = |at: &Location| self.stamps.get(at).or_else(|| found.get(at)).copied().flatten();
+        let found = timeout(FIRST_LOOK_PATIENCE, self.look_at(new, seed_tables.clone())).await.unwrap_or_default();
+        let stamp = |at: &Watched| self.stamps.get(at).or_else(|| found.get(at)).copied().flatten();
         (self.stamps, self.look_count) = (locations().map(|at| (at.clone(), stamp(&at))).collect(), 0);
-        self.is_retry_due = false;
+        (self.seed_tables, self.is_retry_due) = (seed_tables.clone(), false);
     }
 
     /// Looks once, now.
@@ -113,8 +123,8 @@ impl TableWatch {
     }
 
     fn pause(&self, least_pause: Duration, is_troubled: bool) -> Duration {
-        let is_remote = |location: &Location| location.local_path().is_none();
-        let for_graph = |(location, stamp): (&Location, &Option<Stamp>)| {
+        let is_remote = |(location, _): &Watched| location.local_path().is_none();
+        let for_graph = |(location, stamp): (&Watched, &Option<Stamp>)| {
             let own = if is_remote(location) { PAUSE_PER_REMOTE_GRAPH } else { PAUSE_PER_LOCAL_GRAPH };
             own + PAUSE_PER_FILE * stamp.map_or(0, |stamp| stamp.file_count)
         };
@@ -128,8 +138,12 @@ impl TableWatch {
         least_pause.max(backoff).max(self.rest).max(self.stamps.iter().map(for_graph).sum())
     }
 
-    /// A graph keeps the stamp that it has while its storage does not answer.
-    async fn look(&self, mut stamps: Stamps) -> Stamps {
+    async fn look(&self, stamps: Stamps) -> Stamps {
+        self.look_at(stamps, self.seed_tables.clone()).await
+    }
+
+    /// Each keeps the stamp that it has while its storage does not answer.
+    async fn look_at(&self, mut stamps: Stamps, seed_tables: Arc<HashMap<String, SeedTableConfig>>) -> Stamps {
         if stamps.is_empty() {
             return stamps;
         }
@@ -137,9 +151,9 @@ impl TableWatch {
         let looking = move || {
             // One wait is enough for all the graphs of a cluster or bucket that is away.
             let mut away_roots = BTreeSet::new();
-            for (location, stamp) in &mut stamps {
+            for ((location, key), stamp) in &mut stamps {
                 if !away_roots.contains(&location.root()) {
-                    let now = stamp_of(&storage, location);
+                    let now = stamp_of(&storage, location, key.as_ref().and_then(|key| seed_tables.get(key)));
                     if now.is_none() && location.local_path().is_none() {
                         away_roots.insert(location.root());
                     }
@@ -152,12 +166,15 @@ impl TableWatch {
     }
 }
 
-fn stamp_of(storage: &Storage, location: &Location) -> Option<Stamp> {
-    let (text, file_count) = match Listing::read(storage, location) {
-        Ok(listing) => {
-            let file_count = listing.parts().count();
-            (serde_json::to_string(&listing).ok()?, file_count as u32)
+fn stamp_of(storage: &Storage, location: &Location, seed_table: Option<&SeedTableConfig>) -> Option<Stamp> {
+    let listed = match seed_table {
+        Some(table) => {
+            SeedListing::read(storage, table, false, None).map(|it| (serde_json::to_string(&it), it.parts.len()))
         }
+        None => Listing::read(storage, location).map(|it| (serde_json::to_string(&it), it.parts().count())),
+    };
+    let (text, file_count) = match listed {
+        Ok((text, file_count)) => (text.ok()?, file_count as u32),
         Err(TableError::Storage(error)) if error.is_transient() => return None,
         Err(error) => (error.to_string(), 0),
     };

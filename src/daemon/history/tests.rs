@@ -237,8 +237,10 @@ fn a_call_at_each_of_many_steps_leaves_the_edits_and_says_what_is_exact() {
     begin(&archive, "job", Mode::Train, 0);
     edit(&archive, "job", 0, 1.0, 2);
     let stream = StreamConfig::parse(b"names_weights: {s0: 1, s1: 1}", &"/s/mix.yaml".parse().unwrap(), &Map::new());
-    let (mixer, mut state_after) =
-        (stream.unwrap().mixer(vec![SourceData { seed_count: 3, ..Default::default() }; 2]), Checkpoint::new(0));
+    let (mixer, mut state_after) = (
+        stream.unwrap().mixer(vec![SourceData { seed_count: 3, ..Default::default() }; 2], Default::default()),
+        Checkpoint::new(0),
+    );
     for step in 0..STEPS {
         // The last call holds for long.
         let weights = [("s0".to_owned(), 1.0), ("s1".to_owned(), step.min(STEPS - 1000) as f64)];

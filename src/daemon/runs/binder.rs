@@ -8,10 +8,11 @@ use parking_lot::Mutex;
 
 use super::growth::grown_graphs;
 use super::live::LiveRun;
-use super::names::earlier_graphs;
+use super::names::{earlier_graphs, earlier_seeds};
 use super::reopen::{Reopener, parse};
 use super::trial::Trial;
 use crate::channel::{ErrorKind, Refusal};
+use crate::config::SourceConfig;
 use crate::daemon::blocking::blocking;
 use crate::daemon::graphs::Graphs;
 use crate::daemon::streams::{StreamState, Streams};
@@ -219,7 +220,7 @@ impl Binder {
         run.wanted_graphs.note(&config);
         let known: Vec<&Version> = [&*running].into_iter().chain(loaded.as_deref()).collect();
         let mut graphs =
-            self.graphs.for_sources(&config, &known).await.map_err(|error| NotTaken::Broken(error.refusal))?;
+            self.graphs.graphs_of(&config, &known).await.map_err(|error| NotTaken::Broken(error.refusal))?;
         let (outlines, options) = (run.machine().outlines_from(0), GraphOptions::for_stream(&config.batch));
         for ((source, graph), earlier) in
             config.sources.iter().zip(&mut graphs).zip(earlier_graphs(&outlines, &config.sources))
@@ -228,12 +229,20 @@ impl Binder {
             let is_other = |earlier: &&SavedGraph| earlier.content_hash != format!("{:016x}", graph.content_hash);
             if let Some(earlier) = earlier.filter(is_other) {
                 let reopened = self.graphs.reopen(&source.location, &options, earlier.wanted());
-                let gone =
-                    |refusal| unfit(format!("source `{}`: {refusal}, or give the new data a new name", source.name));
-                *graph = reopened.await.map_err(gone)?;
+                *graph = reopened.await.map_err(|refusal| gone(source, refusal))?;
             }
         }
-        let version = Version::bind(text.clone(), config, graphs).await.map_err(NotTaken::Broken)?;
+        let data = self.graphs.with_seed_tables(&config, graphs, &known).await;
+        let mut data = data.map_err(|error| NotTaken::Broken(error.refusal))?;
+        for (source, open) in config.sources.iter().zip(&mut data) {
+            if let (Some(table), Some(now)) = (&source.seed_table, &mut open.seed_table)
+                && let Some(earlier) = earlier_seeds(&outlines, source).filter(|earlier| !earlier.is(now))
+            {
+                let reopened = self.graphs.open_seeds(source, table, &open.graph, Some(earlier.clone())).await;
+                *now = reopened.map_err(|error| gone(source, error.refusal))?;
+            }
+        }
+        let version = Version::bind(text.clone(), config, data).await.map_err(NotTaken::Broken)?;
         self.check_edit(run, running, version).await
     }
 
@@ -251,6 +260,8 @@ impl Binder {
                 return if old.sources == new.sources { Ok(running) } else { Err(unfit(reason.to_owned())) };
             }
             run.names.lock().conflict(&version.outline()).map_or(Ok(()), |conflict| Err(unfit(conflict)))?;
+            let categories = run.categories.current().extended(&old.categories);
+            categories.conflict_with(&new.categories).map_or(Ok(()), |conflict| Err(unfit(conflict)))?;
             version.recipe.check_follows(&running.recipe).map_err(|error| unfit(error.to_string()))?;
             // Going back to a version that the run has had always passes.
             if outlines.iter().all(|outline| outline.digest() != version.digest()) {
@@ -294,7 +305,7 @@ impl Binder {
         }
         // The log has this as `source_degraded`.
         for source in &version.recipe.config().sources {
-            if let Some(reason) = self.graphs.degraded(&source.location) {
+            if let Some(reason) = self.graphs.degraded(source) {
                 run.warnings.add(format!(
                     "source `{}` is served from the cache, and may be out of date: {reason}",
                     source.name
@@ -306,6 +317,10 @@ impl Binder {
 
 fn unfit(reason: String) -> NotTaken {
     NotTaken::Unfit(ErrorKind::Stream.because(reason))
+}
+
+fn gone(source: &SourceConfig, refusal: Refusal) -> NotTaken {
+    unfit(format!("source `{}`: {refusal}, or give the new data a new name", source.name))
 }
 
 fn newest(run: &LiveRun) -> Option<Arc<Version>> {

@@ -177,7 +177,7 @@ fn passes_left(StartedStep { version, mix, .. }: &StartedStep<Arc<Version>>) -> 
 }
 
 fn mark_of(step: u64, outline: &Arc<Outline>) -> Mark {
-    let paths: Vec<_> = outline.config.sources.iter().map(|source| &source.location).collect();
+    let paths: Vec<_> = outline.config.sources.iter().flat_map(|source| source.locations()).collect();
     let paths = format!("{:016x}", xxh3_64(json!(paths).to_string().as_bytes()));
     Mark { step, digest: outline.fingerprint(), paths }
 }
@@ -199,10 +199,11 @@ fn facts_of(outline: &Arc<Outline>) -> VersionFacts {
 }
 
 fn source_facts((config, MixSource { data, .. }): (&SourceConfig, &MixSource)) -> SourceFacts {
-    let SourceConfig { name, location, split, seed_type, time_range, merged, max_passes } = config;
+    let SourceConfig { name, location, split, seed_type, seed_table, time_range, merged, max_passes } = config;
     let keys = [
         ("split", json!(split)),
         ("type", json!(seed_type)),
+        ("seed_table", json!(seed_table.as_ref().map(|table| table.location()))),
         ("time_range", json!(time_range)),
         ("concat_sources", json!((!merged).then_some(false))),
         ("max_passes", json!(max_passes)),

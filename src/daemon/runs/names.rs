@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use crate::config::SourceConfig;
-use crate::daemon::version::{Outline, SavedGraph};
+use crate::daemon::version::{Outline, SavedGraph, WantedSeeds};
 use crate::mix::{Checkpoint, SourceData};
 use crate::run::VersionOutline;
 
@@ -34,7 +34,7 @@ impl KnownNames {
         if self.last_digest.replace(outline.digest()) != Some(outline.digest()) {
             let round = self.begin_round();
             for (source, graph) in outline.mixer().sources.iter().zip(&outline.saved.graphs) {
-                let grown = source.data.lineage.is_some().then(|| source.data.clone());
+                let grown = graph.data_of_graph().filter(|data| data.lineage.is_some()).cloned();
                 let meaning =
                     Meaning { numbering: source.data.numbering, grown, shape: Some(graph.shape.clone()), round };
                 self.meanings.insert(source.name.clone(), meaning);
@@ -57,9 +57,9 @@ impl KnownNames {
     pub fn conflict(&self, outline: &Arc<Outline>) -> Option<String> {
         outline.mixer().sources.iter().zip(&outline.saved.graphs).find_map(|(source, graph)| {
             let known = self.meanings.get(&source.name)?;
+            let new = graph.data_of_graph()?;
             let is_unrelated = |old: &SourceData| {
-                !source.data.contains(old.version, old.part_counts())
-                    && !old.contains(source.data.version, source.data.part_counts())
+                !new.contains(old.version, old.part_counts()) && !old.contains(new.version, new.part_counts())
             };
             let change = if known.numbering != source.data.numbering || known.grown.as_ref().is_some_and(is_unrelated) {
                 "has other ids than it has had in this run, so its node numbers would mean other nodes".to_owned()
@@ -89,4 +89,13 @@ pub fn earlier_graphs<'a>(outlines: &'a [Arc<Outline>], sources: &[SourceConfig]
     let earlier = outlines.iter().flat_map(|outline| outline.config.sources.iter().zip(&outline.saved.graphs));
     let by_place: HashMap<_, _> = earlier.map(|(source, graph)| ((&source.name, &source.location), graph)).collect();
     sources.iter().map(|source| by_place.get(&(&source.name, &source.location)).copied()).collect()
+}
+
+/// Likewise for its seed table.
+pub fn earlier_seeds<'a>(outlines: &'a [Arc<Outline>], source: &SourceConfig) -> Option<&'a WantedSeeds> {
+    source.seed_table.as_ref()?;
+    let mut earlier =
+        outlines.iter().rev().flat_map(|outline| outline.config.sources.iter().zip(&outline.saved.graphs));
+    let (_, graph) = earlier.find(|(known, _)| known.name == source.name && known.has_data_of(source))?;
+    graph.seed_table.as_ref().map(|seeds| &seeds.wanted)
 }

@@ -12,8 +12,8 @@ use crate::config::StreamConfig;
 use crate::daemon::blocking::blocking;
 use crate::daemon::graphs::Graphs;
 use crate::daemon::streams::Streams;
-use crate::daemon::version::{Outline, SavedGraph, SavedVersion, StreamText, Version};
-use crate::graph::{Graph, GraphOptions};
+use crate::daemon::version::{Outline, SavedGraph, SavedSeeds, SavedVersion, StreamText, Version};
+use crate::graph::{Graph, GraphOptions, OpenSource};
 use crate::run::Remembered;
 use crate::storage::Location;
 
@@ -44,7 +44,13 @@ impl Reopener<'_> {
             if !by_content.contains_key(&graph.content_hash) {
                 by_content.insert(&graph.content_hash, self.graph(&source.location, graph, &options).await?);
             }
-            reopened.push(by_content[&graph.content_hash].clone());
+            let mut open = OpenSource::from(by_content[&graph.content_hash].clone());
+            if let Some((table, SavedSeeds { wanted, .. })) = source.seed_table.as_ref().zip(graph.seed_table.as_ref())
+            {
+                let reopening = self.graphs.open_seeds(source, table, &open.graph, Some(wanted.clone()));
+                open.seed_table = Some(reopening.await.map_err(|error| error.refusal)?);
+            }
+            reopened.push(open);
         }
         Version::bind(saved.text.clone(), config, reopened).await
     }
@@ -81,9 +87,9 @@ impl Reopener<'_> {
         self.streams.rescan().await;
         let Some(stream) = self.streams.get(self.stream) else { return Err(gone) };
         let Some(current) = stream.settled().await.good else { return Err(gone) };
-        let mut sources = current.recipe.config().sources.iter().zip(current.recipe.graphs());
+        let mut sources = current.recipe.config().sources.iter().zip(current.recipe.data());
         let (moved, _) =
-            sources.find(|(_, graph)| format!("{:016x}", graph.content_hash) == saved.content_hash).ok_or(gone)?;
+            sources.find(|(_, open)| format!("{:016x}", open.graph.content_hash) == saved.content_hash).ok_or(gone)?;
         self.graphs.reopen(&moved.location, options, saved.wanted()).await
     }
 }

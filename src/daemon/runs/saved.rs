@@ -59,7 +59,12 @@ impl SavedRun {
 
     pub fn cache_keys(&self) -> Vec<String> {
         let versions = self.timeline.versions().map(|(_, version)| version).chain(&self.offered);
-        let keys: BTreeSet<_> = versions.flat_map(|version| &version.graphs).map(|graph| &graph.cache_key).collect();
+        let keys: BTreeSet<_> = versions
+            .flat_map(|version| &version.graphs)
+            .flat_map(|graph| {
+                [&graph.cache_key].into_iter().chain(graph.seed_table.as_ref().map(|it| &it.wanted.cache_key))
+            })
+            .collect();
         keys.into_iter().cloned().collect()
     }
 

@@ -61,6 +61,6 @@ impl Trial {
         let rank = (0..world_size).find(|&rank| mix.has_seeds_for(rank, world_size)).unwrap_or(0);
         let resident_features = self.resident_features;
         let spec = BatchSpec { mix: &mix, state_after: &state, rank, world_size, resident_features, max_frame_bytes };
-        recipe.sample(&spec, scratch).is_ok()
+        !recipe.sample(&spec, scratch).is_err_and(|error| error.is_limit())
     }
 }

@@ -3,7 +3,7 @@
 use parking_lot::Mutex;
 
 use crate::channel::GraphProgress;
-use crate::config::StreamConfig;
+use crate::config::{SourceConfig, StreamConfig};
 use crate::daemon::graphs::Graphs;
 use crate::storage::Location;
 
@@ -13,7 +13,7 @@ pub struct WantedGraphs(Mutex<Vec<Location>>);
 
 impl WantedGraphs {
     pub fn note(&self, config: &StreamConfig) {
-        *self.0.lock() = config.sources.iter().map(|source| source.location.clone()).collect();
+        *self.0.lock() = config.sources.iter().flat_map(SourceConfig::locations).collect();
     }
 
     pub fn progress(&self, graphs: &Graphs) -> Option<GraphProgress> {

@@ -121,7 +121,7 @@ impl Feeder {
                 let (outcome, memory) = done.unwrap_or_else(|_| (JobOutcome::Failed(job::panicked()), None));
                 let Some((slot, _, version)) = jobs.pop_front() else { return FeedInput::Tick };
                 *has_met_damage |= matches!(outcome, JobOutcome::Failed(_))
-                    && version.recipe.graphs().iter().any(|graph| graph.is_damaged());
+                    && version.recipe.data().iter().any(|open| open.is_damaged());
                 let is_created = memory.is_some();
                 slots.extend(memory.map(|memory| (slot, memory)));
                 FeedInput::JobDone { slot, is_created, outcome }
@@ -137,6 +137,7 @@ impl Feeder {
         while let Some(output) = self.feed.next_output() {
             match output {
                 FeedOutput::StartJob { step, slot, slot_bytes } => {
+                    self.run.categories.note_step(step.state_after.categories());
                     let (memory, version) = (self.slots.remove(&slot), step.version.clone());
                     self.jobs.push_back((
                         slot,

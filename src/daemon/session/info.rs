@@ -36,12 +36,12 @@ impl SentColumns {
     /// Sends the columns that the client lacks, and writes each one's number into `info`.
     pub async fn send(&mut self, link: &mut Link, version: &Version, info: &mut Value) -> io::Result<()> {
         let recipe = &version.recipe;
-        for (index, (source, graph)) in recipe.config().sources.iter().zip(recipe.graphs()).enumerate() {
+        for (index, (source, open)) in recipe.config().sources.iter().zip(recipe.data()).enumerate() {
             let columns: Vec<_> = recipe.node_columns(index).collect();
             for (node_type, column) in columns {
                 let unused = self.0.len();
                 let file_id = column.stored().shared_file_id();
-                let key = (graph.content_hash, node_type.name.clone(), column.name.clone(), file_id);
+                let key = (open.graph.content_hash, node_type.name.clone(), column.name.clone(), file_id);
                 let table = *self.0.entry(key).or_insert(unused);
                 if table == unused {
                     let shape = [node_type.count as usize].into_iter().chain(column.width).collect();

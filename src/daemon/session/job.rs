@@ -60,17 +60,14 @@ fn make(version: &Version, spec: &BatchSpec, scratch: &mut Scratch, slot: &mut J
 
 /// Of the sources that have seeds in this step, each file with its graph.
 fn files_read<'a>(version: &'a Version, spec: &BatchSpec) -> Vec<(&'a Graph, &'a WatchedFile)> {
-    let (recipe, mut files) = (&version.recipe, Vec::new());
-    let graphs = recipe.graphs();
-    let mut sources: Vec<_> = (0..graphs.len()).filter(|&source| spec.mix.counts[source] > 0).collect();
-    sources.sort_unstable_by_key(|&source| Arc::as_ptr(&graphs[source]));
-    sources.dedup_by_key(|source| Arc::as_ptr(&graphs[*source]));
-    for source in sources {
-        let (graph, gathered) =
-            (&*graphs[source], Vec::from_iter(recipe.node_columns(source).map(|(_, column)| column)));
-        files.extend(graph.files_read(recipe.config().batch.task, &gathered).map(|file| (graph, file)));
-    }
-    files
+    let data = version.recipe.data();
+    let addresses =
+        |source: &usize| (Arc::as_ptr(&data[*source].graph), data[*source].seed_table.as_ref().map(Arc::as_ptr));
+    let mut sources: Vec<_> = (0..data.len()).filter(|&source| spec.mix.counts[source] > 0).collect();
+    sources.sort_unstable_by_key(addresses);
+    sources.dedup_by_key(|source| addresses(source));
+    let files_of = |source| version.recipe.files_read(source).map(move |file| (&*data[source].graph, file));
+    sources.into_iter().flat_map(files_of).collect()
 }
 
 fn damaged(graph: &Graph, damage: &GraphError) -> Refusal {

@@ -1,5 +1,6 @@
 //! One client's connection, from its greeting to its end.
 
+mod categories;
 mod feeder;
 mod greeting;
 mod ids;

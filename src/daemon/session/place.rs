@@ -32,6 +32,7 @@ impl PlaceFinder {
     pub async fn load(&self, checkpoint: &Value, strict: bool) -> Result<Checkpoint, Refusal> {
         let state = self.read(checkpoint, strict).await?;
         self.run.names.lock().note_checkpoint(&state);
+        self.run.categories.note_load(state.categories());
         self.place_at(state.step(), state.seed(), MoveCause::Resume).await?;
         Ok(state)
     }
@@ -62,6 +63,7 @@ impl PlaceFinder {
             None => None,
         };
         let SeekRoute { from, landmark } = SeekRoute::to(&run.machine(), step, seed, origin)?;
+        let from = if from.step() == 0 { from.keeping_codes(&run.categories.current()) } else { from };
         if let Some(landmark) = landmark {
             place::check_landmark(step, &landmark, self.replay(from.clone(), landmark.step(), calls).await?.ok())?;
         }
@@ -70,7 +72,10 @@ impl PlaceFinder {
             self.replay(from.clone(), step, calls).await?.map_err(too_far)?;
         }
         self.place_at(step, from.seed(), MoveCause::Seek).await?;
-        self.replay(from, step, calls).await?.map_err(too_far)
+        self.replay(from, step, calls)
+            .await?
+            .map_err(too_far)
+            .inspect(|state| run.categories.note_step(state.categories()))
     }
 
     async fn read(&self, checkpoint: &Value, strict: bool) -> Result<Checkpoint, Refusal> {

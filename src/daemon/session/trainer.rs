@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
+use super::categories::find_categories;
 use super::feeder::Feeder;
 use super::ids::{find_graph, find_node_type};
 use super::info::{info, send_ids};
@@ -64,7 +65,7 @@ impl TrainerServices {
         while let Some(message) = warnings.try_next() {
             link.send(&Reply::Warning { message }).await?;
         }
-        let state = json!(place::first_state(&welcomed, welcomed.config.seed));
+        let state = json!(place::first_state(&welcomed, welcomed.config.seed).keeping_codes(&run.categories.current()));
         let switch = run.machine().switch_id(0);
         link.send(&Reply::Welcome { protocol: PROTOCOL_VERSION, info, state, switch }).await?;
         events::trainer_joined(hello, peer.uid, peer.pid);
@@ -118,6 +119,9 @@ impl TrainerServices {
     }
 
     async fn origin_of(&self, run: &LiveRun, hello: &Hello) -> Result<RunOrigin, Refusal> {
+        let parents_run =
+            hello.parent.as_ref().and_then(|it| self.runs.get(&RunKey { name: it.run.clone(), ..run.key.clone() }));
+        parents_run.iter().for_each(|parent| run.categories.derive_from(&parent.categories));
         if hello.resume {
             return Ok(RunOrigin {
                 inherited: None,
@@ -127,7 +131,7 @@ impl TrainerServices {
         let Some(parent) = hello.parent.as_ref().filter(|_| run.machine().newest().is_none()) else {
             return Ok(RunOrigin::default());
         };
-        let parents_run = self.runs.get(&RunKey { name: parent.run.clone(), ..run.key.clone() }).ok_or_else(|| {
+        let parents_run = parents_run.ok_or_else(|| {
             ErrorKind::Run.because(format!(
                 "run `{}`, from which this loader is derived, has ended; keep its loader open for as long as this one",
                 parent.run
@@ -208,6 +212,10 @@ impl Trainer<'_> {
                 }
                 Err(refusal) => Err(refusal),
             },
+            Request::Categories(request) => {
+                let finding = find_categories(&self.place_finder.binder, run, request);
+                self.link.with_progress(graphs, run, "the source's graph", finding).await?
+            }
             Request::Ids { source, node_type } => {
                 let finding = find_graph(&self.place_finder.binder, run, &source);
                 let graph = self.link.with_progress(graphs, run, "the source's graph", finding).await?;

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::files::FileContent;
 use crate::channel::{ErrorKind, Refusal};
-use crate::config::StreamConfig;
+use crate::config::{SourceConfig, StreamConfig};
 use crate::daemon::version::{StreamText, Version};
 use crate::storage::Location;
 
@@ -58,8 +58,8 @@ pub struct StreamState {
     pub error: Option<Refusal>,
     /// Why no run can start on the tables as they are now, though the file is `good` and running ones take its edits.
     pub data_error: Option<Refusal>,
-    /// The graphs' versions when their tables were last read, even if the stream could not use them.
-    pub newest_data: Arc<HashMap<Location, u64>>,
+    /// By the sources' data keys, the versions when their tables were last read, even if the stream could not use them.
+    pub newest_data: Arc<HashMap<String, u64>>,
     /// Whether changed tables are being compiled.
     pub is_refreshing: bool,
     pub checks_done: u64,
@@ -74,9 +74,9 @@ impl StreamState {
         self.error.as_ref().or(self.data_error.as_ref().filter(|_| !self.deleted))
     }
 
-    pub fn newest_version_at(&self, location: &Location) -> Option<u64> {
-        let in_good = || Some(self.good.as_ref()?.graph_at(location)?.content_hash);
-        self.newest_data.get(location).copied().or_else(in_good)
+    pub fn newest_version_of(&self, source: &SourceConfig) -> Option<u64> {
+        let in_good = || Some(self.good.as_ref()?.data_of(source)?.version());
+        self.newest_data.get(&source.data_key()).copied().or_else(in_good)
     }
 }
 
@@ -119,8 +119,8 @@ impl Stream {
     pub async fn compare_with_new_run(&self, version: Option<&Version>) {
         let state = self.state();
         let has_other_data = |version: &Version| {
-            let mut graphs = version.recipe.config().sources.iter().zip(version.recipe.graphs());
-            graphs.any(|(source, graph)| state.newest_version_at(&source.location) != Some(graph.content_hash))
+            let mut sources = version.recipe.config().sources.iter().zip(version.recipe.data());
+            sources.any(|(source, open)| state.newest_version_of(source) != Some(open.version()))
         };
         let is_news = version.map_or(state.data_error.is_none(), |it| state.data_error.is_some() || has_other_data(it));
         if is_news && state.error.is_none() {

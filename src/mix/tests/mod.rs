@@ -32,6 +32,7 @@ fn constant_mixer(sources: &[(&str, u64, f64)], global_batch_size: u64) -> Mixer
         total_steps: None,
         stopping: Stopping::Never,
         settings: r#"{"fanouts":[10,5],"level":"sample"}"#.into(),
+        categories: Default::default(),
     }
 }
 
@@ -57,6 +58,7 @@ fn random_mixer(rng: &mut Rng, max_sources: usize) -> Mixer {
         total_steps: None,
         stopping: Stopping::Never,
         settings: r#"{"fanouts":[10,5],"level":"sample"}"#.into(),
+        categories: Default::default(),
     }
 }
 

@@ -66,6 +66,7 @@ impl PlainVersion {
             total_steps: None,
             stopping: Stopping::Never,
             settings,
+            categories: Default::default(),
         };
         Self { number, is_oversized: false, mixer: Rc::new(mixer) }
     }
