@@ -16,11 +16,11 @@ const MAX_LISTED_BYTES: usize = 256 << 10;
 #[serde(from = "Groups", into = "Groups")]
 pub struct Categories(Option<Arc<(Groups, u64)>>);
 
-type Groups = BTreeMap<String, Group>;
+type Groups = BTreeMap<String, CodeGroup>;
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(untagged)]
-enum Group {
+enum CodeGroup {
     /// By code.
     Listed(Vec<String>),
     /// Of values that are too many to list. They are in sorted order, and cannot change.
@@ -56,8 +56,10 @@ impl Categories {
         let group = |(bytes, name, values): (usize, &String, &Vec<&str>)| {
             total_bytes += bytes;
             let group = match total_bytes <= MAX_LISTED_BYTES {
-                true => Group::Listed(values.iter().map(|value| value.to_string()).collect()),
-                false => Group::Hashed(format!("{:016x}", xxh3_64(serde_json::json!(values).to_string().as_bytes()))),
+                true => CodeGroup::Listed(values.iter().map(|value| value.to_string()).collect()),
+                false => {
+                    CodeGroup::Hashed(format!("{:016x}", xxh3_64(serde_json::json!(values).to_string().as_bytes())))
+                }
             };
             (name.clone(), group)
         };
@@ -75,7 +77,7 @@ impl Categories {
 
     /// A group's values by code, unless they are too many to list.
     pub fn listed(&self, group: &str) -> Option<&[String]> {
-        if let Group::Listed(values) = self.groups().get(group)? { Some(values) } else { None }
+        if let CodeGroup::Listed(values) = self.groups().get(group)? { Some(values) } else { None }
     }
 
     /// With the values of `later` that it lacks put last. A group that cannot be extended is replaced.
@@ -86,7 +88,7 @@ impl Categories {
         let mut groups = self.groups().clone();
         for (name, group) in later.groups() {
             match (groups.get_mut(name), group) {
-                (Some(Group::Listed(values)), Group::Listed(later_values)) => {
+                (Some(CodeGroup::Listed(values)), CodeGroup::Listed(later_values)) => {
                     let known: HashSet<_> = values.iter().collect();
                     let new: Vec<_> = later_values.iter().filter(|value| !known.contains(value)).cloned().collect();
                     values.extend(new);
@@ -99,8 +101,8 @@ impl Categories {
 
     /// In words, why [`Self::extended`] would change a code, or give more than a checkpoint can hold.
     pub fn conflict_with(&self, later: &Self) -> Option<String> {
-        let is_replaced = |(name, group): &(&String, &Group)| match (self.groups().get(*name), group) {
-            (None, _) | (Some(Group::Listed(_)), Group::Listed(_)) => false,
+        let is_replaced = |(name, group): &(&String, &CodeGroup)| match (self.groups().get(*name), group) {
+            (None, _) | (Some(CodeGroup::Listed(_)), CodeGroup::Listed(_)) => false,
             (Some(earlier), _) => earlier != *group,
         };
         let limit = bytesize::ByteSize(MAX_LISTED_BYTES as u64);

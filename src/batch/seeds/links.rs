@@ -16,14 +16,14 @@ const DST: usize = 1;
 pub struct NoNegative;
 
 /// One of a source's edge types, and a pair of its nodes.
-pub struct Link<'a> {
+pub struct SeedLink<'a> {
     pub source: &'a Source,
     pub edges: &'a EdgeType,
     pub pair: [u32; 2],
     pub time: Option<i64>,
 }
 
-impl Link<'_> {
+impl SeedLink<'_> {
     /// Hands `take` so many pairs, drawn as the stream says.
     pub fn draw_negatives(
         &self,

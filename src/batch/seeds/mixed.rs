@@ -1,7 +1,7 @@
 //! Takes a rank's seeds from the mixer.
 
 use super::batch_seeds::{BatchSeeds, Purpose, Seed};
-use super::links::{Link, NoNegative};
+use super::links::{NoNegative, SeedLink};
 use crate::batch::source::Source;
 use crate::config::{StreamConfig, Task};
 use crate::mix::{DrawnSeed, Mixer, StepMix};
@@ -53,7 +53,7 @@ fn look_up_links(config: &StreamConfig, sources: &[Source], out: &mut BatchSeeds
     for (positive, seed) in out.seeds.iter().enumerate() {
         let source = &sources[seed.source as usize];
         let edges = &source.graph.edge_types[source.seeds.type_index];
-        let link = Link { source, edges, pair: source.seeds.pair(seed.row), time: seed.time };
+        let link = SeedLink { source, edges, pair: source.seeds.pair(seed.row), time: seed.time };
         // Keyed by the row too, or a test split would get the very negatives that training has taught the model.
         let key = out.key(source, Purpose::Negative).with(seed.position).with(seed.row);
         let (nodes, mut column) = (&mut out.nodes, positive);

@@ -29,7 +29,7 @@ pub struct End<'a> {
     pub nodes: String,
 }
 
-struct Item {
+struct NumberedRows {
     ends: Vec<Vec<u32>>,
     negatives: Vec<u32>,
     columns: Converted,
@@ -88,7 +88,7 @@ fn write_rows(
         Rows::slices(&rows, rows_per_item).try_for_each(|rows| Ok(emit(number(input, ends, negatives, &rows)?)?))
     };
     let mut dropped_count = 0;
-    input.table.scan(input.reading(), &fields, convert, |item: Item| {
+    input.table.scan(input.reading(), &fields, convert, |item: NumberedRows| {
         dropped_count += item.ends[0].iter().filter(|number| **number == DROPPED).count() as u64;
         end_writers.iter_mut().zip(&item.ends).try_for_each(|(writer, numbers)| writer.append(numbers))?;
         negatives_writer.append(&item.negatives)?;
@@ -110,7 +110,12 @@ fn write_rows(
     })
 }
 
-fn number(input: &Input, ends: &[End], negatives: Option<&NegativeColumn>, rows: &Rows) -> Result<Item, CompileError> {
+fn number(
+    input: &Input,
+    ends: &[End],
+    negatives: Option<&NegativeColumn>,
+    rows: &Rows,
+) -> Result<NumberedRows, CompileError> {
     let mut numbers: Vec<_> = ends.iter().zip(&rows.columns).map(|(end, ids)| end.numbering.numbers(ids)).collect();
     let unknown_end = |row: usize| numbers.iter().position(|numbers| numbers[row] == DROPPED);
     let mut kept = None;
@@ -128,7 +133,7 @@ fn number(input: &Input, ends: &[End], negatives: Option<&NegativeColumn>, rows:
         let end = &ends[column.end];
         column.numbers(rows, &end.numbering, &numbers[column.end], |name, ids, at| end.describe_unknown(name, ids, at))
     });
-    Ok(Item {
+    Ok(NumberedRows {
         negatives: negatives.transpose()?.unwrap_or_default(),
         columns: columns::convert(input, rows, kept.as_ref()),
         ends: numbers,
