@@ -44,14 +44,15 @@ def arrows(nodes, edges, node_times):
                 ways.append((entry.get("reverse", entry["type"]), dst, src))
             for name, sender, receiver in ways:
                 sender_times = nodes[sender[0]].get("time") if node_times else None
-                sender_time = -1 if sender_times is None else sender_times[sender[1]]
+                sender_time = None if sender_times is None else sender_times[sender[1]]
                 yield name, row, sender, receiver, table["time"][row] if "time" in table else sender_time
 
 
-def past_of(seed, seed_time, all_arrows, hops):
+def past_of(seed, times, all_arrows, hops):
+    """`times` are those that the seed sees."""
     seen, frontier, found = {seed}, {seed}, []
     for _ in range(hops):
-        taken = [arrow[:4] for arrow in all_arrows if arrow[3] in frontier and arrow[4] < seed_time]
+        taken = [arrow[:4] for arrow in all_arrows if arrow[3] in frontier and arrow[4] in [None, *times]]
         frontier = {sender for _, _, sender, _ in taken} - seen
         seen |= frontier
         found += taken
@@ -64,8 +65,16 @@ def test_each_subgraph_is_exactly_its_seeds_past(read_graph, tmp_path, seed):
     description = {"nodes": [{"type": name} for name in TYPES], "edges": [entry for entry, _ in edges]}
     files = {f"{name}.parquet": table for name, table in [*nodes.items(), *((e["type"], t) for e, t in edges)]}
     source = {"path": tables.write(tmp_path, files | {"graph.yaml": json.dumps(description)}), "type": "a"}
-    for temporal, node_times in [(True, True), ({"nodes": False}, False)]:
-        (batch,) = read_graph.batch(source, node_types=(), temporal=temporal, fanouts=[-1] * 3)
+    for keys, node_times, seen_at in [
+        ({"temporal": True}, True, range),
+        ({"temporal": {"nodes": False}}, False, range),
+        ({"temporal": {"inclusive": True}}, True, lambda time: range(time + 1)),
+        ({"temporal": {"window": 4.5}}, True, lambda time: range(time - 4, time)),
+        ({"temporal": {"nodes": False, "inclusive": True, "window": 2}}, False, lambda time: range(time - 2, time + 1)),
+        ({"temporal": True, "message_time_range": [1, 7]}, True, lambda time: range(1, min(time, 7))),
+        ({"message_time_range": [3, 6], "concat_sources": [False]}, True, lambda _: range(3, 6)),
+    ]:
+        (batch,) = read_graph.batch(source, node_types=(), fanouts=[-1] * 3, **keys)
         found = [[] for _ in nodes["a"]["id"]]
         for (src, name, dst), sampled in batch.edge_types.items():
             senders, receivers = batch.node_types[src], batch.node_types[dst]
@@ -73,8 +82,31 @@ def test_each_subgraph_is_exactly_its_seeds_past(read_graph, tmp_path, seed):
                 ends = (src, senders.node_ids[sender]), (dst, receivers.node_ids[receiver])
                 found[receivers.node_seed[receiver]].append((name, row, *ends))
         all_arrows = list(arrows(nodes, edges, node_times))
-        expected = [past_of(("a", node), time, all_arrows, 3) for node, time in enumerate(nodes["a"]["time"])]
+        expected = [past_of(("a", node), seen_at(time), all_arrows, 3) for node, time in enumerate(nodes["a"]["time"])]
         assert any(expected) and [sorted(taken) for taken in found] == expected
+
+
+def test_an_inclusive_seed_edge_sees_its_time_but_not_itself(read_graph, tmp_path):
+    edges = "src,dst,time\n0,1,1\n2,1,5\n0,1,5\n0,1,6\n"
+    source = {"path": tables.write(tmp_path, {"edges.csv": edges}), "time_range": [5, 6]}
+    for exclude, expected in [(True, [[0, 2], [0, 1]]), (False, [[0, 1, 2]] * 2)]:
+        batch, _ = read_graph.batch(source, task="link", negatives=0, temporal={"inclusive": True}, exclude=exclude)
+        assert [sorted(batch.edge_ids[batch.edge_index[1] == dst]) for dst in batch.edge_label_index[1]] == expected
+
+
+@pytest.mark.parametrize(
+    ("time", "keys", "expected"),
+    [
+        ("5", {"temporal": {"window": "90d"}}, "so `window` must be one too, such as 7776000 if they count seconds"),
+        ("2024-01-31", {"temporal": {"window": 90}}, "its graph's times are timestamps, so `window` needs a unit"),
+        ("2024-01-31", {"temporal": {"window": "3 months"}}, "months and years have no one length"),
+        ("5", {"temporal": {"window": 0}}, "expected a number above 0"),
+        ("5", {"message_time_range": ["2024-01-31", None]}, "plain numbers, so `message_time_range` must be too"),
+    ],
+)
+def test_a_window_or_a_range_in_another_unit_is_refused(time, keys, expected, read_graph, tmp_path):
+    tables.write(tmp_path, {"edges.csv": f"src,dst,time\n0,1,{time}\n"})
+    assert expected in read_graph.error(tmp_path, task="link", **keys)
 
 
 def test_no_invoice_of_chinook_is_later_than_its_seed(read_graph, tmp_path, shared_data):

@@ -68,7 +68,9 @@ def _add_triplets(stores: list[Any], pairs: Any, positive_count: int, negative_c
     if negative_count:
         stores[0]["src_index"], stores[1]["dst_pos_index"] = pairs[0, :positive_count], pairs[1, :positive_count]
         negatives = pairs[1, positive_count:]
-        stores[1]["dst_neg_index"] = negatives if negative_count == 1 else negatives.view(negative_count, positive_count).t()
+        stores[1]["dst_neg_index"] = (
+            negatives if negative_count == 1 else negatives.view(negative_count, positive_count).t()
+        )
 
 
 def _gathered(columns: Columns, prefix: str) -> dict[str, Any]:

@@ -2,13 +2,14 @@
 //! choice was a legal one; everything else it works out for itself, from lists.
 
 use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 
 use fastrand::Rng;
 
 use super::model::Model;
 use super::*;
-use crate::config::{BatchConfig, Exclude, Layout, SamplerKind, Task};
+use crate::config::{BatchConfig, Exclude, Layout, SamplerKind, Side, Task};
 use crate::graph::Graph;
 use crate::mix::DrawnSeed;
 use crate::sample::cpu::Cpu;
@@ -24,6 +25,8 @@ struct Part {
     source: usize,
     seed: i64,
     time: Option<i64>,
+    /// The ends of the seed edge that it must not see.
+    own_link: Option<[TypeAndId; 2]>,
 }
 
 #[derive(Clone, Copy)]
@@ -53,6 +56,10 @@ struct Reference<'a> {
 
 type TypeAndId = (usize, i64);
 
+/// What streams that have a `window` or a `message_time_range` give it.
+const WINDOW: i64 = 4;
+const MESSAGE_TIMES: Range<i64> = 2..9;
+
 impl Reference<'_> {
     fn model(&self, node: Node) -> &Model {
         self.models[self.parts[node.part].source]
@@ -70,7 +77,7 @@ impl Reference<'_> {
         nodes: impl IntoIterator<Item = (usize, i64)>,
     ) -> usize {
         let part = self.parts.len();
-        self.parts.push(Part { source, seed, time: self.config.temporal.then_some(time) });
+        self.parts.push(Part { source, seed, time: self.config.temporal.then_some(time), own_link: None });
         self.nodes.extend(nodes.into_iter().map(|(node_type, id)| Node { part, node_type, id }));
         part
     }
@@ -100,16 +107,16 @@ impl Reference<'_> {
             let is_train = self.stream.sources[source].split.as_deref() != Some("test");
             let mut in_split = edge_type.edges.iter().zip(0..).filter(|(edge, _)| edge.is_train == is_train);
             let (edge, number) = in_split.nth(seed.index as usize).unwrap();
-            let drawn_dst = self.batch.node_ids()[self.batch.edge_label_index().unwrap()[1][column] as usize];
-            assert!((0..model.node_counts[edge_type.to]).contains(&drawn_dst));
-            let ends = [(edge_type.from, edge.src), (edge_type.to, if is_positive { edge.dst } else { drawn_dst })];
+            let own = [(edge_type.from, edge.src), (edge_type.to, edge.dst)];
+            let drawn_at =
+                |end: usize| self.batch.node_ids()[self.batch.edge_label_index().unwrap()[end][column] as usize];
+            let ends = if is_positive { own } else { [0, 1].map(|end| (own[end].0, drawn_at(end))) };
             if !is_positive {
-                let is_timed = self.config.temporal_nodes && edge_type.to == 0;
-                assert!(drawn_dst != edge.dst && (!is_timed || Model::node_time(drawn_dst) <= edge.time));
+                self.check_negative(model, edge, own, ends);
             }
             let is_hidden = match self.config.exclude {
                 Exclude::Nothing => false,
-                Exclude::WhereVisible => edge.is_train && !self.config.temporal,
+                Exclude::WhereVisible => edge.is_train && !self.config.temporal && self.is_in_range(edge.time),
                 Exclude::All => true,
             };
             if is_positive && is_hidden {
@@ -125,7 +132,14 @@ impl Reference<'_> {
             let merged = self.stream.sources[source].merged.then(|| self.add_part(source, -1, 0, ends));
             for end in 0..2 {
                 for (column, &(_, ends, time)) in own.clone() {
+                    let positive = column % drawn.len();
+                    if merged.is_none() && self.config.negative_kind.is_triplet && end == 0 && column != positive {
+                        self.label_index[column] = self.label_index[positive];
+                        continue;
+                    }
                     let part = merged.unwrap_or_else(|| self.add_part(source, column as i64, time, [ends[end]]));
+                    let hides_itself = self.config.temporal_inclusive && self.config.exclude == Exclude::WhereVisible;
+                    self.parts[part].own_link = hides_itself.then_some(columns[positive].1);
                     let (node_type, id) = ends[end];
                     self.label_index[end * column_count + column] = self.position(Node { part, node_type, id });
                 }
@@ -142,12 +156,37 @@ impl Reference<'_> {
         }
     }
 
+    fn check_negative(&self, model: &Model, positive: &model::Edge, own: [TypeAndId; 2], ends: [TypeAndId; 2]) {
+        let (config, end) = (self.config, usize::from(ends[0] == own[0]));
+        let (node_type, id) = ends[end];
+        assert!(ends[end] != own[end] && ends[1 - end] == own[1 - end] && id < model.node_counts[node_type]);
+        assert!(config.negative_kind.side != [Side::Dst, Side::Src][end]);
+        assert!(!config.temporal_nodes || node_type != 0 || Model::node_time(id) <= positive.time);
+        let is_known = |edge: &model::Edge| {
+            (edge.is_train && self.is_in_range(edge.time) || edge.is_train == positive.is_train)
+                && (!config.temporal || edge.time == positive.time)
+        };
+        let mut same_pair = model.edge_types[0].edges.iter().filter(|edge| [edge.src, edge.dst] == ends.map(|it| it.1));
+        assert!(config.negative_kind.filter != Some(true) || !same_pair.any(is_known));
+    }
+
+    fn is_in_range(&self, time: i64) -> bool {
+        self.config.message_time_range.is_none() || MESSAGE_TIMES.contains(&time)
+    }
+
+    fn sees(&self, part: &Part, time: i64) -> bool {
+        let last = |seed_time: i64| seed_time - i64::from(!self.config.temporal_inclusive);
+        let first = |seed_time: i64| self.config.temporal_window.map_or(i64::MIN, |_| seed_time - WINDOW);
+        self.is_in_range(time) && part.time.is_none_or(|seed_time| (first(seed_time)..=last(seed_time)).contains(&time))
+    }
+
     /// Checks the edges of one type that the frame has for a node.
     fn check_choice(&self, hop: usize, node: Node, edge_type: usize, chosen: &[i64]) {
         let (model, config) = (self.model(node), self.config);
         let edge_type = &model.edge_types[edge_type];
         let edges = &edge_type.edges;
-        let takes_sender_time = config.temporal_nodes && edge_type.from == 0;
+        let uses_node_times = if config.temporal { config.temporal_nodes } else { config.message_time_range.is_some() };
+        let takes_sender_time = uses_node_times && edge_type.from == 0;
         let time_of = |id: i64| match edges[id as usize] {
             edge if edge_type.has_columns => Some(edge.time),
             edge => takes_sender_time.then(|| Model::node_time(edge.src)),
@@ -157,10 +196,13 @@ impl Reference<'_> {
         let is_weighted = config.sampler == SamplerKind::Weighted && edge_type.has_columns;
         let mut legal: Vec<i64> = (0..edges.len() as i64).collect();
         legal.retain(|&id| {
-            let edge = edges[id as usize];
+            let (edge, part) = (edges[id as usize], &self.parts[node.part]);
+            let [src, dst] = [(edge_type.from, edge.src), (edge_type.to, edge.dst)];
+            let is_own_link = part.own_link.is_some_and(|link| link == [src, dst] || link == [dst, src]);
             (edge_type.to, edge.dst) == (node.node_type, node.id)
                 && edge.is_train
-                && self.parts[node.part].time.zip(time_of(id)).is_none_or(|(seed_time, time)| time < seed_time)
+                && time_of(id).is_none_or(|time| self.sees(part, time))
+                && !(is_excludable && is_own_link && time_of(id) == part.time)
                 && (!is_weighted || edge.weight > 0.0)
                 && !(is_excludable
                     && self.excluded.contains(&(model.salt, (edge_type.from, edge.src), (edge_type.to, edge.dst))))
@@ -287,7 +329,9 @@ fn compare(recipe: &Recipe, models: &[&Model], spec: &BatchSpec<'_>, batch: &Bat
 fn random_keys(random: &mut Rng, is_typed: bool) -> String {
     let sampler = ["uniform", "weighted", "labor", "recent"][random.usize(..4)];
     let (is_link, is_temporal) = (random.bool(), sampler != "labor" && random.u8(..3) == 0);
-    let temporal = if is_temporal { ["true", "true", "{nodes: false}"][random.usize(..3)] } else { "false" };
+    let window = if random.bool() { format!(", window: {WINDOW}") } else { String::new() };
+    let temporal = format!("{{nodes: {}, inclusive: {}{window}}}", random.u8(..3) > 0, random.bool());
+    let temporal = if is_temporal { &temporal } else { "false" };
     let hop_count = random.usize(..4);
     let mut fanouts = || Vec::from_iter((0..hop_count).map(|_| [-1, 0, 1, 2, 2, 3, 5][random.usize(..7)]));
     let fanouts = match is_typed {
@@ -315,9 +359,17 @@ fn random_keys(random: &mut Rng, is_typed: bool) -> String {
         random.u32(..),
         [(); 3].map(|()| sampler == "labor" || random.u8(..3) > 0),
     );
+    if random.u8(..4) == 0 {
+        keys += &format!("; message_time_range: [{}, {}]", MESSAGE_TIMES.start, MESSAGE_TIMES.end);
+    }
     if is_link {
+        let side = ["side: dst", "triplet: true", "side: src", "side: both"][random.usize(..4)];
+        let by = if random.bool() { "uniform" } else { "degree" };
+        // Few nodes exist at the earliest times, and all may make true pairs.
+        let filter = random.bool() && !temporal.contains("nodes: true");
+        let negatives = format!("{{count: {}, {side}, by: {by}, filter: {filter}}}", random.u8(..3));
         let exclude = ["true", "true", "false", "all"][random.usize(..4)];
-        keys += &format!("; task: link; negatives: {}; exclude: {exclude}", random.u8(..3));
+        keys += &format!("; task: link; negatives: {negatives}; exclude: {exclude}");
         keys += if random.bool() { "; label_column: mark" } else { "" };
     }
     keys
@@ -340,7 +392,13 @@ fn random_streams_agree_with_the_reference_on_any_scratch_slot_and_processor() {
             let config = config(3, &keys);
             let open = |options: &GraphOptions| [&x, &y].map(|model| model.files.open(options));
             let graphs = opened.entry(GraphOptions::for_stream(&config.batch)).or_insert_with_key(open);
-            let recipe = Recipe::new(config, [0, 1, 0].map(|index| graphs[index].clone().into()).into()).unwrap();
+            let recipe = match Recipe::new(config, [0, 1, 0].map(|index| graphs[index].clone().into()).into()) {
+                // At time 0 a small graph has only one user.
+                Err(refusal) if is_typed && refusal.to_string().contains("fewer than two of the `user` nodes") => {
+                    continue;
+                }
+                recipe => recipe.unwrap(),
+            };
             let step = steps(&recipe).nth(random.usize(..9)).unwrap();
             let world_size = random.u32(1..4);
             let spec = step.spec(random.u32(..world_size), world_size);
