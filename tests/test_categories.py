@@ -171,7 +171,7 @@ def test_changed_text_is_another_version(tmp_path):
     [
         ("id,label\n0,1\n1,unknown\n2,0\n", "line 3: `label` is `unknown`, but must be a number"),
         ("id,label\n0,$5\n1,12%\n2,none at all\n", "If its values are categories, list it under `categories`"),
-        (b"id,label\n0,caf\xe9\n1,caf\xe8\n2,x\n", "which is not all UTF-8; save the file as UTF-8"),
+        (b"id,label\n0,caf\xe9\n1,caf\xe8\n2,x\n", "line 2: it is not UTF-8 text; save the file as UTF-8"),
         (f"id,label\n0,a\n1,b\n2,{'c' * 2000}\n", "line 4: `label` has 2000 bytes of text, over the limit of 1024"),
     ],
 )

@@ -32,7 +32,7 @@ def test_each_row_is_a_seed_with_its_own_time_and_label(shop, tmp_path):
     batch = whole_pass(write_stream(tmp_path, CHURN, temporal=True, edge_ids=True), split="train")
     assert batch.seed_rows.tolist() == [0, 1, 3] and batch.seed_time.tolist() == [5, 9, 14]
     assert {name: values.tolist() for name, values in batch.seeds.items()} == {"label": [1, 0, 0]}
-    assert batch.original_ids("user")[:3].to_pylist() == ["u03", "u03", "u01"]
+    assert batch.node_ids[:3].tolist() == [3, 3, 1]
     edges = batch.edge_types["item", "bought_by", "user"]
     for seed, (user, time) in enumerate([(3, 5), (3, 9), (1, 14)]):
         expected = np.flatnonzero((shop["src"] == user) & (shop["time"] < time))

@@ -58,7 +58,7 @@ impl TextColumns {
         Categories::of(&self.sorted_values())
     }
 
-    /// None if no column holds text. `categories` have been extended by [`Self::categories`].
+    /// None if no column holds text. `categories` are those of the run so far.
     pub fn codes(&self, categories: &Categories) -> Option<Arc<Codes>> {
         if self.columns.is_empty() {
             return None;
@@ -105,6 +105,7 @@ impl TextColumns {
     }
 
     fn work_out_codes(&self, categories: &Categories) -> Codes {
+        let categories = &categories.extended(&self.categories());
         let mut codes = Codes::new();
         for (group, sorted) in self.sorted_values() {
             let code_of: HashMap<_, _> = values_by_code(categories, &group, sorted).into_iter().zip(0..).collect();

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::build::{CompileContext, compile_seeds};
@@ -102,11 +102,9 @@ impl GraphStore {
         let (entry, compiled, degraded) = match (list(), newest) {
             (Err(outage), Some((_, entry))) if outage.is_outage() => (entry, false, Some(outage.to_string())),
             (Err(error), _) => return Err(error),
-            (Ok(listing), Some((known, entry))) if known.listing_hash == hash_of(json!(listing)) => {
-                (entry, false, None)
-            }
+            (Ok(listing), Some((known, entry))) if known.listing_hash == hash_of(&listing) => (entry, false, None),
             (Ok(listing), _) => {
-                let listing_hash = hash_of(json!(listing));
+                let listing_hash = hash_of(&listing);
                 let key = format!("{prefix}{:016x}", hash_of(json!([listing_hash, ids_hash])));
                 let (entry, compiled) = self.cache.find_or_build(Lookup::Key(&key), progress, |staging| {
                     let context = CompileContext::new(staging, progress, self.allowance);
@@ -186,8 +184,8 @@ fn hash_of_ids(graph: &Graph, task: Task, type_index: usize) -> u64 {
     hash_of(if task == Task::Link { of_edges() } else { ids(type_index) })
 }
 
-fn hash_of(value: Value) -> u64 {
-    xxh3_64(value.to_string().as_bytes())
+fn hash_of(value: impl Serialize) -> u64 {
+    xxh3_64(&serde_json::to_vec(&value).expect("it is plain data"))
 }
 
 /// The readers of tables say which key of graph.yaml would help, and a seed table has the same keys.

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value, json};
 
+use super::categories::Categories;
 use super::checkpoint::{Basis, Checkpoint, KnownSource, SourcePlace};
 use super::error::CheckpointError;
 use super::mixer::Mixer;
@@ -46,7 +47,8 @@ impl Mixer {
             *state = Checkpoint::with_categories(state.seed, state.categories().clone());
         }
         let had_ended_pass = self.mode == Mode::Eval && self.has_ended_pass(state);
-        state.rebase(self.mode, &self.settings, &self.sources, &self.categories);
+        // An edit may still replace this version, so its text gets codes only with a step that is made of it.
+        state.rebase(self.mode, &self.settings, &self.sources, &Categories::default());
         if had_ended_pass {
             // Sources that have come or changed since must wait for the next pass, or they would make one alone.
             state

@@ -16,7 +16,6 @@ use crate::compile::catalog::{ColumnCatalog, TextCounts};
 use crate::graph::END_OF_TEXT;
 use crate::graph::mapped::Mapped;
 use crate::tables::IdKind;
-use crate::text::quoted;
 use crate::work::ITEM_BYTES;
 
 /// Past these a column is free text or ids, and no model has a use for its codes.
@@ -45,7 +44,11 @@ impl LocalTexts {
             let (index, is_like_a_number) =
                 *known.entry(text).or_insert_with(|| (local.values.len(), is_like_a_number(text)));
             if index == local.values.len() {
-                check_value(text).map_err(|problem| ValueFault::new(row, problem))?;
+                if text.len() > MAX_VALUE_BYTES {
+                    let problem =
+                        format!("has {} bytes of text, over the limit of {MAX_VALUE_BYTES} for a category", text.len());
+                    return Err(ValueFault::new(row, problem));
+                }
                 local.values.push(text.to_vec());
             }
             local.indexes.push(index as i32);
@@ -54,18 +57,6 @@ impl LocalTexts {
         }
         Ok(local)
     }
-}
-
-fn check_value(text: &[u8]) -> Result<(), String> {
-    let text = String::from_utf8_lossy(text);
-    if text.len() > MAX_VALUE_BYTES {
-        return Err(format!("has {} bytes of text, over the limit of {MAX_VALUE_BYTES} for a category", text.len()));
-    }
-    // The reader puts this for any byte that it cannot read, so two values could become one.
-    if text.contains(char::REPLACEMENT_CHARACTER) {
-        return Err(format!("is {}, which is not all UTF-8; save the file as UTF-8", quoted(&text)));
-    }
-    Ok(())
 }
 
 /// Such as `4.5`, `1e-3`, `$1,200`, `12%` or `2024-01-31T12:00Z`.
