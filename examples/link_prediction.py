@@ -2,8 +2,7 @@
 
 python examples/link_prediction.py MOVIELENS
 
-MOVIELENS is a folder of Parquet tables: user, movie (with `feat`) and genre, each with an `id`, and the edge tables
-user_rates_movie (with `time`) and movie_has_genre, each with `src` and `dst`. It is only read.
+movielens.py describes the folder.
 """
 
 import argparse
@@ -20,26 +19,12 @@ from torch_geometric.data import HeteroData
 from torch_geometric.nn import HeteroConv, SAGEConv
 
 import graphfeed
+from movielens import RATED_BY, RATES, area_under_curve, write_graph_file
 
-RATES = ("user", "rates", "movie")
-EDGE_TYPES = [RATES, ("movie", "rated_by", "user"), ("movie", "has", "genre"), ("genre", "of", "movie")]
+EDGE_TYPES = [RATES, RATED_BY, ("movie", "has", "genre"), ("genre", "of", "movie")]
 # A genre has thousands of films, which say little about any one of them.
 FANOUTS = {"rates": [5, 5], "rated_by": [5, 5], "has": [0, 0], "of": [3, 0]}
 BATCH_SIZE, HIDDEN, TRAIN_SHARE = 128, 32, 0.9
-
-
-def write_graph_file(tables: Path, folder: Path) -> None:
-    """Describes the tables, which stay where they are. JSON is YAML too."""
-    rates = {"type": "rates", "from": "user", "to": "movie", "reverse": "rated_by"}
-    has = {"type": "has", "from": "movie", "to": "genre", "reverse": "of"}
-    graph = {
-        "nodes": [{"type": name, "files": f"{tables / name}.parquet"} for name in ("user", "movie", "genre")],
-        "edges": [
-            rates | {"files": f"{tables}/user_rates_movie.parquet"},
-            has | {"files": f"{tables}/movie_has_genre.parquet"},
-        ],
-    }
-    (folder / "graph.yaml").write_text(json.dumps(graph))
 
 
 def write_stream_file(file: Path, graph: Path, time_range: list[int | None]) -> Path:
@@ -101,23 +86,16 @@ def train(model: Model, batches: Iterable[HeteroData]) -> None:
 
 
 @torch.no_grad()
-def area_under_curve(model: Model, batches: Iterable[HeteroData]) -> float:
-    """The chance that a real rating scores above a made-up one. Ties count half."""
-    real_scores, made_up_scores = [], []
-    for data in batches:
-        scores, is_real = model(data), data[RATES].edge_label == 1
-        real_scores.append(scores[is_real])
-        made_up_scores.append(scores[~is_real])
-    real, made_up = torch.cat(real_scores), torch.cat(made_up_scores).sort().values
-    beaten = torch.searchsorted(made_up, real) + torch.searchsorted(made_up, real, right=True)
-    return beaten.double().mean().item() / (2 * len(made_up))
+def test(model: Model, batches: Iterable[HeteroData]) -> float:
+    scores, labels = zip(*((model(data), data[RATES].edge_label.clone()) for data in batches), strict=True)
+    return area_under_curve(torch.cat(scores), torch.cat(labels))
 
 
 def train_and_test(tables: Path, steps: int, seed: int) -> float:
     torch.manual_seed(seed)
     with tempfile.TemporaryDirectory() as name:
         folder, cut = Path(name), first_test_time(tables)
-        write_graph_file(tables.resolve(), folder)
+        write_graph_file(tables, folder, has_genres=True)
         past = write_stream_file(folder / "past.yaml", folder, [None, cut])
         future = write_stream_file(folder / "future.yaml", folder, [cut, None])
 
@@ -126,7 +104,7 @@ def train_and_test(tables: Path, steps: int, seed: int) -> float:
             model = Model(*node_types["movie"]["columns"]["feat"]["shape"], node_types["genre"]["count"])
             train(model, (batch.to_pyg() for batch in loader))
         with graphfeed.Loader.from_file(future, seed=seed, mode="eval") as loader:
-            return area_under_curve(model, (batch.to_pyg() for batch in loader))
+            return test(model, (batch.to_pyg() for batch in loader))
 
 
 def main() -> None:

@@ -39,4 +39,4 @@ def test_a_failed_suite_costs_no_other_and_the_report_has_the_rest(pyg_samplers,
 def test_every_suite_runs_with_batches_of_equal_size(pyg_samplers, tmp_path):
     support.require(dgl_python := os.environ.get("GRAPHFEED_DGL_PYTHON"), "an interpreter with DGL")
     _, suites = compare(tmp_path, "--scale", 0.1, "--seconds", 3, "--dgl-python", dgl_python, timeout=900)
-    assert len(suites) == 9
+    assert len(suites) == 10

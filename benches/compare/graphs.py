@@ -21,6 +21,17 @@ LINKS_PER_PART, NODES_PER_PART = 4_000_000, 250_000
 END_OF_TIME = 10**9
 SMALLEST_SCALE = 0.01  # Below it there are too few seeds for a batch.
 
+# A shop's tables with their rows, and each foreign key as the table that has it and the one that it points to.
+RELATIONAL_ROWS = {"customer": 100_000, "product": 20_000, "order": 3_000_000, "line": 9_000_000, "review": 1_000_000}
+FOREIGN_KEYS = [
+    ("order", "customer"),
+    ("line", "order"),
+    ("line", "product"),
+    ("review", "customer"),
+    ("review", "product"),
+]
+TASK_ROWS_PER_CUSTOMER = 8
+
 Arrays = dict[str, np.ndarray]
 
 
@@ -35,6 +46,7 @@ class Graphs:
             "quarter": (partial(_write_reference, scale=quarter), _reference_arrays),
             "timed": (partial(_write_timed, scale=tenth), _timed_arrays),
             "typed": (partial(_write_typed, scale=tenth), _typed_arrays),
+            "relational": (partial(_write_relational, scale=scale), _relational_arrays),
         }
 
     def tables(self, name: str) -> Path:
@@ -136,6 +148,33 @@ def _write_typed(out: Path, scale: float) -> None:
     (out / "graph.yaml").write_text(json.dumps(description))
 
 
+def _write_relational(out: Path, scale: float) -> None:
+    """Orders and reviews have times, and a line has its order's. The seeds are a table of customers and late times."""
+    random = np.random.default_rng(3)
+    counts = {name: round(rows * scale) for name, rows in RELATIONAL_ROWS.items()}
+    tables = {name: {"id": np.arange(count)} for name, count in counts.items()}
+    for table, target in FOREIGN_KEYS:
+        popularity = random.lognormal(0.0, 0.5 if target == "order" else 1.2, counts[target])
+        tables[table][target] = random.choice(counts[target], counts[table], p=popularity / popularity.sum())
+    for name in ("order", "review"):
+        tables[name]["time"] = random.integers(END_OF_TIME, size=counts[name])
+    tables["line"]["time"] = tables["order"]["time"][tables["line"]["order"]]
+    customers = np.tile(tables["customer"]["id"], TASK_ROWS_PER_CUSTOMER)
+    times = random.integers(END_OF_TIME // 2, END_OF_TIME, len(customers))
+    tables["task"] = {"id": customers, "time": times, "label": random.integers(2, size=len(customers))}
+    for name, columns in tables.items():
+        _write_part(out / name, 0, **columns)
+    edges = [
+        {"type": f"{table}_{target}", "reverse": f"{target}_{table}", "from": table, "to": target}
+        | {"files": f"{table}-{target}"}
+        for table, target in FOREIGN_KEYS
+    ]
+    # Tables of their own, with no `time`, so that each edge has its sender's as in PyG.
+    for table, target in FOREIGN_KEYS:
+        _write_part(out / f"{table}-{target}", 0, src=tables[table]["id"], dst=tables[table][target])
+    (out / "graph.yaml").write_text(json.dumps({"nodes": [{"type": name} for name in counts], "edges": edges}))
+
+
 def _read(table_folder: Path) -> Arrays:
     def to_numpy(column: pa.ChunkedArray) -> np.ndarray:
         if pa.types.is_fixed_size_list(column.type):
@@ -183,4 +222,17 @@ def _typed_arrays(tables: Path) -> Arrays:
     for name, senders, receivers in (("buys", users, items), ("bought_by", items, users)):
         arrays[f"{name}_indptr"] = _offsets(receivers, node_count)
         arrays[f"{name}_indices"] = np.sort(receivers << 32 | senders) & 0xFFFF_FFFF
+    return arrays
+
+
+def _relational_arrays(tables: Path) -> Arrays:
+    columns, task = {name: _read(tables / name) for name in RELATIONAL_ROWS}, _read(tables / "task")
+    arrays = {"seeds": task["id"], "seed_time": task["time"]}
+    arrays |= {f"{name}_time": table["time"] for name, table in columns.items() if "time" in table}
+    for table, target in FOREIGN_KEYS:
+        rows, keys = columns[table]["id"], columns[table][target]
+        order = np.lexsort([columns[table]["time"], keys])
+        arrays[f"{table}_{target}_indptr"] = _offsets(keys, len(columns[target]["id"]))
+        arrays[f"{table}_{target}_indices"] = rows[order]
+        arrays[f"{target}_{table}_indptr"], arrays[f"{target}_{table}_indices"] = np.arange(len(rows) + 1), keys
     return arrays

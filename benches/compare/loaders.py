@@ -21,9 +21,8 @@ def graphfeed_arrays(workload: Workload, place: Path, workers: int) -> Sizes:
 
     with graphfeed.Loader(workload.stream_name, socket=place) as loader:
         for batch in loader:
-            is_typed = workload.task == "link"
-            node_sets = batch.node_types.values() if is_typed else [batch]
-            edge_sets = batch.edge_types.values() if is_typed else [batch]
+            node_sets = batch.node_types.values() if workload.is_typed else [batch]
+            edge_sets = batch.edge_types.values() if workload.is_typed else [batch]
             nodes = sum(len(node_set.node_ids) for node_set in node_sets)
             edges = sum(edge_set.edge_index.shape[1] for edge_set in edge_sets)
             if workload.features:
@@ -53,7 +52,7 @@ def pyg(workload: Workload, place: Path, workers: int, filter_per_worker: bool =
     fanouts, seeds = list(workload.fanouts), _tensor(place, "seeds")
     options = _loader_options(workload, workers) | {"filter_per_worker": filter_per_worker}
     # On several threads, pyg-lib 0.4's typed sampler at times loses a tenth of the nodes. Workers still use every core.
-    torch.set_num_threads(1 if workload.task == "link" else len(os.sched_getaffinity(0)))
+    torch.set_num_threads(1 if workload.is_typed else len(os.sched_getaffinity(0)))
 
     # A sampler that the loader made itself would move the graph to shared memory, and off its huge pages.
     if workload.task == "link":
@@ -61,6 +60,12 @@ def pyg(workload: Workload, place: Path, workers: int, filter_per_worker: bool =
         sampler = NeighborSampler(data, fanouts, is_sorted=True)
         options |= {"edge_label_index": (("user", "buys", "item"), seeds), "neg_sampling": "triplet"}
         loader = LinkNeighborLoader(data, fanouts, neighbor_sampler=sampler, **options)
+    elif workload.graph == "relational":
+        sampler = NeighborSampler(
+            _pyg_relational_graph(place, has_times=True), fanouts, time_attr="time", is_sorted=True
+        )
+        options |= {"time_attr": "time", "input_time": _tensor(place, "seed_time"), "neighbor_sampler": sampler}
+        loader = NeighborLoader(_pyg_relational_graph(place, has_times=False), fanouts, ("customer", seeds), **options)
     else:
         structure = {"edge_index": _pyg_edge_index(place, ""), "num_nodes": len(_tensor(place, "indptr")) - 1}
         attributes = {"time_attr": "time"} if workload.temporal else {}
@@ -89,6 +94,20 @@ def _pyg_typed_graph(place: Path) -> Any:
     for sender, name, receiver in (("user", "buys", "item"), ("item", "bought_by", "user")):
         data[receiver].num_nodes = len(_tensor(place, f"{name}_indptr")) - 1
         data[sender, name, receiver].edge_index = _pyg_edge_index(place, f"{name}_")
+    return data
+
+
+def _pyg_relational_graph(place: Path, has_times: bool) -> Any:
+    from torch_geometric.data import HeteroData
+
+    data = HeteroData()
+    for file in sorted(place.glob("*_indptr.npy")):
+        sender, receiver, _ = file.stem.split("_")
+        name = f"{sender}_{receiver}"
+        data[receiver].num_nodes = len(_tensor(place, file.stem)) - 1
+        data[sender, name, receiver].edge_index = _pyg_edge_index(place, f"{name}_")
+        if has_times and (place / f"{receiver}_time.npy").exists():
+            data[receiver].time = _tensor(place, f"{receiver}_time")
     return data
 
 

@@ -66,6 +66,11 @@ def samplers(lab: Lab) -> Iterator[Row]:
     )
 
 
+def relational(lab: Lab) -> Iterator[Row]:
+    workload = Workload(graph="relational", batch_size=512, fanouts=(128, 64), temporal=True)
+    yield from run_races(lab, _against(PYG, "Relational", workload, 8))
+
+
 def scaling(lab: Lab) -> Iterator[Row]:
     float16, _, _, _, sources = rows = run_races(
         lab,
@@ -146,4 +151,7 @@ def memory(lab: Lab) -> Iterator[Row]:
     yield _figure("Memory of 4 PyG trainers", total_gib("PyG", lab.graphs.arrays(workload.graph)), "GiB")
 
 
-SUITES = {suite.__name__: suite for suite in (subgraph, blocks, small, samplers, scaling, labor, restart, idle, memory)}
+SUITES = {
+    suite.__name__: suite
+    for suite in (subgraph, blocks, small, samplers, relational, scaling, labor, restart, idle, memory)
+}

@@ -21,6 +21,10 @@ class Workload:
     sources: int = 1
 
     @property
+    def is_typed(self) -> bool:
+        return self.graph in ("typed", "relational")
+
+    @property
     def stream_name(self) -> str:
         """The graph, and whatever differs from the defaults."""
         changed = [field.name for field in fields(self)[1:] if getattr(self, field.name) != field.default]
@@ -46,6 +50,9 @@ class Workload:
         }
         if self.task == "link":
             keys["message_splits"] = ["message"]
+        if self.graph == "relational":
+            keys["sources"] = [{"path": str(tables), "type": "customer", "seeds": str(tables / "task")}]
+            keys["temporal"] = {"inclusive": True}
         if self.features not in (None, "float32"):
             keys["feature_dtype"] = self.features
         return keys
