@@ -22,5 +22,5 @@ mod text;
 mod work;
 
 pub use channel::ErrorKind;
-pub use client::{Error, Loader, LoaderOptions, OriginalId, SyncOffer};
+pub use client::{Error, Loader, LoaderOptions, OriginalId, SeedTimes, Seeds, SyncOffer};
 pub use frame::{Array, Batch, Dtype, Element, FrameError, SampledSubgraph};

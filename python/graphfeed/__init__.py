@@ -21,6 +21,7 @@ from graphfeed._errors import (
 if _TYPE_CHECKING:
     from graphfeed._batch import Batch, EdgeSet, NodeSet, SampledSubgraph
     from graphfeed._loader import Loader
+    from graphfeed._seeds import Seeds
     from graphfeed._write import write_graph
 else:
     # Every Lightning job imports this package for its callback, so numpy and pyarrow wait until they are needed.
@@ -30,6 +31,7 @@ else:
         "NodeSet": "_batch",
         "SampledSubgraph": "_batch",
         "Loader": "_loader",
+        "Seeds": "_seeds",
         "write_graph": "_write",
     }
 
@@ -60,6 +62,7 @@ __all__ = [
     "ProtocolError",
     "RunError",
     "SampledSubgraph",
+    "Seeds",
     "StreamError",
     "write_graph",
 ]

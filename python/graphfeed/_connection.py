@@ -112,14 +112,30 @@ class Connection:
         except BlockingIOError:
             raise self._silence() from None
 
+    def send_with(self, line: bytes, descriptor: int) -> None:
+        control = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", descriptor))]
+        try:
+            sent_bytes = self._socket.sendmsg([line], control, _SEND_FLAGS)
+        except BlockingIOError:
+            raise self._silence() from None
+        if sent_bytes < len(line):
+            self.send(line[sent_bytes:])
+
     def send_next(self, step: int, first_lines: str = "") -> None:
         """Asks for a step, and gives back the slots whose batches are gone."""
+        self.send(f'{first_lines}{{"type":"next","step":{step},"released":{self._end_leases()}}}\n'.encode())
+
+    def send_take(self, request_id: int, first_lines: str = "") -> None:
+        """Likewise for the answer to a `sample`."""
+        self.send(f'{first_lines}{{"type":"take","id":{request_id},"released":{self._end_leases()}}}\n'.encode())
+
+    def _end_leases(self) -> list[int]:
         released = []
         while self._ended_leases:
             slot = self._ended_leases.popleft().slot
             del self._leases[slot]
             released.append(slot)
-        self.send(f'{first_lines}{{"type":"next","step":{step},"released":{released}}}\n'.encode())
+        return released
 
     def has_slots_to_release(self) -> bool:
         return bool(self._ended_leases)
@@ -148,7 +164,7 @@ class Connection:
                 kind = message["type"]
             except (ValueError, TypeError, KeyError):
                 raise ProtocolError(f"{self.path} is not a graphfeed daemon: it sent {line[:80]!r}") from None
-            if kind == "batch":
+            if kind == "batch" or kind == "sampled":
                 return message
             if kind == "slot":
                 self._slots[message["slot"]] = self._map_descriptor(writable=True)

@@ -5,7 +5,7 @@ import functools
 import os
 import warnings
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -200,6 +200,7 @@ class DeviceFeed:
         self._owner_pid = os.getpid()
         self._taken: _Copy | None = None
         self._ahead: _Copy | None = None
+        self._requested_ahead: _Copy | None = None
 
     def take(self) -> DeviceFrame | None:
         # This copy began a step or more ago. Ending it first lets the request for the next batch release its slot.
@@ -221,6 +222,22 @@ class DeviceFeed:
         self._feed.advance(delivery)
         return taken.frame
 
+    def take_requested(
+        self, fetch: Callable[[], Delivery], peek: Callable[[], Delivery | None]
+    ) -> tuple[DeviceFrame, Delivery]:
+        """Like `take`, for a batch of the trainer's own seeds. `peek` gives the one after it, if that has arrived."""
+        self._taken = self._finish(self._taken)
+        delivery = fetch()
+        if self._requested_ahead and self._requested_ahead.delivery is not delivery:
+            self._requested_ahead = self._finish(self._requested_ahead)
+        self._copier.pace()
+        taken = self._taken = self._requested_ahead or self._begin(delivery)
+        self._requested_ahead = None
+        self._copier.hand_over(taken.frame.tensors.values(), taken.ended)
+        if coming := peek():
+            self._requested_ahead = self._begin(coming)
+        return taken.frame, delivery
+
     def _begin(self, delivery: Delivery) -> _Copy:
         self._copier.prepare(delivery.slot)
         # The batch may be for a later step than the one that the caller takes in inference mode.
@@ -239,6 +256,7 @@ class DeviceFeed:
     def drop_copies(self) -> None:
         self._taken = self._finish(self._taken)
         self._ahead = self._finish(self._ahead)
+        self._requested_ahead = self._finish(self._requested_ahead)
 
     def close(self) -> None:
         self._feed.close()

@@ -60,6 +60,7 @@ _BY_KIND: dict[str, type[Error]] = {
     "stream": StreamError,
     "run": RunError,
     "limit": LimitError,
+    "argument": BadArgument,
     "checkpoint_type": CheckpointTypeError,
     "checkpoint_version": CheckpointVersionError,
     "checkpoint_key": CheckpointKeyError,
@@ -68,5 +69,5 @@ _BY_KIND: dict[str, type[Error]] = {
 
 
 def error_from(message: dict[str, Any]) -> Error:
-    """The exception for an `error` or `batch_error` message."""
+    """The exception for an `error`, `batch_error` or `sample_error` message."""
     return _BY_KIND.get(message["kind"], Error)(message["message"])

@@ -37,6 +37,16 @@ class Delivery:
     switch_id: Message | None
 
 
+class Ticket:
+    """Where the answer to a `sample` is put. Once nobody holds it, the answer is dropped."""
+
+    __slots__ = ("__weakref__", "answer", "id")
+
+    def __init__(self, request_id: int) -> None:
+        self.id = request_id
+        self.answer: Delivery | Message | None = None
+
+
 class Feed:
     """`find_sockets` gives the paths to try, and is asked again before each attempt to connect.
 
@@ -51,6 +61,10 @@ class Feed:
         self.info: Message = {}
         self.switch_id: Message | None = None  # by which the run came to the version before `step`
         self.route = Route()
+        self.move_count = 0  # of the loads, seeks and changes of run or version
+        self.sampled_step: int | None = None  # the last at which the trainer asked for its own seeds
+        self.tickets: dict[int, weakref.ref[Ticket]] = {}  # of this connection's requests that have no answer yet
+        self.request_window = 1  # how many requests the daemon wants under way
         self.lock = threading.RLock()
         self.warnings = Warnings()
         self._find_sockets = find_sockets
@@ -65,11 +79,13 @@ class Feed:
         self._coming_info: Message = {}
         self._coming_switch_id: Message | None = None
         self._coming_tables: dict[int, Mapping] = {}
+        self._sample_info: Message = {}
+        self._sample_tables: dict[int, Mapping] = {}
         self._arrived: dict[int, Delivery | Message] = {}
         self._unheard: Unheard | None = None  # None until the first call since the batches began to flow
         self._why_unusable: str | None = None
         _feeds.add(self)
-        self._with_connection(lambda _: None)
+        self.with_connection(lambda _: None)
 
     @property
     def run(self) -> str:
@@ -81,9 +97,9 @@ class Feed:
 
     def fetch(self) -> Delivery | None:
         """Waits for the frame of `step`. None at the end of the stream."""
-        answer = self._with_connection(self._ask_for_next)
-        if isinstance(answer, dict) and answer.get("kind") == "limit" and self._garbage_held_slots():
-            answer = self._with_connection(self._ask_for_next)
+        answer = self.with_connection(self._ask_for_next)
+        if isinstance(answer, dict) and answer.get("kind") == "limit" and self.garbage_held_slots():
+            answer = self.with_connection(self._ask_for_next)
         if self.warnings.unshown:
             self.warnings.show()
         if isinstance(answer, dict):
@@ -104,7 +120,7 @@ class Feed:
         connection = self._connection
         try:
             while connection and step not in self._arrived and (message := connection.receive(wait=False)):
-                self._note(connection, message)
+                self.note(connection, message)
         except BaseException as error:
             self._replace_connection()
             if not isinstance(error, (ConnectionError, Error)):  # `fetch` will meet these again, and report them.
@@ -118,7 +134,7 @@ class Feed:
     def be_in_run(self) -> None:
         """Connects again if the daemon has restarted."""
         self.peek(-1)
-        self._with_connection(lambda _: None)
+        self.with_connection(lambda _: None)
 
     def steer(self, call: Call) -> None:
         """The daemon hears of it with the next request for a batch."""
@@ -147,8 +163,8 @@ class Feed:
         route.note_seek(step, lap)
 
     def _move(self, lines: bytes) -> None:
-        self._with_connection(lambda connection: self._start(connection, lines))
-        self.plan, self._has_moved = None, True
+        self.with_connection(lambda connection: self._start(connection, lines))
+        self.plan, self._has_moved, self.move_count = None, True, self.move_count + 1
 
     def _start_here(self, strict: bool) -> bytes:
         pending = self.route.calls_from(self.step)
@@ -164,7 +180,7 @@ class Feed:
 
     def request(self, message: Message, answer_type: str) -> Message:
         line = encode_request(message)
-        return self._with_connection(lambda connection: self._request(connection, line, answer_type))
+        return self.with_connection(lambda connection: self._request(connection, line, answer_type))
 
     def rejoin(self, changes: Message) -> None:
         """Leaves the run for the one that `changes` to the greeting name, and goes on there from the same place."""
@@ -172,7 +188,8 @@ class Feed:
             raise Error(self._why_unusable)
         self._leave(self._connection is not None and self._connection.say_goodbye())
         self._hello |= changes
-        self._with_connection(lambda _: None)
+        self.move_count, self.sampled_step = self.move_count + 1, None
+        self.with_connection(lambda _: None)
 
     def close(self) -> None:
         was_usable, self._why_unusable = not self._why_unusable, self._why_unusable or "the loader is closed"
@@ -207,13 +224,13 @@ class Feed:
         unheard = self._unheard
         connection.send_next(self.step, unheard.take_lines() if unheard else "")
         while self.step not in self._arrived:
-            self._note(connection, connection.receive())
+            self.note(connection, connection.receive())
             if unheard and self.step not in self._arrived and connection.has_slots_to_release():
                 connection.send_next(self.step)  # The daemon may need a stale batch's slot to make the step anew.
         answer = self._arrived[self.step]
         return answer if isinstance(answer, Delivery) else self._arrived.pop(self.step)
 
-    def _garbage_held_slots(self) -> bool:
+    def garbage_held_slots(self) -> bool:
         """Batches caught in reference cycles hold their slots until Python's collector happens to run."""
         gc.collect()
         return self._connection is not None and self._connection.has_slots_to_release()
@@ -236,7 +253,7 @@ class Feed:
             while (message := connection.receive()) and message["type"] not in (answer_type, "error"):
                 if message["type"] == "waiting":
                     bar.show(message["progress"])
-                self._note(connection, message)
+                self.note(connection, message)
         except BaseException:
             connection.was_waiting = False  # The answer may yet come, and would be taken for the next request's.
             raise
@@ -247,7 +264,7 @@ class Feed:
             raise _Refused(message)
         return message
 
-    def _note(self, connection: Connection, message: Any) -> None:
+    def note(self, connection: Connection, message: Any) -> None:
         """Files a message that the daemon sent of its own accord. A stale batch's slot is released by dropping it."""
         kind = message["type"]
         if kind == "batch":
@@ -257,8 +274,19 @@ class Feed:
                 self._arrived[message["step"]] = Delivery(
                     frame, slot, self._coming_info, self._coming_tables, self._coming_switch_id
                 )
+        elif kind == "sampled":
+            data, parts, slot = connection.lease(message["slot"], message["bytes"])
+            frame, self.request_window = Frame(data, parts, is_from_daemon=True), message["window"]
+            self._answer(message["id"], Delivery(frame, slot, self._sample_info, self._sample_tables, None))
+        elif kind == "sample_error":
+            self._answer(message["id"], message)
+        elif kind == "sample_info":
+            # Resident tables are looked up anew whenever `info` is another object.
+            self._sample_info = self._coming_info if message["info"] == self._coming_info else message["info"]
+            self._sample_tables = dict(connection.tables)
         elif kind == "info":
-            self._coming_info, self._coming_tables = message["info"], dict(connection.tables)
+            self._coming_info = self._sample_info if message["info"] == self._sample_info else message["info"]
+            self._coming_tables = dict(connection.tables)
             self._coming_switch_id = message.get("switch")
         elif kind in ("end", "batch_error"):
             is_stale = message["step"] < self.step or (self._unheard and self._unheard.makes_stale(message))
@@ -269,7 +297,11 @@ class Feed:
         elif kind == "error":
             raise error_from(message)
 
-    def _with_connection(self, action: Callable[[Connection], _Result]) -> _Result:
+    def _answer(self, request_id: int, answer: Delivery | Message) -> None:
+        if (reference := self.tickets.pop(request_id, None)) and (ticket := reference()):
+            ticket.answer = answer
+
+    def with_connection(self, action: Callable[[Connection], _Result]) -> _Result:
         """Runs `action`, again on a new connection each time the daemon goes away, until the timeout."""
         away_since = None
         while True:
@@ -320,6 +352,8 @@ class Feed:
 
     def _greet(self, connection: Connection) -> None:
         place = {"resume": self._is_in_run, "step": self.step, "switch": self.switch_id}
+        if self.sampled_step == self.step:
+            place["has_sampled"] = True
         line = encode_request({"type": "hello", "protocol": PROTOCOL, **self._hello, **place})
         # A daemon that turns a connection away says why and closes, and that is worth more than the broken pipe.
         with contextlib.suppress(BrokenPipeError):
@@ -360,7 +394,8 @@ class Feed:
     def _disconnect(self) -> None:
         connection, self._connection, self._is_welcomed, self._is_flowing = self._connection, None, False, False
         self._arrived.clear()
-        self._coming_tables = {}
+        self.tickets.clear()
+        self._coming_tables, self._sample_info, self._sample_tables = {}, {}, {}
         if connection:
             connection.close()
 

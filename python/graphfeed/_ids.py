@@ -1,13 +1,17 @@
 """The ids that sources' files give their nodes, and the check that a process's loaders agree on them."""
 
 import weakref
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
-from graphfeed._errors import StreamError
+from graphfeed._errors import BadArgument, StreamError
 from graphfeed._feed import Feed
 from graphfeed._frame import Array
+
+if TYPE_CHECKING:
+    from graphfeed._id_index import IdIndex
 
 _open_feeds: weakref.WeakSet[Feed] = weakref.WeakSet()
 
@@ -20,6 +24,8 @@ class OriginalIds:
         self._feed = feed
         self._parents = parents
         self._tables: dict[tuple[str, str | None], pa.ChunkedArray] = {}
+        self._indexes: dict[tuple[str, str | None], IdIndex] = {}
+        self._checked_at_move = 0
 
     def table(self, source: str, node_type: str | None) -> pa.ChunkedArray:
         if self._parents and source not in self._feed.info["sources"]:
@@ -33,6 +39,32 @@ class OriginalIds:
                 stream = pa.py_buffer(mapping.view(mapping.size_bytes).data.toreadonly())
                 self._tables[source, node_type] = pa.ipc.open_stream(stream).read_all().column(0)
             return self._tables[source, node_type]
+
+    def numbers_of(self, source: str, ids: Any, node_type: str | None) -> Array:
+        with self._feed.lock:
+            try:
+                return self._index(source, node_type).numbers_of(ids)
+            except BadArgument:
+                # After a `sync()` or a seek the graph may have grown, and `info` tells of that only with a batch.
+                move_count, self._checked_at_move = self._checked_at_move, self._feed.move_count
+                if move_count == self._feed.move_count:
+                    raise
+            self._tables.clear()
+            return self._index(source, node_type).numbers_of(ids)
+
+    def _index(self, source: str, node_type: str | None) -> "IdIndex":
+        from graphfeed._id_index import IdIndex  # Importing pyarrow.compute takes a while.
+
+        try:
+            table = self.table(source, node_type)
+        except StreamError as error:
+            known = self._feed.info["sources"].get(source, {}).get("node_types", {})
+            is_named = node_type in known or (node_type is None and len(known) == 1)
+            raise (error if is_named else BadArgument(str(error))) from None
+        index = self._indexes.get((source, node_type))
+        if index is None or len(index.table) != len(table):
+            index = self._indexes[source, node_type] = IdIndex(table, source)
+        return index
 
     def _node_count(self, source: str, node_type: str | None) -> int:
         """0 for a source that has been removed."""

@@ -4,18 +4,21 @@ import copy
 import math
 import os
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import pyarrow as pa
 
 from graphfeed import _frameworks, _group, _ids, _private_daemon, _ranks
 from graphfeed._batch import Batch
+from graphfeed._config_text import stream_text, with_edge_type_names
 from graphfeed._connection import encode, socket_paths
 from graphfeed._errors import BadArgument, CheckpointKeyError, CheckpointTypeError, StreamError
 from graphfeed._feed import Feed
+from graphfeed._frame import Array
 from graphfeed._member import Member
-from graphfeed._schema import edge_type_names
+from graphfeed._sampling import Sampling
+from graphfeed._seeds import Seeds
 from graphfeed._steering import call_of
 
 if TYPE_CHECKING:
@@ -107,6 +110,7 @@ class Loader:
         self._device_feed: DeviceFeed | None = None
         if copier:
             self._device_feed = _device.DeviceFeed(self._feed, copier, bool(resident_features))
+        self._sampling = Sampling(self._feed, self._device_feed, self._ids)
         self._finalizers: list[Callable[[], object]] = [weakref.finalize(self, (self._device_feed or self._feed).close)]
         try:
             _ids.register(self._feed, is_derived=parent is not None)
@@ -128,6 +132,12 @@ class Loader:
             raise
         loader._finalizers.append(weakref.finalize(loader, daemon.links.release, stream))
         return loader
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any], **options: Any) -> "Loader":
+        """Like `from_file`, with the file's keys in a mapping. Relative paths count from the working directory."""
+        text = stream_text(config)
+        return cls.from_file(_private_daemon.for_this_process().keep_text(text), **options)
 
     def derive(self, **options: Any) -> "Loader":
         """A new loader on this run's own version of the stream file and the data, such as one for validation.
@@ -160,6 +170,24 @@ class Loader:
         """The ids that a source's files give its nodes, by node number. Name the type if there are several."""
         ids = self._ids.table(source, node_type)
         return ids.chunk(0) if ids.num_chunks == 1 else ids.combine_chunks()
+
+    def node_numbers(self, source: str, ids: Any, node_type: str | None = None) -> Array:
+        """The numbers, as int64, of the nodes that have these ids in a source's files: the inverse of `original_ids`."""
+        return self._ids.numbers_of(source, ids, node_type)
+
+    def sample(self, seeds: Seeds) -> Batch:
+        """The batch of these seeds, made as the stream makes its own. The stream's place does not move."""
+        return self._sampling.one(seeds, self._prepare_request)
+
+    def sample_each(self, all_seeds: Iterable[Seeds]) -> Iterator[Batch]:
+        """What `sample` would give for each in turn, but made ahead on all workers. So it reads a few of them early."""
+        return self._sampling.each(all_seeds, self._prepare_request)
+
+    def _prepare_request(self) -> None:
+        if not self._member.place.is_final:
+            self._settle_rank()
+        if self._parent and self._feed.step == 0:
+            self._follow_parent()
 
     def __iter__(self) -> Iterator[Batch]:
         """Continues a training stream, and restarts an `eval` one."""
@@ -359,8 +387,7 @@ class Loader:
 def _overrides(**given: Any) -> dict[str, Any]:
     """What was given, as the stream file would have it."""
     if isinstance(fanouts := given["fanouts"], Mapping):
-        names = edge_type_names([key for key in fanouts if isinstance(key, tuple) and len(key) == 3])
-        given["fanouts"] = {names.get(key, key): hops for key, hops in fanouts.items()}
+        given["fanouts"] = with_edge_type_names(fanouts)
     for key, value in given.items():
         try:
             encode({key: value})
@@ -391,6 +418,10 @@ class _Epoch:
             if batch is not None:
                 self._steps_left, self._may_end = self._steps_left - 1, True
                 return batch
+            if not any(source["seeds"] for source in loader._feed.info["sources"].values()):
+                raise StreamError(
+                    "this stream's sources have `seeds: false`, so only sample() and sample_each() give batches"
+                )
             if self._may_end:
                 raise StopIteration
             raise StreamError(

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import fcntl
+import hashlib
 import os
 import shutil
 import socket
@@ -56,6 +57,16 @@ class PrivateDaemon(os.PathLike[str]):
             if not os.path.isfile(location):
                 raise StreamError(f"{location}: there is no such stream file")
         return self.links.acquire(location)
+
+    def keep_text(self, text: str) -> Path:
+        """A stream file with this text, which lasts as long as the process."""
+        path = self._folder / "configs" / hashlib.sha256(text.encode()).hexdigest()[:32] / "config.yaml"
+        with self._lock:
+            if not path.exists():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.with_suffix(".draft").write_bytes(text.encode())
+                path.with_suffix(".draft").rename(path)
+        return path
 
     def revive(self) -> list[str]:
         """Starts the daemon unless it is running at the right size, and returns where it listens."""

@@ -32,7 +32,9 @@ pub fn check(stream: &StreamConfig, sources: &[Source]) -> Result<(), String> {
 
 fn check_seeds(stream: &StreamConfig, index: usize, source: &Source) -> Result<(), String> {
     let (splits, why_empty) = (source.seed_columns(stream.batch.task).split_names(), source.seeds.why_empty());
+    let has_weight = stream.mode == Mode::Train && stream.schedule.gives_weight_to(index);
     match (stream.mode, splits) {
+        _ if !(stream.sources[index].has_seeds || has_weight && stream.has_seeds()) => Ok(()),
         (Mode::Eval, Some(splits)) if stream.sources[index].split.is_none() => Err(format!(
             "has the splits {}, and `mode: eval` does not say which to evaluate on; set `split` in the file or the \
              loader",
@@ -40,7 +42,7 @@ fn check_seeds(stream: &StreamConfig, index: usize, source: &Source) -> Result<(
         )),
         _ if !source.seeds.is_empty() => Ok(()),
         (Mode::Eval, _) => Err(format!("has no seeds to evaluate on: {why_empty}. Mend that, or leave the source out")),
-        _ if stream.schedule.gives_weight_to(index) => Err(format!("has weight but no seeds: {why_empty}")),
+        _ if has_weight => Err(format!("has weight but no seeds: {why_empty}")),
         _ => Ok(()),
     }
 }
@@ -173,7 +175,8 @@ pub fn check_feature_order<'a>(sources: impl IntoIterator<Item = &'a Source>) ->
 /// Beside graphs that hold rows out, one without splits has most likely lost them.
 fn check_all_are_split(stream: &StreamConfig, sources: &[Source]) -> Result<(), String> {
     let takes_every_row = |config: &SourceConfig| config.split.as_deref().is_some_and(is_every_split);
-    let choosers = stream.sources.iter().zip(sources).filter(|(config, _)| !takes_every_row(config));
+    let choosers =
+        stream.sources.iter().zip(sources).filter(|(config, _)| config.has_seeds && !takes_every_row(config));
     let (split, unsplit): (Vec<_>, Vec<_>) =
         choosers.partition(|(_, source)| source.seed_columns(stream.batch.task).split_names().is_some());
     match (split.first(), unsplit.first()) {

@@ -15,10 +15,19 @@ pub enum BatchError {
         ByteSize(*limit_bytes as u64)
     )]
     TooLarge { file: Location, step: u64, limit_bytes: usize },
+    /// A trainer's own seeds do not fit the stream.
+    #[error("{0}")]
+    BadSeeds(String),
+    #[error(
+        "the batch of these {seed_count} seeds is over the frame size limit of {}; pass fewer at a time, or raise the \
+         daemon's `--shared-memory-limit`",
+        ByteSize(*limit_bytes as u64)
+    )]
+    TooManySeeds { seed_count: u64, limit_bytes: usize },
 }
 
 impl BatchError {
     pub fn is_limit(&self) -> bool {
-        matches!(self, Self::TooLarge { .. })
+        matches!(self, Self::TooLarge { .. } | Self::TooManySeeds { .. })
     }
 }

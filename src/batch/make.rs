@@ -1,13 +1,16 @@
 //! Takes one batch through the three steps.
 
 use super::BatchError;
-use super::encode::{Encoder, FrameInputs, SizedFrame};
+use super::encode::{Encoder, FrameFields, FrameInputs, SizedFrame};
 use super::expand::{Expanded, Hops};
 use super::recipe::Recipe;
-use super::seeds::{BatchSeeds, MixedSeeds, Turn};
+use super::request::{find_seed_type, find_source};
+use super::seeds::{BatchSeeds, MixedSeeds, RequestedSeeds, Turn};
+use super::source::Source;
+use crate::channel::SeedRequest;
 use crate::config::Task;
 use crate::mix::{Checkpoint, StepMix};
-use crate::sample::{OverLimit, SizeLimit};
+use crate::sample::OverLimit;
 
 /// All that a batch depends on, beside its recipe.
 pub struct BatchSpec<'a> {
@@ -21,11 +24,34 @@ pub struct BatchSpec<'a> {
     pub max_frame_bytes: usize,
 }
 
+/// All that a batch of a trainer's own seeds depends on, beside its recipe. The last two are as in [`BatchSpec`].
+#[derive(Clone, Copy)]
+pub struct RequestSpec<'a> {
+    pub request: &'a SeedRequest,
+    /// As many as the request says, wherever they came from.
+    pub values: &'a [i64],
+    pub rank: u32,
+    pub resident_features: bool,
+    pub max_frame_bytes: usize,
+}
+
+/// What the steps after the first need to know, whichever way the seeds were chosen.
+#[derive(Clone, Copy)]
+struct FrameHead<'a> {
+    fields: &'a FrameFields,
+    sources: &'a [Source],
+    leader: usize,
+    step: &'a u64,
+    state_after: Option<&'a Checkpoint>,
+    max_frame_bytes: usize,
+}
+
 /// A worker's memory, which serves any recipe. Once it is warm, a batch allocates nothing large.
 #[derive(Default)]
 pub struct Scratch {
     mixed: MixedSeeds,
     seeds: BatchSeeds,
+    weights: Vec<f64>,
     pub(super) hops: Hops,
     pub(super) expanded: Expanded,
     pub(super) encoder: Encoder,
@@ -51,67 +77,119 @@ impl ScratchUsage {
     }
 }
 
+impl Scratch {
+    fn shrink_if_oversized(&mut self) {
+        if self.usage.is_oversized() {
+            *self = Self::default();
+        }
+    }
+}
+
 impl Recipe {
     pub fn sample<'a>(&'a self, spec: &BatchSpec<'a>, scratch: &'a mut Scratch) -> Result<SizedFrame<'a>, BatchError> {
-        if scratch.usage.is_oversized() {
-            *scratch = Scratch::default();
-        }
-        if self.take_steps(spec, scratch).is_err() {
-            *scratch = Scratch::default();
-            let (file, step) = (self.config.file.clone(), spec.mix.step);
-            return Err(BatchError::TooLarge { file, step, limit_bytes: spec.max_frame_bytes });
-        }
-        Ok(scratch.encoder.frame(self.frame_inputs(spec, &scratch.seeds, &scratch.expanded)))
+        let BatchSpec { mix, state_after, rank, world_size, max_frame_bytes, .. } = *spec;
+        // With `level: batch` the step's one source decides the fields, even on a rank that got none of its seeds.
+        let leader = mix.counts.iter().position(|&count| count > 0).unwrap_or(0);
+        // Such a rank could not tell whose resident columns it should have, so it gets the empty ones.
+        let is_resident = spec.resident_features && mix.has_seeds_for(rank, world_size);
+        let (fields, sources) = (&self.fields[leader][usize::from(is_resident)], &self.sources);
+        let head =
+            FrameHead { fields, sources, leader, step: &mix.step, state_after: Some(state_after), max_frame_bytes };
+        let too_large = |OverLimit| BatchError::TooLarge {
+            file: self.config.file.clone(),
+            step: mix.step,
+            limit_bytes: max_frame_bytes,
+        };
+        let fewest_seeds = mix.counts.iter().map(|count| (count / u64::from(world_size)) as usize);
+        let negatives = self.config.batch.negatives as usize;
+        self.check_room_for_seeds(head, sources.iter().zip(fewest_seeds), negatives).map_err(too_large)?;
+
+        scratch.shrink_if_oversized();
+        scratch.weights.clone_from(&mix.weights);
+        let turn = Turn { mixer: self.mixer(), mix, rank, world_size };
+        scratch.mixed.choose(&self.config.batch, sources, turn, &mut scratch.seeds);
+        self.expand_and_lay_out(head, scratch).map_err(too_large)
     }
 
-    fn take_steps(&self, spec: &BatchSpec<'_>, scratch: &mut Scratch) -> Result<(), OverLimit> {
-        let Scratch { mixed, seeds, hops, expanded, encoder, usage } = scratch;
-        let (config, fields) = (&self.config.batch, self.frame_inputs(spec, seeds, expanded).fields);
-        let (edge_details, limit) = (fields.edge_details, fields.size_limit(spec.max_frame_bytes));
-        self.check_room_for_seeds(spec, limit)?;
+    /// The index of the source that a request names.
+    pub fn requested_source(&self, request: &SeedRequest) -> Result<usize, BatchError> {
+        find_source(&self.sources, request).map_err(BatchError::BadSeeds)
+    }
 
-        let turn = Turn { mixer: self.mixer(), mix: spec.mix, rank: spec.rank, world_size: spec.world_size };
-        mixed.choose(config, &self.sources, turn, seeds);
-        hops.expand(config, &self.sources, seeds, (edge_details, limit), expanded)?;
+    pub fn sample_requested<'a>(
+        &'a self,
+        spec: &RequestSpec<'a>,
+        scratch: &'a mut Scratch,
+    ) -> Result<SizedFrame<'a>, BatchError> {
+        let (RequestSpec { request, values, rank, max_frame_bytes, .. }, config) = (*spec, &self.config.batch);
+        let leader = self.requested_source(request)?;
+        let type_index = find_seed_type(&self.sources[leader], &self.config.sources[leader], config.task, request);
+        let variant =
+            self.request_variants.of_type(&self.config, &self.sources, type_index.map_err(BatchError::BadSeeds)?);
+        let fields = variant.fields(&self.config, leader, spec.resident_features && request.count > 0);
+        let (sources, source) = (&variant.sources, &variant.sources[leader]);
+        let head = FrameHead { fields, sources, leader, step: &request.step, state_after: None, max_frame_bytes };
+        let too_large =
+            |OverLimit| BatchError::TooManySeeds { seed_count: request.count, limit_bytes: max_frame_bytes };
+        let seeds = RequestedSeeds { request, values, rank, config, source, source_index: leader as u32 };
+        let counts = std::iter::once((source, request.count as usize));
+        self.check_room_for_seeds(head, counts, seeds.negatives_per_seed()).map_err(too_large)?;
+
+        scratch.shrink_if_oversized();
+        scratch.weights.clear();
+        scratch.weights.extend((0..sources.len()).map(|index| f64::from(index == leader)));
+        seeds.choose(&mut scratch.seeds).map_err(BatchError::BadSeeds)?;
+        self.expand_and_lay_out(head, scratch).map_err(too_large)
+    }
+
+    fn expand_and_lay_out<'a>(
+        &'a self,
+        head: FrameHead<'a>,
+        scratch: &'a mut Scratch,
+    ) -> Result<SizedFrame<'a>, OverLimit> {
+        if self.take_steps(head, scratch).is_err() {
+            *scratch = Scratch::default();
+            return Err(OverLimit);
+        }
+        Ok(scratch.encoder.frame(self.frame_inputs(head, &scratch.weights, &scratch.seeds, &scratch.expanded)))
+    }
+
+    fn take_steps(&self, head: FrameHead<'_>, scratch: &mut Scratch) -> Result<(), OverLimit> {
+        let Scratch { seeds, weights, hops, expanded, encoder, usage, .. } = scratch;
+        let (edge_details, limit) = (head.fields.edge_details, head.fields.size_limit(head.max_frame_bytes));
+        hops.expand(&self.config.batch, head.sources, seeds, (edge_details, limit), expanded)?;
         usage.note(expanded.subgraphs.nodes.len() + expanded.subgraphs.senders.len() + expanded.label_index.len());
-        let frame_bytes = encoder.lay_out(self.frame_inputs(spec, seeds, expanded));
-        if frame_bytes > spec.max_frame_bytes { Err(OverLimit) } else { Ok(()) }
+        let frame_bytes = encoder.lay_out(self.frame_inputs(head, weights, seeds, expanded));
+        if frame_bytes > head.max_frame_bytes { Err(OverLimit) } else { Ok(()) }
     }
 
     fn frame_inputs<'a>(
-        &'a self,
-        spec: &BatchSpec<'a>,
+        &self,
+        FrameHead { fields, sources, leader, step, state_after, .. }: FrameHead<'a>,
+        weights: &'a [f64],
         seeds: &'a BatchSeeds,
         expanded: &'a Expanded,
     ) -> FrameInputs<'a> {
-        // With `level: batch` the step's one source decides the fields, even on a rank that got none of its seeds.
-        let leader = spec.mix.counts.iter().position(|&count| count > 0).unwrap_or(0);
-        // Such a rank could not tell whose resident columns it should have, so it gets the empty ones.
-        let is_resident = spec.resident_features && spec.mix.has_seeds_for(spec.rank, spec.world_size);
-        FrameInputs {
-            fields: &self.fields[leader][usize::from(is_resident)],
-            sources: &self.sources,
-            leader: &self.sources[leader],
-            weights: &spec.mix.weights,
-            state_after: spec.state_after,
-            digest: self.digest(),
-            seeds,
-            expanded,
-        }
+        let (leader, digest) = (&sources[leader], self.digest());
+        FrameInputs { fields, sources, leader, weights, step, state_after, digest, seeds, expanded }
     }
 
     /// Refuses seeds that cannot fit, before any memory is spent on them.
-    fn check_room_for_seeds(&self, spec: &BatchSpec<'_>, limit: SizeLimit) -> Result<(), OverLimit> {
-        let fewest_seeds = |merged: bool| {
-            let counts = self.sources.iter().zip(&spec.mix.counts).filter(|(source, _)| source.is_merged == merged);
-            counts.map(|(_, count)| (count / u64::from(spec.world_size)) as usize).sum::<usize>()
-        };
-        let (merged, disjoint) = (fewest_seeds(true), fewest_seeds(false));
+    fn check_room_for_seeds<'a>(
+        &self,
+        head: FrameHead<'_>,
+        seed_counts: impl Iterator<Item = (&'a Source, usize)>,
+        negatives: usize,
+    ) -> Result<(), OverLimit> {
+        let (limit, mut merged, mut disjoint) = (head.fields.size_limit(head.max_frame_bytes), 0, 0);
+        for (source, count) in seed_counts {
+            *if source.is_merged { &mut merged } else { &mut disjoint } += count;
+        }
         match self.config.batch.task {
             Task::Node => limit.edges_beside(merged + disjoint)?,
             Task::Link => {
                 // Merged ends may come to few nodes, but every end is in the label index.
-                let ends = 2 * (1 + self.config.batch.negatives as usize);
+                let ends = 2 * (1 + negatives);
                 limit.less_int64s(ends * (merged + disjoint))?.edges_beside(ends * disjoint)?
             }
         };

@@ -13,11 +13,13 @@ mod expand;
 mod info;
 mod make;
 mod recipe;
+mod request;
 mod seeds;
 mod source;
 #[cfg(test)]
 mod tests;
 
+pub use encode::SizedFrame;
 pub use error::BatchError;
-pub use make::{BatchSpec, Scratch};
+pub use make::{BatchSpec, RequestSpec, Scratch};
 pub use recipe::Recipe;

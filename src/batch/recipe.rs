@@ -7,6 +7,7 @@ use serde_json::json;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::encode::FrameFields;
+use super::request::RequestVariants;
 use super::source::Source;
 use super::{BatchError, checks};
 use crate::config::{PerType, StreamConfig};
@@ -19,6 +20,7 @@ pub struct Recipe {
     pub(super) sources: Vec<Source>,
     /// For each source: with node columns, and without. Sources share them where they can.
     pub(super) fields: Vec<Arc<[FrameFields; 2]>>,
+    pub(super) request_variants: RequestVariants,
     mixer: Mixer,
     warnings: Vec<String>,
     digest: u64,
@@ -39,7 +41,7 @@ impl Recipe {
         let seed_count: u64 = sources.iter().map(|source| source.seeds.len()).sum();
         let doubts = sources.iter().filter_map(|source| checks::doubt_timeless_parts(&config.batch, source));
         let mut warnings: Vec<_> = doubts.map(|doubt| format!("{}: {doubt}", config.file)).collect();
-        if config.mode == Mode::Train && config.global_batch_size > seed_count {
+        if config.mode == Mode::Train && config.has_seeds() && config.global_batch_size > seed_count {
             warnings.push(format!(
                 "{}: `global_batch_size` is {}, but the stream has only {seed_count} seeds, so each batch repeats some",
                 config.file, config.global_batch_size
@@ -49,6 +51,7 @@ impl Recipe {
         Ok(Self {
             fields: fields(&config, &sources).map_err(refuse)?,
             digest: digest(&config, &sources, &mixer),
+            request_variants: RequestVariants::new(&sources, config.batch.task),
             mixer,
             config,
             graphs,

@@ -16,6 +16,7 @@ pub type Problem = Box<dyn std::error::Error>;
 /// The columns gathered for each type. Each has the name that the stream gave it.
 pub type Gathered = Vec<Vec<Column>>;
 
+#[derive(Clone)]
 pub struct Source {
     pub name: String,
     pub name_key: Key,
@@ -46,8 +47,10 @@ impl Source {
             );
         }
         let seeds = graph.seeds(config, batch.task)?;
-        if batch.temporal {
+        if batch.temporal && config.has_seeds {
             seeds.check_times()?;
+        } else if batch.temporal && graph.time_kind.is_none() {
+            return Err("the stream is `temporal`, but its graph has no `time`, or times of several kinds".into());
         }
         let fanouts = graph.edge_types.iter().map(|edges| {
             batch.fanouts.get(&edges.name).cloned().ok_or_else(|| {
@@ -68,10 +71,7 @@ impl Source {
             name_key: Key::of_name(&config.name),
             is_merged: config.merged,
             fanouts: fanouts.collect::<Result<_, _>>()?,
-            is_excludable: match (batch.task, batch.exclude) {
-                (Task::Link, Exclude::WhereVisible) => graph.types_of_relation(seeds.type_index),
-                _ => vec![true; graph.edge_types.len()],
-            },
+            is_excludable: excludable_types(&graph, batch, seeds.type_index),
             node_columns: match &batch.node_columns {
                 Some(wanted) => choose("node_columns", wanted, &node_types)?,
                 None => where_present("node_columns", &DEFAULT_NODE_COLUMNS, &node_types)?,
@@ -83,6 +83,16 @@ impl Source {
             graph,
             graph_id,
         })
+    }
+
+    /// The same source with no seeds of its own, for seeds of this type that a trainer gives.
+    pub fn for_requests(&self, batch: &BatchConfig, type_index: usize) -> Self {
+        Self {
+            seeds: self.graph.no_seeds(batch.task, type_index),
+            is_excludable: excludable_types(&self.graph, batch, type_index),
+            label: None,
+            ..self.clone()
+        }
     }
 
     pub fn data(&self) -> SourceData {
@@ -178,6 +188,13 @@ impl Source {
         self.label.as_ref().map(|label| note(4, "the `label_column`", shape(label)));
         self.time_kind.map(|kind| note(4, "the times", kind.to_string()));
         facts
+    }
+}
+
+fn excludable_types(graph: &Graph, batch: &BatchConfig, seed_type: usize) -> Vec<bool> {
+    match (batch.task, batch.exclude) {
+        (Task::Link, Exclude::WhereVisible) => graph.types_of_relation(seed_type),
+        _ => vec![true; graph.edge_types.len()],
     }
 }
 

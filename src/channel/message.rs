@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::refusal::{ErrorKind, Refusal};
+use super::seed_request::SeedRequest;
 use crate::mix::Call;
 use crate::work::ProgressStage;
 
@@ -37,6 +39,9 @@ pub struct Hello {
     /// With `resume`: the one that the client was told of for the last batch taken, or its last `start`.
     #[serde(default)]
     pub switch: Option<SwitchId>,
+    /// With `resume`: whether the trainer has asked for batches of its own seeds at that step.
+    #[serde(default)]
+    pub has_sampled: bool,
     #[serde(default = "yes")]
     pub follow_edits: bool,
     /// For a derived loader.
@@ -103,6 +108,16 @@ pub enum Request {
         #[serde(default)]
         released: Vec<u64>,
     },
+    Sample(Box<SeedRequest>),
+    /// The trainer waits for the answer to a `Sample`.
+    Take {
+        id: u64,
+        #[serde(default)]
+        released: Vec<u64>,
+    },
+    Cancel {
+        ids: Vec<u64>,
+    },
     Ids {
         source: String,
         node_type: Option<String>,
@@ -143,7 +158,7 @@ impl Request {
         }
         let request = serde_json::from_slice(line);
         // Another version's greeting may have other keys, and must still be told about the version.
-        if !matches!(request, Ok(Self::Next { .. } | Self::Steer(_)))
+        if !matches!(request, Ok(Self::Next { .. } | Self::Steer(_) | Self::Sample(_) | Self::Take { .. }))
             && let Ok(Versioned { protocol }) = serde_json::from_slice(line)
             && protocol != PROTOCOL_VERSION
         {
@@ -215,6 +230,21 @@ pub enum Reply {
         #[serde(default)]
         switch: Option<SwitchId>,
     },
+    Sampled {
+        id: u64,
+        slot: u64,
+        bytes: usize,
+        /// How many requests to keep under way.
+        window: u64,
+    },
+    SampleError {
+        id: u64,
+        kind: ErrorKind,
+        message: String,
+    },
+    SampleInfo {
+        info: Value,
+    },
     Table {
         table: usize,
         dtype: String,
@@ -246,45 +276,6 @@ pub enum Reply {
     },
     #[serde(other)]
     Unknown,
-}
-
-/// Why the daemon refused a request.
-#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum ErrorKind {
-    /// A message that this daemon cannot read, or that came at the wrong time.
-    Protocol,
-    /// An unknown or broken stream, a bad override, or bad data.
-    Stream,
-    /// The ranks of a run disagree.
-    Run,
-    /// One of the daemon's limits was reached.
-    Limit,
-    /// The value is not a graphfeed checkpoint.
-    CheckpointType,
-    /// The checkpoint is of a version that this daemon does not know.
-    CheckpointVersion,
-    /// A key of the checkpoint is missing or malformed.
-    CheckpointKey,
-    /// The data, the settings or the mode are not the checkpoint's.
-    CheckpointData,
-    /// A fault of the daemon or its host.
-    #[serde(other)]
-    Internal,
-}
-
-impl ErrorKind {
-    pub(crate) fn because(self, message: impl ToString) -> Refusal {
-        Refusal { kind: self, message: message.to_string() }
-    }
-}
-
-#[derive(Clone, Debug, Deserialize, PartialEq, Serialize, thiserror::Error)]
-#[error("{message}")]
-pub struct Refusal {
-    pub kind: ErrorKind,
-    pub message: String,
 }
 
 #[cfg(test)]

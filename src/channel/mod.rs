@@ -2,10 +2,14 @@
 
 mod message;
 mod path;
+mod refusal;
+mod seed_request;
 mod slot;
 mod wire;
 
-pub use message::{ErrorKind, GraphProgress, Hello, Lap, PROTOCOL_VERSION, Parent, Refusal, Reply, Request, SwitchId};
+pub use message::{GraphProgress, Hello, Lap, PROTOCOL_VERSION, Parent, Reply, Request, SwitchId};
 pub use path::{client_socket_paths, user_socket_path};
+pub use refusal::{ErrorKind, Refusal};
+pub use seed_request::{MAX_INLINE_VALUES, SealedValues, SeedRequest, SeedType, TimeFormat};
 pub use slot::{Slot, SlotView};
-pub use wire::{DescriptorReader, MAX_REQUEST_BYTES, encode_line, send_with_descriptor};
+pub use wire::{DescriptorReader, MAX_REQUEST_BYTES, encode_line, receive_with_descriptor, send_with_descriptor};

@@ -29,6 +29,30 @@ pub fn send_with_descriptor(socket: impl AsFd, bytes: &[u8], descriptor: Borrowe
     Ok(rustix::net::sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL)?)
 }
 
+/// What one read of a socket has brought.
+pub struct Received {
+    pub bytes: usize,
+    pub descriptor: Option<OwnedFd>,
+    /// Whether the process had no room for one.
+    pub has_lost_descriptor: bool,
+}
+
+pub fn receive_with_descriptor(socket: impl AsFd, buffer: &mut [u8]) -> io::Result<Received> {
+    // The kernel ends a read at the first message that carries a descriptor.
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let received = rustix::net::recvmsg(socket, &mut [IoSliceMut::new(buffer)], &mut control, RecvFlags::CMSG_CLOEXEC)?;
+    let descriptor = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
+        _ => None,
+    });
+    Ok(Received {
+        bytes: received.bytes,
+        descriptor,
+        has_lost_descriptor: received.flags.contains(ReturnFlags::CTRUNC),
+    })
+}
+
 /// Reads a socket's bytes, and queues the descriptors that come with them.
 pub struct DescriptorReader {
     pub socket: UnixStream,
@@ -37,19 +61,11 @@ pub struct DescriptorReader {
 
 impl Read for DescriptorReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        // The kernel ends a read at the first message that carries a descriptor.
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut control = RecvAncillaryBuffer::new(&mut space);
-        let received =
-            rustix::net::recvmsg(&self.socket, &mut [IoSliceMut::new(buffer)], &mut control, RecvFlags::CMSG_CLOEXEC)?;
-        if received.flags.contains(ReturnFlags::CTRUNC) {
+        let received = receive_with_descriptor(&self.socket, buffer)?;
+        if received.has_lost_descriptor {
             return Err(io::Error::other("no descriptor is free for a slot; raise the limit with `ulimit -n`"));
         }
-        for message in control.drain() {
-            if let RecvAncillaryMessage::ScmRights(descriptors) = message {
-                self.descriptors.extend(descriptors);
-            }
-        }
+        self.descriptors.extend(received.descriptor);
         Ok(received.bytes)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,11 +13,12 @@ use serde_json::Value;
 
 use super::Error;
 use super::ids::{FromStart, IdTable};
+use super::options::unique_number;
 use super::steering::Unheard;
 use super::warnings::Warnings;
 use crate::channel::{
-    DescriptorReader, ErrorKind, MAX_REQUEST_BYTES, Reply, Request, SlotView, SwitchId, client_socket_paths,
-    encode_line,
+    DescriptorReader, ErrorKind, MAX_INLINE_VALUES, MAX_REQUEST_BYTES, Refusal, Reply, Request, SealedValues,
+    SeedRequest, SlotView, SwitchId, client_socket_paths, encode_line, send_with_descriptor,
 };
 use crate::frame::Batch;
 use crate::mix::Call;
@@ -33,9 +35,18 @@ pub(super) struct Connection {
     /// They go out with the next request for a batch.
     unsent_calls: Vec<Call>,
     unheard: Unheard,
+    /// The requests that are still wanted, each with its answer once that has come.
+    requests: HashMap<u64, Option<Result<Requested, Refusal>>>,
+    last_request_id: u64,
+    sample_info: Arc<Value>,
+    /// How many requests the daemon wants under way.
+    pub request_window: usize,
     pub path: PathBuf,
     pub warnings: Warnings,
 }
+
+/// A batch of the trainer's own seeds, and the `info` of its version.
+pub(super) type Requested = (Batch, Arc<Value>);
 
 /// Keeps a slot from being reused while any array points into it.
 struct Lease {
@@ -88,6 +99,11 @@ impl Connection {
             ahead: VecDeque::new(),
             unsent_calls: Vec::new(),
             unheard: Unheard::default(),
+            requests: HashMap::new(),
+            // A request keeps its id across a reconnect, and must not pass for one of this connection's.
+            last_request_id: unique_number() >> 12,
+            sample_info: Arc::default(),
+            request_window: 1,
             path,
             warnings: Warnings::default(),
         })
@@ -199,6 +215,56 @@ impl Connection {
         }
     }
 
+    pub fn has_request(&self, id: u64) -> bool {
+        self.requests.contains_key(&id)
+    }
+
+    /// Gives the request its `id`.
+    pub fn send_request(&mut self, request: &mut SeedRequest) -> Result<(), Error> {
+        self.last_request_id += 1;
+        request.id = self.last_request_id;
+        self.requests.insert(request.id, None);
+        let many = request.values.take_if(|values| values.len() > MAX_INLINE_VALUES);
+        let line = encode_line(&Request::Sample(request.clone().into()));
+        let socket = &mut self.reader.get_mut().socket;
+        let Some(values) = many else { return Ok(socket.write_all(&line?)?) };
+        let (file, line) = (SealedValues::seal(request.values.insert(values))?, line?);
+        let sent_bytes = send_with_descriptor(&*socket, &line, file.as_fd())?;
+        Ok(socket.write_all(&line[sent_bytes..])?)
+    }
+
+    /// Waits for the answer to a request, keeping what else arrives meanwhile.
+    pub fn take(&mut self, id: u64) -> Result<Requested, Error> {
+        let mut has_asked = false;
+        loop {
+            // The daemon may need an abandoned batch's slot.
+            let released = std::mem::take(&mut *self.released.lock());
+            if !std::mem::replace(&mut has_asked, true) || !released.is_empty() {
+                self.send(&Request::Take { id, released })?;
+            }
+            if let Some(answer) = self.requests.get_mut(&id).and_then(Option::take) {
+                self.requests.remove(&id);
+                return Ok(answer?);
+            }
+            let flow = self.receive_one()?;
+            self.ahead.extend(flow);
+        }
+    }
+
+    /// A connection that fails here fails again when it is next used, and is replaced then.
+    pub fn abandon_requests(&mut self) {
+        let ids: Vec<_> = self.requests.drain().filter_map(|(id, answer)| answer.is_none().then_some(id)).collect();
+        if !ids.is_empty() {
+            self.send(&Request::Cancel { ids }).ok();
+        }
+    }
+
+    fn note_answer(&mut self, id: u64, answer: Result<Requested, Refusal>) {
+        if let Some(place) = self.requests.get_mut(&id) {
+            *place = Some(answer);
+        }
+    }
+
     fn lease(&self, slot: u64, frame_bytes: usize) -> Result<Batch, Error> {
         let view = self.slots.get(&slot).filter(|view| view.bytes().len() >= frame_bytes);
         let view = view.ok_or_else(|| io::Error::other(format!("no slot {slot} of {frame_bytes} bytes was sent")))?;
@@ -209,28 +275,40 @@ impl Connection {
     /// The next message that is not housekeeping.
     fn receive(&mut self) -> Result<Reply, Error> {
         loop {
-            let mut line = Vec::new();
-            self.reader.read_until(b'\n', &mut line).map_err(|error| match error.kind() {
-                io::ErrorKind::WouldBlock => Error::Silent(self.timeout),
-                _ => error.into(),
-            })?;
-            if !line.ends_with(b"\n") {
-                return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the daemon closed the connection").into());
-            }
-            match serde_json::from_slice(&line).map_err(io::Error::other)? {
-                Reply::Slot { slot, .. } => {
-                    let descriptor = self.reader.get_mut().descriptors.pop_front();
-                    let descriptor =
-                        descriptor.ok_or_else(|| io::Error::other("a slot came without its descriptor"))?;
-                    self.slots.insert(slot, Arc::new(SlotView::map(&descriptor)?));
-                }
-                Reply::Retire { slot } => drop(self.slots.remove(&slot)),
-                Reply::Warning { message } => self.warnings.show(&message),
-                Reply::Waiting { .. } | Reply::Unknown => {}
-                Reply::Error(refusal) => return Err(refusal.into()),
-                reply => return Ok(reply),
+            if let Some(reply) = self.receive_one()? {
+                return Ok(reply);
             }
         }
+    }
+
+    fn receive_one(&mut self) -> Result<Option<Reply>, Error> {
+        let mut line = Vec::new();
+        self.reader.read_until(b'\n', &mut line).map_err(|error| match error.kind() {
+            io::ErrorKind::WouldBlock => Error::Silent(self.timeout),
+            _ => error.into(),
+        })?;
+        if !line.ends_with(b"\n") {
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the daemon closed the connection").into());
+        }
+        match serde_json::from_slice(&line).map_err(io::Error::other)? {
+            Reply::Slot { slot, .. } => {
+                let descriptor = self.reader.get_mut().descriptors.pop_front();
+                let descriptor = descriptor.ok_or_else(|| io::Error::other("a slot came without its descriptor"))?;
+                self.slots.insert(slot, Arc::new(SlotView::map(&descriptor)?));
+            }
+            Reply::Retire { slot } => drop(self.slots.remove(&slot)),
+            Reply::Warning { message } => self.warnings.show(&message),
+            Reply::Waiting { .. } | Reply::Unknown => {}
+            Reply::Error(refusal) => return Err(refusal.into()),
+            Reply::Sampled { id, slot, bytes, window } => {
+                self.request_window = window.max(1) as usize;
+                self.note_answer(id, Ok((self.lease(slot, bytes)?, self.sample_info.clone())));
+            }
+            Reply::SampleError { id, kind, message } => self.note_answer(id, Err(Refusal { kind, message })),
+            Reply::SampleInfo { info } => self.sample_info = Arc::new(info),
+            reply => return Ok(Some(reply)),
+        }
+        Ok(None)
     }
 }
 

@@ -32,7 +32,7 @@ pub enum Error {
 
 impl From<Refusal> for Error {
     fn from(Refusal { kind, message }: Refusal) -> Self {
-        Self::Refused { kind, message }
+        if kind == ErrorKind::Argument { Self::BadArgument(message) } else { Self::Refused { kind, message } }
     }
 }
 

@@ -1,6 +1,8 @@
 //! The ids that a source's files give its nodes.
 
+use std::cmp::Ordering;
 use std::io;
+use std::sync::OnceLock;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Int64Type, UInt64Type};
@@ -19,6 +21,8 @@ pub enum OriginalId {
 pub(super) struct IdTable {
     /// Each with the node number before which it ends.
     chunks: Vec<(usize, ArrayRef)>,
+    /// The node numbers by ascending id, once a look-up needs them. None if that is their own order.
+    order: OnceLock<Option<Vec<u32>>>,
 }
 
 impl IdTable {
@@ -29,11 +33,36 @@ impl IdTable {
             end += rows.num_rows();
             chunks.extend(rows.columns().first().map(|ids| (end, ids.clone())));
         }
-        Ok(Self { chunks })
+        Ok(Self { chunks, order: OnceLock::new() })
     }
 
     pub fn len(&self) -> usize {
         self.chunks.last().map_or(0, |(end, _)| *end)
+    }
+
+    /// The error is the first id that is not there.
+    pub fn numbers_of<'a>(&self, ids: &'a [OriginalId]) -> Result<Vec<i64>, &'a OriginalId> {
+        ids.iter().map(|id| self.number_of(id).map(|number| number as i64).ok_or(id)).collect()
+    }
+
+    fn number_of(&self, id: &OriginalId) -> Option<usize> {
+        let order = self.order.get_or_init(|| {
+            let is_sorted = (0..self.len()).map(|number| self.get(number)).is_sorted();
+            let mut numbers = (!is_sorted).then(|| Vec::from_iter(0..self.len() as u32))?;
+            numbers.sort_by_cached_key(|&number| self.get(number as usize));
+            Some(numbers)
+        });
+        let (mut first, mut end) = (0, self.len());
+        while first < end {
+            let middle = first.midpoint(end);
+            let number = order.as_ref().map_or(middle, |numbers| numbers[middle] as usize);
+            match self.get(number)?.cmp(id) {
+                Ordering::Less => first = middle + 1,
+                Ordering::Greater => end = middle,
+                Ordering::Equal => return Some(number),
+            }
+        }
+        None
     }
 
     pub fn get(&self, number: usize) -> Option<OriginalId> {

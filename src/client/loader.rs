@@ -2,14 +2,16 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::connection::{Connection, RETRY_PAUSE, unexpected};
+use super::connection::{Connection, RETRY_PAUSE, Requested, unexpected};
 use super::error::Error;
 use super::ids::{IdTable, OriginalId};
 use super::options::{LoaderOptions, unique_number};
+use super::private_daemon::{self, PrivateDaemon};
 use super::route::{Route, Waypoint, put_pending, take_pending};
 use super::standing::{self, SharedStanding};
 use super::steering::checked_call;
@@ -51,7 +53,17 @@ pub struct Loader {
     lineage: Option<(String, Option<SwitchId>)>,
     /// By source and node type.
     id_tables: HashMap<(String, Option<String>), IdTable>,
+    /// None until the first request at this step, and again after a move.
+    request_place: Option<RequestPlace>,
     warnings: Warnings,
+}
+
+/// What the draws of a request without a key follow from, beside the rank.
+#[derive(Clone, Copy)]
+pub(super) struct RequestPlace {
+    pub step: u64,
+    pub seed: u64,
+    pub ordinal: u64,
 }
 
 /// A `start`, with the calls that it needs.
@@ -75,6 +87,15 @@ impl Loader {
     /// Begins a loader for the named stream.
     pub fn options(stream: impl Into<String>) -> LoaderOptions {
         LoaderOptions::new(stream.into())
+    }
+
+    /// Begins a loader for a stream with these keys, served by a daemon of its own that ends with it and with those
+    /// derived from it. The binary is `GRAPHFEED_BIN`, or `graphfeed` on the path. Relative paths count from the working
+    /// directory.
+    pub fn from_config(config: &Value) -> Result<LoaderOptions, Error> {
+        let daemon = PrivateDaemon::for_config(config)?;
+        let options = Self::options(private_daemon::STREAM).socket(daemon.socket()).local_world_size(1);
+        Ok(LoaderOptions { private_daemon: Some(Arc::new(daemon)), ..options })
     }
 
     /// Begins a loader on this run's own version of the stream file and the data, with its rank and overrides.
@@ -118,6 +139,7 @@ impl Loader {
             standing: SharedStanding::default(),
             lineage,
             id_tables: HashMap::new(),
+            request_place: None,
             warnings,
         };
         loader.standing.lock().run.clone_from(&loader.options.hello.run);
@@ -163,7 +185,7 @@ impl Loader {
         if let Some(batch) = &batch {
             let (info, switch) = news.unzip();
             self.move_on(self.step + 1, info, switch.flatten());
-            self.last_plan = Some(batch.plan());
+            (self.last_plan, self.request_place) = (Some(batch.plan()), None);
             batch.state().clone_into(&mut self.state);
         }
         Ok(batch)
@@ -208,9 +230,7 @@ impl Loader {
 
     /// Makes `step` the next batch. `seek(0)` starts an `eval` stream over.
     pub fn seek(&mut self, step: u64) -> Result<(), Error> {
-        let seed = &parse(&self.state)?["seed"];
-        // A checkpoint holds a seed of 2^53 or more as a string.
-        let seed = seed.as_u64().or_else(|| seed.as_str()?.parse().ok());
+        let seed = self.random_seed()?;
         let origin = self.route.origin_for(step)?.map(|origin| parse(&origin.state)).transpose()?;
         let lap = self.route.next_lap(self.step, step);
         let start = Request::Start { state: None, strict: None, step: Some(step), seed, origin, lap };
@@ -242,6 +262,24 @@ impl Loader {
             }
         }
         Ok(ids)
+    }
+
+    /// The numbers of the nodes that have these ids in a source's files. Name the node type if there are several.
+    pub fn node_numbers(
+        &mut self,
+        source: &str,
+        ids: &[OriginalId],
+        node_type: Option<&str>,
+    ) -> Result<Vec<i64>, Error> {
+        let key = (source.to_owned(), node_type.map(str::to_owned));
+        if let Some(numbers) = self.id_tables.get(&key).and_then(|table| table.numbers_of(ids).ok()) {
+            return Ok(numbers);
+        }
+        // The graph may have grown.
+        let table = self.persevering(|_, connection| connection.ids(source, key.1.clone()))?;
+        let numbers = table.numbers_of(ids);
+        self.id_tables.insert(key, table);
+        numbers.map_err(|id| Error::BadArgument(format!("source `{source}` has no node with the id {id:?}")))
     }
 
     /// Types, counts, column shapes and seeds per source, as docs/socket-protocol.md lays them out.
@@ -283,6 +321,39 @@ impl Loader {
         Ok(true)
     }
 
+    /// Runs an exchange that ends in a requested batch, and counts that.
+    pub(super) fn take_requested(
+        &mut self,
+        mut exchange: impl FnMut(&mut Connection, RequestPlace) -> Result<Requested, Error>,
+    ) -> Result<Batch, Error> {
+        self.follow_parent()?;
+        let place = match self.request_place {
+            Some(place) => place,
+            None => RequestPlace { step: self.step, seed: self.random_seed()?.unwrap_or(0), ordinal: 0 },
+        };
+        self.request_place = Some(place);
+        let (batch, info) = self.persevering(|_, connection| exchange(connection, place))?;
+        self.request_place = Some(RequestPlace { ordinal: place.ordinal + 1, ..place });
+        if *info != self.info {
+            self.move_on(self.step, Some(Arc::unwrap_or_clone(info)), None);
+        }
+        Ok(batch)
+    }
+
+    pub(super) fn request_window(&self) -> usize {
+        self.connection.as_ref().map_or(1, |connection| connection.request_window)
+    }
+
+    pub(super) fn abandon_requests(&mut self) {
+        self.connection.iter_mut().for_each(Connection::abandon_requests);
+    }
+
+    fn random_seed(&self) -> Result<Option<u64>, Error> {
+        let seed = &parse(&self.state)?["seed"];
+        // A checkpoint holds a seed of 2^53 or more as a string.
+        Ok(seed.as_u64().or_else(|| seed.as_str()?.parse().ok()))
+    }
+
     fn here(&self) -> Waypoint {
         Waypoint { step: self.step, state: self.state.clone() }
     }
@@ -294,7 +365,7 @@ impl Loader {
 
     fn move_to(&mut self, place: &Departure) -> Result<(), Error> {
         self.persevering(|loader, connection| loader.start(connection, place))?;
-        self.last_plan = None;
+        (self.last_plan, self.request_place) = (None, None);
         Ok(())
     }
 
@@ -345,7 +416,7 @@ impl Loader {
         let mut lost_at: Option<Instant> = None;
         loop {
             let patience = self.options.timeout.saturating_sub(lost_at.map_or(Duration::ZERO, |at| at.elapsed()));
-            self.options.hello.step = self.step;
+            (self.options.hello.step, self.options.hello.has_sampled) = (self.step, self.request_place.is_some());
             let connection = self.connection.take().map_or_else(|| self.reconnect(patience), Ok);
             let result = connection.and_then(|mut connection| {
                 let result = exchange(self, &mut connection);
@@ -388,6 +459,7 @@ impl Drop for Loader {
 
 /// Connects and joins the run.
 fn greet(options: &LoaderOptions, patience: Duration, warnings: &Warnings) -> Result<(Connection, Reply), Error> {
+    options.private_daemon.as_deref().map(PrivateDaemon::revive).transpose()?;
     let mut connection = Connection::open(options.socket.as_deref(), patience, options.timeout)?;
     connection.warnings = warnings.clone();
     match connection.ask(&Request::Hello(options.hello.clone().into()))? {

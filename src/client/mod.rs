@@ -5,7 +5,10 @@ mod error;
 mod ids;
 mod loader;
 mod options;
+mod private_daemon;
+mod requests;
 mod route;
+mod seeds;
 mod standing;
 mod steering;
 mod sync;
@@ -20,6 +23,7 @@ pub use options::LoaderOptions;
 pub(crate) use route::take_pending;
 #[cfg(test)]
 pub(crate) use route::{Route, Waypoint, put_pending};
+pub use seeds::{SeedTimes, Seeds};
 #[cfg(test)]
 pub(crate) use steering::Unheard;
 pub use sync::SyncOffer;

@@ -1,10 +1,12 @@
 //! How a loader is set up.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
 
+use super::private_daemon::PrivateDaemon;
 use super::standing::SharedStanding;
 use crate::channel::{Hello, PROTOCOL_VERSION};
 
@@ -17,6 +19,7 @@ pub struct LoaderOptions {
     pub(super) timeout: Duration,
     /// For a derived loader.
     pub(super) parent: Option<SharedStanding>,
+    pub(super) private_daemon: Option<Arc<PrivateDaemon>>,
 }
 
 impl LoaderOptions {
@@ -36,10 +39,11 @@ impl LoaderOptions {
             resume: false,
             step: 0,
             switch: None,
+            has_sampled: false,
             follow_edits: true,
             parent: None,
         };
-        Self { hello, socket: None, timeout: Duration::from_secs(120), parent: None }
+        Self { hello, socket: None, timeout: Duration::from_secs(120), parent: None, private_daemon: None }
     }
 
     /// The daemon's socket. The default is `GRAPHFEED_SOCKET`, then the user's and the system's runtime folders.

@@ -17,6 +17,8 @@ const MAX_NAME_BYTES: usize = 255;
 pub struct SourceConfig {
     pub name: String,
     pub location: Location,
+    /// False if it only serves the seeds that trainers ask for.
+    pub has_seeds: bool,
     /// The source's own, else the stream's. None: `train`, or all rows where there is no `split` column.
     pub split: Option<String>,
     pub seed_type: Option<String>,
@@ -46,6 +48,7 @@ pub(super) fn read(
         name: String::new(),
         location: fields.read("data_root", |node| location(node, &folder))?.unwrap_or(folder),
         split: fields.read("split", Node::text)?,
+        has_seeds: true,
         seed_type: None,
         time_range: None,
         merged: merged_by_default,
@@ -103,11 +106,12 @@ fn read_source(entry: &Node, name: String, defaults: &SourceConfig) -> Result<So
     if !entry.value().is_mapping() {
         return Ok(SourceConfig { name, location: location(entry, data_root)?, ..defaults.clone() });
     }
-    let fields = entry.fields(&["path", "split", "type", "time_range", "max_passes"])?;
+    let fields = entry.fields(&["path", "split", "type", "time_range", "max_passes", "seeds"])?;
     Ok(SourceConfig {
         name,
         location: location(fields.require("path")?, data_root)?,
         split: fields.read("split", Node::text)?.or_else(|| defaults.split.clone()),
+        has_seeds: fields.read("seeds", Node::boolean)?.unwrap_or(true),
         seed_type: fields.read("type", Node::text)?,
         time_range: fields.read("time_range", time_range)?,
         merged: defaults.merged,

@@ -117,10 +117,15 @@ impl StreamConfig {
             level: self.level,
             mode: self.mode,
             global_batch_size: self.global_batch_size,
-            total_steps: self.total_steps,
+            total_steps: if self.has_seeds() { self.total_steps } else { Some(0) },
             stopping: self.stopping,
             settings: settings.to_string(),
         }
+    }
+
+    /// A stream without any has no steps, and only serves the seeds that trainers ask for.
+    pub fn has_seeds(&self) -> bool {
+        self.sources.iter().any(|source| source.has_seeds)
     }
 
     /// Whether the counts of a training stream depend on how many seeds its sources have.
@@ -150,7 +155,7 @@ impl StreamConfig {
                 WrittenSchedule::constant(weights)
             }
             (None, Some(stages)) => schedule::read(stages, sources.len(), total_steps, &mut warnings)?,
-            (None, None) if sources.len() == 1 || mode == Mode::Eval => {
+            (None, None) if sources.len() == 1 || mode == Mode::Eval || sources.iter().all(|it| !it.has_seeds) => {
                 WrittenSchedule::constant(schedule::normalise(fields.require("sources")?, &vec![1.0; sources.len()])?)
             }
             (None, None) => {

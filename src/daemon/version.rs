@@ -159,5 +159,10 @@ impl RunVersion for Arc<Version> {
 }
 
 pub fn refusal(error: BatchError) -> Refusal {
-    if error.is_limit() { ErrorKind::Limit } else { ErrorKind::Stream }.because(error)
+    match error {
+        BatchError::BadSeeds(_) => ErrorKind::Argument,
+        _ if error.is_limit() => ErrorKind::Limit,
+        _ => ErrorKind::Stream,
+    }
+    .because(error)
 }

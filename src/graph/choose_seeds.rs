@@ -25,11 +25,35 @@ impl Graph {
     /// The source's seeds. They are remembered, so only the first call reads the columns.
     pub fn seeds(&self, source: &SourceConfig, task: Task) -> Result<Arc<SeedSet>, GraphError> {
         let is_link = task == Task::Link;
-        let type_index = self.seed_type(source, is_link)?;
+        let type_index = self.seed_type(source, task)?;
+        if !source.has_seeds {
+            return Ok(self.no_seeds(task, type_index));
+        }
         let columns = self.columns_of(is_link, type_index);
         let split = choose_split(columns, source.split.as_deref())?;
         let choice = SeedChoice { is_link, type_index, split, time_keys: self.time_keys(columns, source)? };
         Ok(self.seeds.get_or_pick(choice, |choice| self.pick(choice)))
+    }
+
+    /// For a source whose seeds all come from trainers.
+    pub fn no_seeds(&self, task: Task, type_index: usize) -> Arc<SeedSet> {
+        Arc::new(SeedSet {
+            type_index,
+            fingerprint: 0,
+            rows: RowSet::new(Vec::new()),
+            ends: None,
+            times: self.times(self.columns_of(task == Task::Link, type_index)).map_err(|error| error.to_string()),
+            earliest_time: OnceLock::new(),
+            why_empty: "it has `seeds: false`".to_owned(),
+        })
+    }
+
+    /// Whether seeds need no `type`. A reverse edge type does not count.
+    pub fn has_one_seed_type(&self, task: Task) -> bool {
+        match task {
+            Task::Node => self.node_types.len() == 1,
+            Task::Link => self.edge_types.iter().filter(|edges| edges.reverse_of.is_none()).count() == 1,
+        }
     }
 
     /// The kind of the graph's times, for a caller that has found a `time` column.
@@ -43,15 +67,13 @@ impl Graph {
         if is_link { &self.edge_types[type_index].columns } else { &self.node_types[type_index].columns }
     }
 
-    fn seed_type(&self, source: &SourceConfig, is_link: bool) -> Result<usize, GraphError> {
-        let (kind, names, written_count): (_, Vec<_>, _) = if is_link {
-            let written_count = self.edge_types.iter().filter(|edges| edges.reverse_of.is_none()).count();
-            ("edge", self.edge_types.iter().map(|edges| &edges.name).collect(), written_count)
-        } else {
-            ("node", self.node_types.iter().map(|nodes| &nodes.name).collect(), self.node_types.len())
+    fn seed_type(&self, source: &SourceConfig, task: Task) -> Result<usize, GraphError> {
+        let (kind, names): (_, Vec<_>) = match task {
+            Task::Node => ("node", self.node_types.iter().map(|nodes| &nodes.name).collect()),
+            Task::Link => ("edge", self.edge_types.iter().map(|edges| &edges.name).collect()),
         };
         let problem = match &source.seed_type {
-            None if written_count == 1 => return Ok(0),
+            None if self.has_one_seed_type(task) || !(source.has_seeds || names.is_empty()) => return Ok(0),
             None => format!("source {} needs a `type` for its seeds", quoted(&source.name)),
             Some(wanted) => match names.iter().position(|name| *name == wanted) {
                 Some(index) => return Ok(index),

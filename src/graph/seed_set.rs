@@ -58,7 +58,12 @@ impl SeedSet {
 
     /// A key of the graph's [`TimeKind`]. None if [`Self::check_times`] fails.
     pub fn time(&self, index: u64) -> Option<i64> {
-        self.times.as_ref().ok().map(|(column, kind)| column.time_key(self.rows.select(index), *kind))
+        self.time_of_row(self.rows.select(index))
+    }
+
+    /// Likewise for any node or edge of the seeds' type.
+    pub fn time_of_row(&self, row: usize) -> Option<i64> {
+        self.times.as_ref().ok().map(|(column, kind)| column.time_key(row, *kind))
     }
 
     /// The least [`Self::time`].

@@ -125,6 +125,7 @@ impl<V: RunVersion> Feed<V> {
             // A request for a step comes with it, and only that starts any.
             FeedInput::Steer(call) => return self.steer(call, around),
             FeedInput::Next { step, released } => self.ask(step, &released, around)?,
+            FeedInput::Release(slots) => self.slots.release_all(around.pool, &slots)?,
             FeedInput::JobDone { slot, is_created, outcome } => {
                 if let Some(job) = self.in_flight.iter_mut().find(|job| job.lease.id == slot) {
                     (job.lease.is_created, job.outcome) = (is_created, Some(outcome));
@@ -175,12 +176,11 @@ impl<V: RunVersion> Feed<V> {
     }
 
     fn ask(&mut self, step: u64, released: &[SlotId], around: &mut Surroundings<'_, V>) -> Result<(), Refusal> {
-        let breach = |problem: String| Err(ErrorKind::Protocol.because(problem));
-        if let Some(slot) = released.iter().find(|&&slot| !self.slots.release(around.pool, slot)) {
-            return breach(format!("slot {slot} was released, but the client did not have it"));
-        }
+        self.slots.release_all(around.pool, released)?;
         if self.trail.is_none() || step > self.sent_below {
-            return breach(format!("`next` for step {step} is out of turn; send `start` first"));
+            return Err(
+                ErrorKind::Protocol.because(format!("`next` for step {step} is out of turn; send `start` first"))
+            );
         }
         if step >= self.asked_below {
             self.lead_steps = self.lead_steps.saturating_add((!std::mem::take(&mut self.has_steered)).into());
@@ -239,10 +239,8 @@ impl<V: RunVersion> Feed<V> {
 
     /// Starts all the steps that the window and the slots allow.
     fn fill(&mut self, around: &mut Surroundings<'_, V>) {
-        // Enough to keep this rank's part of the workers busy, with one batch ready and one in hand.
         let local_seats = around.run.local_seat_count(around.now);
-        let workers = (self.worker_count.div_ceil(local_seats) as u64).min(MAX_WORKERS_PER_RANK);
-        let window_steps = (workers + 2).min(MAX_PREFETCH_STEPS - 1);
+        let window_steps = window_of(self.worker_count, local_seats);
         let missing_ranks =
             local_seats.saturating_sub(around.run.meter.ranks.values().filter(|rank| rank.is_welcomed).count());
         let spare = Need::Spare { promised_bytes: (missing_ranks as u64).saturating_mul(self.slots.reserved_bytes()) };
@@ -444,6 +442,12 @@ impl<V: RunVersion> Feed<V> {
         self.slots.stop_waiting(pool);
         self.demand.take()
     }
+}
+
+/// Enough batches to keep one rank's part of the workers busy, with one ready and one in hand.
+pub(super) fn window_of(worker_count: usize, local_seats: usize) -> u64 {
+    let workers = (worker_count.div_ceil(local_seats) as u64).min(MAX_WORKERS_PER_RANK);
+    (workers + 2).min(MAX_PREFETCH_STEPS - 1)
 }
 
 /// Time in the workers' queue counts as the work that they are busy with.

@@ -24,6 +24,8 @@ pub enum FeedInput {
         step: u64,
         released: Vec<SlotId>,
     },
+    /// Slots that the client gave back with another message than `next`.
+    Release(Vec<SlotId>),
     /// `is_created` says whether the slot's memory now exists.
     JobDone {
         slot: SlotId,

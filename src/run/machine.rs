@@ -25,6 +25,16 @@ pub struct RunKey {
     pub name: String,
 }
 
+/// The version that makes a batch of the trainer's own seeds, or what to wait for before asking again.
+pub enum RequestVersion<V: RunVersion> {
+    /// The step is pending.
+    Pending,
+    Saving(Ticket),
+    /// Its graphs must be opened again.
+    Closed(V::Outline),
+    Open(V),
+}
+
 /// After any call that takes it mutably, [`Self::take_outputs`] has what the caller must do.
 pub struct Run<V: RunVersion> {
     pub key: RunKey,
@@ -116,6 +126,9 @@ impl<V: RunVersion> Run<V> {
                 record.is_rebuilt |= !had_seats || hello.switch.is_some();
             }
             record.timeline.join(seat, hello.loader.clone(), pid, hello.resume.then_some(hello.step));
+            if hello.resume && hello.has_sampled {
+                record.timeline.mark_sampled(seat, hello.step);
+            }
             self.meter.join(seat, pid, now);
             self.deserted_at = None;
             return Ok(seat);
@@ -249,6 +262,18 @@ impl<V: RunVersion> Run<V> {
         Ok(outline)
     }
 
+    /// Fixes the version of a rank's step as its batch would, so that equal requests there give equal batches.
+    pub fn version_for_request(&mut self, seat: u32, step: u64) -> Result<RequestVersion<V>, Refusal> {
+        if self.is_pending(step) {
+            return Ok(RequestVersion::Pending);
+        }
+        let Remembered { outline, open } = self.version_at(step)?.clone();
+        if self.edits.record.timeline.mark_sampled(seat, step) {
+            return Ok(RequestVersion::Saving(self.save()));
+        }
+        Ok(open.map_or(RequestVersion::Closed(outline), RequestVersion::Open))
+    }
+
     /// The switch by which the run came to the version that it has at `step`.
     pub fn switch_id(&self, step: u64) -> Option<SwitchId> {
         let (step, version) = self.timeline().switch_at(step).or_else(|| self.timeline().versions().next())?;
@@ -286,6 +311,7 @@ impl<V: RunVersion> Run<V> {
         self.edits.record.timeline.take_back(seat, step);
         if is_too_large && let Ok(version) = self.version_at(step) {
             self.edits.impasse = Some(Impasse { seat, step, digest: version.digest() });
+            self.edits.record.timeline.unmark_sampled(seat);
         }
         let has_way_out = is_too_large && self.edits.failure().is_none() && self.edits.way_out().is_some();
         if has_way_out {

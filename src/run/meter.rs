@@ -32,6 +32,8 @@ pub struct RankMeter {
     pub sent_below: u64,
     pub slots: usize,
     pub slot_bytes: u64,
+    /// Those of its requests, and their bytes.
+    pub request_slots: (usize, u64),
     /// What the rank is waiting for, and since when.
     pub waiting: Option<(&'static str, Instant)>,
     pub recent: Recent,
@@ -90,6 +92,7 @@ impl<V: RunVersion> Meter<V> {
                 sent_below: 0,
                 slots: 0,
                 slot_bytes: 0,
+                request_slots: (0, 0),
                 waiting,
                 recent,
                 is_behind: false,

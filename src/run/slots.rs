@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::memory::{Account, MAX_SLOTS, MemoryPool, Need, SlotOwner};
 use super::shortage;
 use super::slot_size::{SlotSize, roomy_bytes, tight_bytes};
-use crate::channel::Refusal;
+use crate::channel::{ErrorKind, Refusal};
 
 /// The batch in use and the next: a loop asks for one before it lets go of the other.
 const RESERVED_SLOTS: usize = 2;
@@ -52,6 +52,11 @@ impl Slots {
         }
     }
 
+    /// For a connection's second set of slots.
+    pub fn numbered_from(self, first_id: SlotId) -> Self {
+        Self { last_id: first_id - 1, ..self }
+    }
+
     /// Until they are, a slot has no bytes, and its job only measures the frame.
     pub fn are_sized(&self) -> bool {
         self.size.bytes() > 0
@@ -95,6 +100,20 @@ impl Slots {
         }
     }
 
+    /// Like [`Self::fit`], where the slots may have grown since the frame did not fit.
+    pub fn fit_if_larger(&mut self, pool: &mut MemoryPool, frame_bytes: usize, now: Instant) {
+        if frame_bytes > self.size.bytes() {
+            self.fit(pool, frame_bytes, now);
+        }
+    }
+
+    /// Like [`Self::take`], for frames that come in any order. `frame_bytes` is 0 if it is not known.
+    pub fn take_for(&mut self, pool: &mut MemoryPool, need: Need, frame_bytes: usize) -> Option<SlotLease> {
+        self.outlier_bytes =
+            (frame_bytes > self.size.bytes()).then(|| tight_bytes(frame_bytes, pool.max_frame_bytes()));
+        self.take(pool, need)
+    }
+
     /// The frame that did not fit is no longer wanted.
     pub fn forget_outlier(&mut self) {
         self.outlier_bytes = None;
@@ -136,9 +155,15 @@ impl Slots {
         }
     }
 
-    /// False if the client did not have that slot.
-    pub fn release(&mut self, pool: &mut MemoryPool, id: SlotId) -> bool {
-        self.lent.remove(&id).map(|lease| self.give_back(pool, lease)).is_some()
+    /// The error is the client's breach of the protocol.
+    pub fn release_all(&mut self, pool: &mut MemoryPool, ids: &[SlotId]) -> Result<(), Refusal> {
+        for id in ids {
+            let breach =
+                || ErrorKind::Protocol.because(format!("slot {id} was released, but the client did not have it"));
+            let lease = self.lent.remove(id).ok_or_else(breach)?;
+            self.give_back(pool, lease);
+        }
+        Ok(())
     }
 
     pub fn give_back(&mut self, pool: &mut MemoryPool, lease: SlotLease) {

@@ -39,11 +39,21 @@ struct Seat {
     pid: Option<i32>,
     /// None until it has said where it starts.
     next_step: Option<u64>,
+    /// The last step at which it has asked for batches of its own seeds. That step's version is fixed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    sampled_step: Option<u64>,
     /// How often it has said so. None after a reconnect, whose start cannot be told from a seek.
     #[serde(skip)]
     starts: Option<u64>,
     #[serde(skip)]
     connected: bool,
+}
+
+impl Seat {
+    /// No edit may reach its steps below this.
+    fn fixed_below(&self) -> Option<u64> {
+        self.next_step.max(self.sampled_step.map(|step| step.saturating_add(1)))
+    }
 }
 
 /// Why a run cannot switch now.
@@ -157,9 +167,10 @@ impl<V> Timeline<V> {
         if resumed_at.is_none() {
             self.keep_started(seat);
         }
+        let starts = is_new.then_some(0);
         self.seats.insert(
             seat,
-            Seat { loader, pid: Some(pid), next_step: resumed_at, connected: true, starts: is_new.then_some(0) },
+            Seat { loader, pid: Some(pid), next_step: resumed_at, sampled_step: None, connected: true, starts },
         );
     }
 
@@ -173,6 +184,7 @@ impl<V> Timeline<V> {
         self.keep_started(seat);
         let seat = self.seats.entry(seat).or_default();
         (seat.next_step, seat.starts) = (Some(step), seat.starts.map(|starts| starts + 1));
+        seat.sampled_step.take_if(|sampled| *sampled != step);
         // Once all ranks have gone back, the steps that they took before no longer keep an edit waiting.
         let starts = seat.starts;
         let as_far = self.seats.values().filter(|seat| starts.is_some() && seat.starts == starts).count();
@@ -186,6 +198,18 @@ impl<V> Timeline<V> {
     /// Fixes the version of `step`: no edit will reach it any more.
     pub fn mark_started(&mut self, seat: u32, step: u64) {
         self.seats.entry(seat).or_default().next_step = Some(step.saturating_add(1));
+    }
+
+    /// Fixes the version of the step at which a rank asks for batches of its own seeds. Says whether the seat must be
+    /// written down for that: otherwise a restarted daemon already waits for the rank to tell how far it had come.
+    pub fn mark_sampled(&mut self, seat: u32, step: u64) -> bool {
+        let seat = self.seats.entry(seat).or_default();
+        seat.sampled_step.replace(step).or(seat.next_step).is_none()
+    }
+
+    /// Lets an edit reach that step again.
+    pub fn unmark_sampled(&mut self, seat: u32) {
+        self.seats.entry(seat).or_default().sampled_step = None;
     }
 
     /// Keeps edits from step 0, until all ranks have said where they start.
@@ -205,10 +229,10 @@ impl<V> Timeline<V> {
         }
         let mut step = self.started_below;
         for (&number, seat) in &self.seats {
-            if seat.pid.is_some() && seat.next_step.is_some() && !seat.connected {
+            if seat.pid.is_some() && seat.fixed_below().is_some() && !seat.connected {
                 return Err(Hold::Absent(number));
             }
-            step = step.max(seat.next_step.unwrap_or(0));
+            step = step.max(seat.fixed_below().unwrap_or(0));
         }
         Ok(step)
     }
@@ -239,7 +263,7 @@ impl<V> Timeline<V> {
     }
 
     fn keep_started(&mut self, seat: u32) {
-        let next_step = self.seats.get(&seat).and_then(|seat| seat.next_step);
+        let next_step = self.seats.get(&seat).and_then(Seat::fixed_below);
         self.started_below = self.started_below.max(next_step.unwrap_or(0));
     }
 

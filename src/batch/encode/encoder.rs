@@ -20,7 +20,9 @@ pub struct FrameInputs<'a> {
     /// A source that the fields fit.
     pub leader: &'a Source,
     pub weights: &'a [f64],
-    pub state_after: &'a Checkpoint,
+    pub step: &'a u64,
+    /// None for a trainer's own seeds, which have no place in the stream.
+    pub state_after: Option<&'a Checkpoint>,
     /// Of the recipe.
     pub digest: u64,
     pub seeds: &'a BatchSeeds,
@@ -101,8 +103,11 @@ impl SmallArrays {
             self.lists.list_by_type(expanded, [leader.graph.node_types.len(), leader.graph.edge_types.len()]);
         }
         self.state.clear();
-        inputs.state_after.write_json(&mut self.state);
-        self.plan = inputs.state_after.place_hash(inputs.sources.len(), inputs.digest);
+        match inputs.state_after {
+            Some(state) => state.write_json(&mut self.state),
+            None => self.state.extend(b"{}"),
+        }
+        self.plan = inputs.state_after.map_or(0, |state| state.place_hash(inputs.sources.len(), inputs.digest));
 
         self.counts.clear();
         self.counts.resize(inputs.sources.len(), 0);
@@ -128,7 +133,7 @@ impl SmallArrays {
         let edge_numbers =
             |scope| if scope == Scope::Whole { &subgraphs.edge_numbers } else { &lists.edges(scope).numbers };
         match kind {
-            ArrayKind::Step => Values::copy(std::slice::from_ref(&seeds.step)),
+            ArrayKind::Step => Values::copy(std::slice::from_ref(inputs.step)),
             ArrayKind::Plan => Values::copy(std::slice::from_ref(plan)),
             ArrayKind::State => Values::copy(state),
             ArrayKind::Weights => Values::copy(weights),

@@ -3,6 +3,8 @@
 mod batch_seeds;
 mod mixed;
 mod negatives;
+mod requested;
 
 pub use batch_seeds::{BatchSeeds, Purpose, Seed};
 pub use mixed::{MixedSeeds, Turn};
+pub use requested::RequestedSeeds;

@@ -170,6 +170,7 @@ fn seeds_are_the_rows_in_the_split_and_the_time_range() {
         let (from, to) = (random.i64(-6..1), random.i64(0..6));
         for split in ["all", "train", "val"] {
             let source = SourceConfig {
+                has_seeds: true,
                 max_passes: None,
                 name: "source".to_owned(),
                 location: files.location(),

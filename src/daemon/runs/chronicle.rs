@@ -199,8 +199,9 @@ fn facts_of(outline: &Arc<Outline>) -> VersionFacts {
 }
 
 fn source_facts((config, MixSource { data, .. }): (&SourceConfig, &MixSource)) -> SourceFacts {
-    let SourceConfig { name, location, split, seed_type, time_range, merged, max_passes } = config;
+    let SourceConfig { name, location, split, seed_type, time_range, merged, max_passes, has_seeds } = config;
     let keys = [
+        ("seeds", json!((!has_seeds).then_some(false))),
         ("split", json!(split)),
         ("type", json!(seed_type)),
         ("time_range", json!(time_range)),

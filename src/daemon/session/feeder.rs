@@ -1,8 +1,7 @@
 //! One rank's feed, with its outputs carried out: jobs go to the workers, and the rest to the socket.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::io;
-use std::os::fd::AsFd;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -12,7 +11,8 @@ use tokio::time::{Interval, MissedTickBehavior, interval, sleep};
 use super::info::{self, SentColumns};
 use super::job::{self, JobContext, JobReceiver, JobSlot};
 use super::link::Link;
-use crate::channel::{Refusal, Reply, Slot};
+use super::slot_store::SlotStore;
+use crate::channel::{Refusal, Reply};
 use crate::daemon::runs::LiveRun;
 use crate::daemon::version::Version;
 use crate::mix::Checkpoint;
@@ -22,7 +22,7 @@ use crate::run::{
     Surroundings, VersionOutline,
 };
 
-const POLL_INTERVAL: Duration = Duration::from_millis(20);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// How often a feed with spare slots looks whether others need the memory. They wait several times as long.
 const SPARE_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -32,15 +32,23 @@ pub struct Feeder {
     seat: u32,
     pool: Arc<Mutex<MemoryPool>>,
     context: JobContext,
-    /// Those that no worker has.
-    slots: HashMap<SlotId, Slot>,
+    slots: SlotStore,
     /// The oldest first.
     jobs: VecDeque<(SlotId, JobReceiver, Arc<Version>)>,
     has_met_damage: bool,
     /// The first step, the digest and the version of the last `info`.
     described: Option<(u64, u64, Weak<Version>)>,
-    sent_columns: SentColumns,
     spare_ticks: Interval,
+}
+
+pub fn slot_owner(run: &LiveRun) -> SlotOwner {
+    SlotOwner { run: run.key.clone(), sees_all_runs: [0, rustix::process::geteuid().as_raw()].contains(&run.key.uid) }
+}
+
+pub fn spare_ticks() -> Interval {
+    let mut ticks = interval(SPARE_INTERVAL);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    ticks
 }
 
 impl Drop for Feeder {
@@ -51,23 +59,18 @@ impl Drop for Feeder {
 
 impl Feeder {
     pub fn new(run: Arc<LiveRun>, seat: u32, pool: Arc<Mutex<MemoryPool>>, context: JobContext) -> Self {
-        let sees_all_runs = [0, rustix::process::geteuid().as_raw()].contains(&run.key.uid);
-        let owner = SlotOwner { run: run.key.clone(), sees_all_runs };
-        let feed = Feed::open(&mut pool.lock(), owner, seat, context.workers.count);
-        let mut spare_ticks = interval(SPARE_INTERVAL);
-        spare_ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let feed = Feed::open(&mut pool.lock(), slot_owner(&run), seat, context.workers.count);
         Self {
             feed,
             run,
             seat,
             pool,
             context,
-            slots: HashMap::new(),
+            slots: SlotStore::default(),
             jobs: VecDeque::new(),
             has_met_damage: false,
             described: None,
-            sent_columns: SentColumns::default(),
-            spare_ticks,
+            spare_ticks: spare_ticks(),
         }
     }
 
@@ -120,11 +123,8 @@ impl Feeder {
             Some(done) = async { Some((&mut jobs.front_mut()?.1).await) } => {
                 let (outcome, memory) = done.unwrap_or_else(|_| (JobOutcome::Failed(job::panicked()), None));
                 let Some((slot, _, version)) = jobs.pop_front() else { return FeedInput::Tick };
-                *has_met_damage |= matches!(outcome, JobOutcome::Failed(_))
-                    && version.recipe.graphs().iter().any(|graph| graph.is_damaged());
-                let is_created = memory.is_some();
-                slots.extend(memory.map(|memory| (slot, memory)));
-                FeedInput::JobDone { slot, is_created, outcome }
+                *has_met_damage |= job::has_met_damage(&outcome, &version);
+                FeedInput::JobDone { slot, is_created: slots.put_back(slot, memory), outcome }
             }
             Some(_) = async { Some(run.until_settled(pending_step?).await) } => FeedInput::Tick,
             () = async { sleep(POLL_INTERVAL).await }, if feed.needs_ticks() => FeedInput::Tick,
@@ -133,26 +133,18 @@ impl Feeder {
         }
     }
 
-    pub async fn carry_out(&mut self, link: &mut Link) -> io::Result<()> {
+    pub async fn carry_out(&mut self, link: &mut Link, sent_columns: &mut SentColumns) -> io::Result<()> {
         while let Some(output) = self.feed.next_output() {
             match output {
                 FeedOutput::StartJob { step, slot, slot_bytes } => {
-                    let (memory, version) = (self.slots.remove(&slot), step.version.clone());
-                    self.jobs.push_back((
-                        slot,
-                        self.submit(step, JobSlot { memory, bytes: slot_bytes }),
-                        version.clone(),
-                    ));
+                    let (memory, version) = (self.slots.take_for_job(slot, slot_bytes), step.version.clone());
+                    self.jobs.push_back((slot, self.submit(step, memory), version.clone()));
                     if let Some(step) = self.step_to_describe_again(&version) {
-                        self.describe(link, step, &version).await?;
+                        self.describe(link, sent_columns, step, &version).await?;
                     }
                 }
-                FeedOutput::Describe { step, version } => self.describe(link, step, &version).await?,
-                FeedOutput::Announce { slot, slot_bytes } => {
-                    if let Some(descriptor) = self.slots.get_mut(&slot).and_then(Slot::take_descriptor) {
-                        link.send_with(&Reply::Slot { slot, bytes: slot_bytes }, descriptor.as_fd()).await?;
-                    }
-                }
+                FeedOutput::Describe { step, version } => self.describe(link, sent_columns, step, &version).await?,
+                FeedOutput::Announce { slot, slot_bytes } => self.slots.announce(link, slot, slot_bytes).await?,
                 FeedOutput::Batch { step, slot, frame_bytes, call_count } => {
                     link.send(&Reply::Batch { step, slot, bytes: frame_bytes, calls: call_count }).await?
                 }
@@ -167,21 +159,22 @@ impl Feeder {
                     let Refusal { kind, message } = refusal;
                     link.send(&Reply::BatchError { step, kind, message, calls: call_count }).await?;
                 }
-                FeedOutput::Retire { slot, is_announced } => {
-                    self.slots.remove(&slot).into_iter().for_each(Slot::discard);
-                    if is_announced {
-                        link.send(&Reply::Retire { slot }).await?;
-                    }
-                }
+                FeedOutput::Retire { slot, is_announced } => self.slots.retire(link, slot, is_announced).await?,
             }
         }
         Ok(())
     }
 
-    async fn describe(&mut self, link: &mut Link, step: u64, version: &Arc<Version>) -> io::Result<()> {
+    async fn describe(
+        &mut self,
+        link: &mut Link,
+        sent_columns: &mut SentColumns,
+        step: u64,
+        version: &Arc<Version>,
+    ) -> io::Result<()> {
         let mut info = info::info(&self.run.key.stream, version);
         if self.context.resident_features {
-            self.sent_columns.send(link, version, &mut info).await?;
+            sent_columns.send(link, version, &mut info).await?;
         }
         self.described = Some((step, version.digest(), Arc::downgrade(version)));
         let switch = self.run.machine().switch_id(step);

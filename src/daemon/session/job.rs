@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use tokio::sync::oneshot;
 
-use crate::batch::{BatchSpec, Scratch};
-use crate::channel::{ErrorKind, Refusal, Slot};
+use crate::batch::{BatchError, BatchSpec, RequestSpec, Scratch, SizedFrame};
+use crate::channel::{ErrorKind, Refusal, SealedValues, SeedRequest, Slot};
 use crate::daemon::version::{Version, refusal};
 use crate::daemon::workers::{WorkerTime, Workers};
 use crate::graph::{Graph, GraphError, WatchedFile};
@@ -29,6 +29,14 @@ pub struct JobSlot {
     pub bytes: usize,
 }
 
+/// All that a batch of the trainer's own seeds is made of.
+pub struct RequestJob {
+    pub version: Arc<Version>,
+    pub request: SeedRequest,
+    /// Unless the request has its values itself.
+    pub file: Option<SealedValues>,
+}
+
 pub type JobReceiver = oneshot::Receiver<(JobOutcome, Option<Slot>)>;
 
 impl JobContext {
@@ -42,27 +50,57 @@ impl JobContext {
         self.workers.run(&self.worker_time, move |scratch| {
             let StartedStep { version, mix, state_after } = &*step;
             let spec = BatchSpec { mix, state_after, rank, world_size, resident_features, max_frame_bytes };
-            (make(version, &spec, scratch, &mut slot).unwrap_or_else(JobOutcome::Failed), slot.memory)
+            let sources = (0..mix.counts.len()).filter(|&source| mix.counts[source] > 0).collect();
+            let outcome = while_sound(version, sources, scratch, |scratch| {
+                sample_and_write(|| version.recipe.sample(&spec, scratch), &mut slot)
+            });
+            (outcome.unwrap_or_else(JobOutcome::Failed), slot.memory)
+        })
+    }
+
+    pub fn submit_request(&self, job: Arc<RequestJob>, mut slot: JobSlot, max_frame_bytes: usize) -> JobReceiver {
+        let Self { rank, resident_features, .. } = *self;
+        self.workers.run(&self.worker_time, move |scratch| {
+            let RequestJob { version, request, file } = &*job;
+            let mut make = || {
+                let source = version.recipe.requested_source(request).map_err(refusal)?;
+                let read = file.as_ref().map(|file| file.read(request.value_count()?)).transpose()?;
+                let values = read.as_deref().or(request.values.as_deref()).unwrap_or_default();
+                let spec = RequestSpec { request, values, rank, resident_features, max_frame_bytes };
+                while_sound(version, vec![source], scratch, |scratch| {
+                    sample_and_write(|| version.recipe.sample_requested(&spec, scratch), &mut slot)
+                })
+            };
+            (make().unwrap_or_else(JobOutcome::Failed), slot.memory)
         })
     }
 }
 
-/// Gives a frame only if the graphs that it was made of were sound all the while.
-fn make(version: &Version, spec: &BatchSpec, scratch: &mut Scratch, slot: &mut JobSlot) -> Result<JobOutcome, Refusal> {
-    let (files, started) = (files_read(version, spec), Instant::now());
+/// Whether a job has failed on a version that must be opened anew.
+pub fn has_met_damage(outcome: &JobOutcome, version: &Version) -> bool {
+    matches!(outcome, JobOutcome::Failed(_)) && version.recipe.graphs().iter().any(|graph| graph.is_damaged())
+}
+
+/// Gives a frame only if the graphs of these sources were sound all the while.
+fn while_sound(
+    version: &Version,
+    sources: Vec<usize>,
+    scratch: &mut Scratch,
+    make: impl FnOnce(&mut Scratch) -> Result<JobOutcome, Refusal>,
+) -> Result<JobOutcome, Refusal> {
+    let (files, started) = (files_read(version, sources), Instant::now());
     // Only the check afterwards is needed for a right batch. This one spares the sampler numbers that make no sense.
     files.iter().try_for_each(|(graph, file)| file.check_if_due(started).map_err(|damage| damaged(graph, &damage)))?;
-    let outcome = catch_unwind(AssertUnwindSafe(|| sample_and_write(version, spec, scratch, slot)));
+    let outcome = catch_unwind(AssertUnwindSafe(|| make(scratch)));
     let checked = files.iter().try_for_each(|(graph, file)| file.check().map_err(|damage| damaged(graph, &damage)));
     checked.inspect_err(|_| *scratch = Scratch::default())?;
     outcome.unwrap_or_else(|panic| resume_unwind(panic))
 }
 
-/// Of the sources that have seeds in this step, each file with its graph.
-fn files_read<'a>(version: &'a Version, spec: &BatchSpec) -> Vec<(&'a Graph, &'a WatchedFile)> {
+/// Each file with its graph.
+fn files_read(version: &Version, mut sources: Vec<usize>) -> Vec<(&Graph, &WatchedFile)> {
     let (recipe, mut files) = (&version.recipe, Vec::new());
     let graphs = recipe.graphs();
-    let mut sources: Vec<_> = (0..graphs.len()).filter(|&source| spec.mix.counts[source] > 0).collect();
     sources.sort_unstable_by_key(|&source| Arc::as_ptr(&graphs[source]));
     sources.dedup_by_key(|source| Arc::as_ptr(&graphs[*source]));
     for source in sources {
@@ -80,14 +118,12 @@ fn damaged(graph: &Graph, damage: &GraphError) -> Refusal {
     ))
 }
 
-fn sample_and_write(
-    version: &Version,
-    spec: &BatchSpec,
-    scratch: &mut Scratch,
+fn sample_and_write<'a>(
+    sample: impl FnOnce() -> Result<SizedFrame<'a>, BatchError>,
     slot: &mut JobSlot,
 ) -> Result<JobOutcome, Refusal> {
     let started = Instant::now();
-    let frame = version.recipe.sample(spec, scratch).map_err(refusal)?;
+    let frame = sample().map_err(refusal)?;
     let (bytes, sampling) = (frame.frame_bytes(), started.elapsed());
     if bytes > slot.bytes {
         return Ok(JobOutcome::TooLarge(bytes));

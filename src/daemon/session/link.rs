@@ -1,7 +1,8 @@
 //! The daemon's end of a socket.
 
+use std::collections::VecDeque;
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::pin::pin;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interes
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
+use super::socket::ClientSocket;
 use crate::channel::{ErrorKind, MAX_REQUEST_BYTES, Refusal, Reply, Request, encode_line, send_with_descriptor};
 use crate::daemon::graphs::Graphs;
 use crate::daemon::runs::LiveRun;
@@ -45,12 +47,13 @@ impl From<Refusal> for Fault {
 /// Sending waits for as long as the client does not read: it may be stopped, or busy for an hour. That holds up
 /// nothing but its own connection.
 pub struct Link {
-    socket: BufReader<UnixStream>,
+    socket: BufReader<ClientSocket>,
     partial_line: Vec<u8>,
 }
 
 impl Link {
-    pub fn new(socket: UnixStream) -> Self {
+    pub fn new(stream: UnixStream) -> Self {
+        let socket = ClientSocket { stream, descriptors: VecDeque::new() };
         Self { socket: BufReader::new(socket), partial_line: Vec::new() }
     }
 
@@ -73,14 +76,22 @@ impl Link {
         self.socket.buffer().contains(&b'\n')
     }
 
+    /// The one that came with the last request.
+    pub fn take_descriptor(&mut self) -> Result<OwnedFd, Refusal> {
+        let missing = || ErrorKind::Protocol.because("a `sample` came with neither `values` nor a descriptor");
+        let lost =
+            || ErrorKind::Limit.because("the daemon has no descriptor free for these seeds; raise its `ulimit -n`");
+        self.socket.get_mut().descriptors.pop_front().ok_or_else(missing)?.ok_or_else(lost)
+    }
+
     pub async fn send(&mut self, reply: &Reply) -> io::Result<()> {
-        self.socket.write_all(&encode_line(reply)?).await
+        self.socket.get_mut().stream.write_all(&encode_line(reply)?).await
     }
 
     pub async fn send_with(&mut self, reply: &Reply, descriptor: BorrowedFd<'_>) -> io::Result<()> {
-        let (line, socket) = (encode_line(reply)?, self.socket.get_ref());
+        let (line, socket) = (encode_line(reply)?, &self.socket.get_ref().stream);
         let sent = socket.async_io(Interest::WRITABLE, || send_with_descriptor(socket, &line, descriptor)).await?;
-        self.socket.write_all(&line[sent..]).await
+        self.socket.get_mut().stream.write_all(&line[sent..]).await
     }
 
     /// Waits for something slow, telling the client what for. Gives up when the client has gone.

@@ -7,6 +7,9 @@ mod info;
 mod job;
 mod link;
 mod place;
+mod requests;
+mod slot_store;
+mod socket;
 mod trainer;
 
 pub use greeting::Greeter;

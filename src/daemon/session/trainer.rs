@@ -11,10 +11,11 @@ use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use super::feeder::Feeder;
 use super::ids::{find_graph, find_node_type};
-use super::info::{info, send_ids};
+use super::info::{SentColumns, info, send_ids};
 use super::job::JobContext;
 use super::link::{Fault, HEARTBEAT, Link, Peer};
 use super::place::{PlaceFinder, REPLAY};
+use super::requests::RequestServer;
 use crate::channel::{ErrorKind, Hello, Lap, PROTOCOL_VERSION, Refusal, Reply, Request};
 use crate::daemon::graphs::Graphs;
 use crate::daemon::runs::{Binder, LiveRun, Membership, RunOrigin, RunRegistry, WarningReader};
@@ -22,7 +23,10 @@ use crate::daemon::version::Version;
 use crate::daemon::workers::Workers;
 use crate::mix::{Calls, MAX_STEPS};
 use crate::monitor::events;
-use crate::run::{FeedInput, MemoryPool, Outset, Run, RunKey, RunVersion, call_refusal, place};
+use crate::run::{
+    FIRST_REQUEST_SLOT, FeedInput, MemoryPool, Outset, RequestInput, Run, RunKey, RunVersion, SlotId, call_refusal,
+    place,
+};
 
 /// What serving a trainer takes.
 pub struct TrainerServices {
@@ -37,6 +41,8 @@ struct Trainer<'a> {
     graphs: &'a Graphs,
     place_finder: PlaceFinder,
     feeder: Feeder,
+    requests: RequestServer,
+    sent_columns: SentColumns,
     warnings: WarningReader,
     /// For the next `start`.
     recalled: Calls,
@@ -69,10 +75,12 @@ impl TrainerServices {
         link.send(&Reply::Welcome { protocol: PROTOCOL_VERSION, info, state, switch }).await?;
         events::trainer_joined(hello, peer.uid, peer.pid);
 
+        let requests = RequestServer::new(run.clone(), seat, self.pool.clone(), self.job_context(&run, hello));
         let place_finder =
             PlaceFinder { workers: self.workers.clone(), binder: self.binder.clone(), run, seat, welcomed };
-        let (graphs, recalled) = (&self.binder.graphs, Calls::default());
-        let mut outcome = Trainer { link, graphs, place_finder, feeder, warnings, recalled }.converse().await;
+        let (graphs, sent_columns, recalled) = (&self.binder.graphs, SentColumns::default(), Calls::default());
+        let trainer = Trainer { link, graphs, place_finder, feeder, requests, sent_columns, warnings, recalled };
+        let mut outcome = trainer.converse().await;
         if matches!(outcome, Err(Fault::Gone)) && read_last_requests(link, &membership).await {
             outcome = Ok(());
         }
@@ -103,18 +111,22 @@ impl TrainerServices {
         };
         let version = self.binder.open(run, &outline).await?;
         let waited = arrived.elapsed();
-        let context = JobContext {
+        let mut feeder = Feeder::new(run.clone(), *seat, self.pool.clone(), self.job_context(run, hello));
+        feeder.reserve(version.clone(), hello.resume).await?;
+        run.machine().welcome(*seat, waited, Instant::now());
+        run.chronicle.note_welcome(&run.machine(), *seat, hello);
+        Ok((feeder, version))
+    }
+
+    /// Requests are charged to the run as its steps are, so they get no more of the workers than another run.
+    fn job_context(&self, run: &LiveRun, hello: &Hello) -> JobContext {
+        JobContext {
             workers: self.workers.clone(),
             worker_time: run.worker_time.clone(),
             rank: hello.rank,
             world_size: hello.world_size,
             resident_features: hello.resident_features,
-        };
-        let mut feeder = Feeder::new(run.clone(), *seat, self.pool.clone(), context);
-        feeder.reserve(version.clone(), hello.resume).await?;
-        run.machine().welcome(*seat, waited, Instant::now());
-        run.chronicle.note_welcome(&run.machine(), *seat, hello);
-        Ok((feeder, version))
+        }
     }
 
     async fn origin_of(&self, run: &LiveRun, hello: &Hello) -> Result<RunOrigin, Refusal> {
@@ -159,11 +171,12 @@ impl Trainer<'_> {
         let mut heartbeat = pin!(interval(HEARTBEAT));
         heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            let waiting_for = self.feeder.waiting_for();
+            let waiting_for = self.feeder.waiting_for().or(self.requests.waiting_for());
             tokio::select! {
                 biased;
                 message = self.warnings.next() => self.link.send(&Reply::Warning { message }).await?,
                 input = self.feeder.next_input() => self.feeder.handle(input)?,
+                input = self.requests.next_input() => self.requests.handle(input)?,
                 request = self.link.receive() => {
                     let mut request = request?;
                     // A call has no output, and comes in one piece with a `next`.
@@ -181,14 +194,29 @@ impl Trainer<'_> {
                     self.link.send(&Reply::Waiting { reason, progress: None }).await?;
                 }
             }
-            self.feeder.carry_out(self.link).await?;
+            self.feeder.carry_out(self.link, &mut self.sent_columns).await?;
+            self.requests.carry_out(self.link, &mut self.sent_columns).await?;
         }
     }
 
     async fn answer(&mut self, request: Request) -> Result<(), Fault> {
         let (run, graphs) = (&self.place_finder.run, self.graphs);
         let answer = match request {
-            Request::Next { step, released } => return Ok(self.feeder.handle(FeedInput::Next { step, released })?),
+            Request::Next { step, released } => {
+                let released = self.release_requests_slots(released)?;
+                return Ok(self.feeder.handle(FeedInput::Next { step, released })?);
+            }
+            Request::Sample(request) => {
+                return self.requests.admit(self.link, &self.place_finder.binder, *request).await;
+            }
+            Request::Take { id, released } => {
+                let released = self.release_requests_slots(released)?;
+                if !released.is_empty() {
+                    self.feeder.handle(FeedInput::Release(released))?;
+                }
+                return Ok(self.requests.handle(RequestInput::Take(id))?);
+            }
+            Request::Cancel { ids } => return Ok(self.requests.handle(RequestInput::Cancel(ids))?),
             Request::Steer(call) => return Ok(self.feeder.handle(FeedInput::Steer(call))?),
             Request::Recall(call) => return Ok(self.recalled.add(call).map_err(call_refusal)?),
             Request::Start { state: Some(state), strict, lap, .. } => {
@@ -223,6 +251,15 @@ impl Trainer<'_> {
             _ => return Err(ErrorKind::Protocol.because("that message can only be a connection's first").into()),
         };
         Ok(self.link.send(&answer.unwrap_or_else(Reply::Error)).await?)
+    }
+
+    /// Gives the other slots, which are the feed's.
+    fn release_requests_slots(&mut self, mut slots: Vec<SlotId>) -> Result<Vec<SlotId>, Refusal> {
+        let of_requests: Vec<_> = slots.extract_if(.., |slot| *slot >= FIRST_REQUEST_SLOT).collect();
+        if !of_requests.is_empty() {
+            self.requests.handle(RequestInput::Release(of_requests))?;
+        }
+        Ok(slots)
     }
 
     async fn start(&mut self, target: Target, lap: Lap) -> Result<Result<Reply, Refusal>, Fault> {
