@@ -65,6 +65,8 @@ const MESSAGES: &str = r#"{"type":"hello","protocol":1,"stream":"s","run":"r","r
 {"type":"start","state":{"type":"graphfeed.checkpoint"},"step":3,"strict":true}
 {"type":"next","step":3,"released":[1,2]}
 {"type":"steer","step":4,"weights":{"a":0.5}}
+{"type":"sample","id":1,"step":3,"key":9,"seed_type":["a","b","c"],"count":1,"are_edges":true,"negatives":1,"time":"float","values":[0,1,2,3]}
+{"type":"take","id":1,"released":[1]}
 {"type":"ids","source":"a","node_type":null}
 {"type":"switch","version":"00ff","step":3}
 {"type":"table","table":0,"dtype":"float32","shape":[2,3]}
@@ -122,6 +124,9 @@ fn read_message(bytes: &[u8]) -> bool {
     }
     if let Ok(Request::Hello(hello)) = &request {
         return StreamConfig::parse(b"names_weights: {a: 1}", &FILE, &hello.overrides).is_ok();
+    }
+    if let Ok(Request::Sample(request)) = &request {
+        return request.value_count().is_ok();
     }
     request.is_ok() | serde_json::from_slice::<Reply>(bytes).is_ok()
 }

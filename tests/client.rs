@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use graphfeed::{Batch, Error, ErrorKind, Loader, LoaderOptions, OriginalId};
+use graphfeed::{Batch, Error, ErrorKind, Loader, LoaderOptions, OriginalId, SeedTimes, Seeds};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -213,4 +213,55 @@ fn a_seek_after_a_resume_counts_from_the_checkpoint() {
     resumed.seek(43).unwrap();
     assert_eq!(frames(&take(&mut resumed, 2)), frames(&expected[3..]));
     assert!(matches!(resumed.seek(20), Err(Error::Refused { kind: ErrorKind::Run, .. })));
+}
+
+#[test]
+fn requests_give_the_same_batches_one_by_one_ahead_and_through_a_crash() {
+    let mut daemon = Daemon::start();
+    let of_size = |size: i64| Seeds::nodes((0..size).map(|node| node * 7 % 30)).source("hoop");
+    let all_seeds = [3, 500, 31, 0, 70].repeat(4).into_iter().map(of_size).collect::<Vec<_>>();
+    let (mut one, mut each) = (daemon.loader().connect().unwrap(), daemon.loader().connect().unwrap());
+    let expected: Vec<_> = all_seeds.iter().map(|seeds| one.sample(seeds).unwrap()).collect();
+    assert_eq!(expected[0].node_ids(), [0, 7, 14, 1, 8, 15, 2, 9, 16]);
+
+    each.sample_each(&all_seeds).take(2).for_each(drop);
+    for (index, batch) in each.sample_each(&all_seeds).enumerate() {
+        assert_eq!(batch.unwrap().frame(), expected[index].frame());
+        if index == 6 {
+            daemon.restart();
+        }
+    }
+    assert_eq!(each.next_batch().unwrap().unwrap().frame(), one.next_batch().unwrap().unwrap().frame());
+
+    let outcomes: Vec<_> = each.sample_each([of_size(1), Seeds::nodes([30]).source("hoop"), of_size(2)]).collect();
+    assert!(matches!(&outcomes[..], [Ok(_), Err(Error::BadArgument(message)), Ok(_)] if message.contains("number 30")));
+    let flood = Seeds::nodes(std::iter::repeat_n(0, (1 << 24) + 1));
+    assert!(matches!(each.sample(&flood), Err(Error::Refused { kind: ErrorKind::Limit, .. })));
+}
+
+#[test]
+fn a_config_gets_a_daemon_of_its_own() {
+    const HOME: &str = "GRAPHFEED_TEST_HOME";
+    // The daemon is found through the environment, which a test can set only for another process.
+    let Some(home) = std::env::var_os(HOME).map(PathBuf::from) else {
+        let (home, mut again) = (TempDir::new().unwrap(), Command::new(std::env::current_exe().unwrap()));
+        again.arg("a_config_gets_a_daemon_of_its_own").current_dir(home.path()).env(HOME, home.path());
+        again.env("GRAPHFEED_BIN", BINARY).env("GRAPHFEED_CACHE_DIR", home.path().join("cache"));
+        let output = again.output().unwrap();
+        return assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
+    };
+    fs::create_dir(home.join("chat")).unwrap();
+    fs::write(home.join("chat/edges.csv"), "src,dst,time\nbo,al,1\ncy,al,2\ndi,al,3\n").unwrap();
+    let config = json!({"names_weights": {"chat": 1}, "task": "link", "temporal": true, "fanouts": [-1]});
+    let mut loader = Loader::from_config(&config).unwrap().connect().unwrap();
+    let text = |id: &str| OriginalId::Text(id.to_owned());
+    assert_eq!(loader.node_numbers("chat", &[text("di"), text("al")], None).unwrap(), [3, 0]);
+    assert!(
+        matches!(loader.node_numbers("chat", &[text("ed")], None), Err(Error::BadArgument(it)) if it.contains("ed"))
+    );
+
+    let seeds = Seeds::edges([[3, 0], [2, 1]]).negatives([1, 2, 3, 0]).time(SeedTimes::Integers(vec![3, 2]));
+    let batch = loader.sample(&seeds).unwrap();
+    let dst = batch.edge_label_index().unwrap()[1].iter().map(|&position| batch.node_ids()[position as usize]);
+    assert_eq!((Vec::from_iter(dst), batch.num_sampled_edges()), (vec![0, 1, 1, 3, 2, 0], &[3][..]));
 }

@@ -150,6 +150,8 @@ class Lookahead:
         while len(self.requests) < length and self._failure is None:
             try:
                 self.requests.append(Request(next(self._all_seeds)))
+            except StopIteration:
+                break
             except Exception as failure:
                 self._failure = failure
         if not self.requests:
@@ -164,5 +166,6 @@ class Lookahead:
         return list(itertools.islice(self.requests, min(length, self._length)))
 
     def pass_first(self) -> None:
-        self.requests.popleft()
+        # A failure's traceback may hold the request, and must not hold its slot.
+        self.requests.popleft().ticket = None
         self._expected_stamp = self._requester.next_stamp()

@@ -198,6 +198,8 @@ impl<V: RunVersion> Edits<V> {
         let is_told = self.told_end_step.is_some_and(|end| (end..=end + 1).contains(&step));
         if timeline.seat_count() > 1 && (is_told || end_step.is_some_and(|end| end + 1 == step)) {
             Err(Hold::Ended)
+        } else if end_step.is_some_and(|end| end + 1 == step && timeline.is_sampled(end)) {
+            Err(Hold::Sampling)
         } else {
             Ok(step)
         }

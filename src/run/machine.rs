@@ -311,7 +311,7 @@ impl<V: RunVersion> Run<V> {
         self.edits.record.timeline.take_back(seat, step);
         if is_too_large && let Ok(version) = self.version_at(step) {
             self.edits.impasse = Some(Impasse { seat, step, digest: version.digest() });
-            self.edits.record.timeline.unmark_sampled(seat);
+            self.edits.record.timeline.unmark_sampled(seat, step);
         }
         let has_way_out = is_too_large && self.edits.failure().is_none() && self.edits.way_out().is_some();
         if has_way_out {
@@ -382,7 +382,7 @@ impl<V: RunVersion> Run<V> {
         match hold {
             Hold::Incomplete { .. } | Hold::NotFollowing => format!("an edit is waiting for loader.sync(): {hold}"),
             Hold::Absent(seat) => format!("an edit is waiting: {}", Hold::Absent(self.shape.rank_of(seat))),
-            Hold::Lagging | Hold::Ended => format!("an edit is waiting: {hold}"),
+            Hold::Lagging | Hold::Ended | Hold::Sampling => format!("an edit is waiting: {hold}"),
         }
     }
 

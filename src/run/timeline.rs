@@ -69,6 +69,8 @@ pub enum Hold {
     Lagging,
     #[error("the ranks have been told that the stream has ended; open new loaders from a checkpoint")]
     Ended,
+    #[error("its loaders ask for their own seeds and have no step left; with `follow_edits=False`, sync() takes edits")]
+    Sampling,
 }
 
 impl<V> Timeline<V> {
@@ -181,10 +183,12 @@ impl<V> Timeline<V> {
 
     /// Notes that the rank goes on from `step`. Says whether all ranks have now said so equally often.
     pub fn place(&mut self, seat: u32, step: u64) -> bool {
+        // Requests at the same step keep their version, and an undo may still take that back.
+        let sampled_step = self.seats.get_mut(&seat).and_then(|seat| seat.sampled_step.take_if(|own| *own == step));
         self.keep_started(seat);
         let seat = self.seats.entry(seat).or_default();
         (seat.next_step, seat.starts) = (Some(step), seat.starts.map(|starts| starts + 1));
-        seat.sampled_step.take_if(|sampled| *sampled != step);
+        seat.sampled_step = sampled_step;
         // Once all ranks have gone back, the steps that they took before no longer keep an edit waiting.
         let starts = seat.starts;
         let as_far = self.seats.values().filter(|seat| starts.is_some() && seat.starts == starts).count();
@@ -207,9 +211,13 @@ impl<V> Timeline<V> {
         seat.sampled_step.replace(step).or(seat.next_step).is_none()
     }
 
+    pub fn is_sampled(&self, step: u64) -> bool {
+        self.seats.values().any(|seat| seat.sampled_step == Some(step))
+    }
+
     /// Lets an edit reach that step again.
-    pub fn unmark_sampled(&mut self, seat: u32) {
-        self.seats.entry(seat).or_default().sampled_step = None;
+    pub fn unmark_sampled(&mut self, seat: u32, step: u64) {
+        self.seats.entry(seat).or_default().sampled_step.take_if(|own| *own == step);
     }
 
     /// Keeps edits from step 0, until all ranks have said where they start.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::host::Host;
 use super::model::PlainVersion;
+use super::requester::Requester;
 use crate::channel::{ErrorKind, Refusal};
 use crate::client::Unheard;
 use crate::mix::{Call, Calls, Checkpoint};
@@ -42,6 +43,7 @@ pub enum Arrival {
 pub struct Connection {
     pub seat: u32,
     pub feed: Feed<PlainVersion>,
+    pub requester: Requester,
     pub jobs: Vec<(SlotId, Step)>,
     /// Each with the number of calls that it knows of.
     pub arrived: VecDeque<(Arrival, u64)>,
@@ -72,6 +74,7 @@ impl Connection {
         Self {
             seat,
             feed: Feed::open(&mut host.pool, owner, seat, worker_count),
+            requester: Requester::new(host, seat, worker_count),
             jobs: Vec::new(),
             arrived: VecDeque::new(),
             has_met_end: false,
@@ -87,7 +90,7 @@ impl Connection {
     }
 
     pub fn held_bytes(&self) -> u64 {
-        self.slots.values().map(|slot| slot.bytes as u64).sum()
+        self.slots.values().map(|slot| slot.bytes as u64).sum::<u64>() + self.requester.held_bytes()
     }
 
     pub fn stop(&mut self, host: &mut Host) {

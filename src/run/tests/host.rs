@@ -66,8 +66,17 @@ impl Host {
 
     /// Gives the rank's seat, and the write that its welcome waits for. `resumed` has its step and its last switch.
     pub fn join(&mut self, rank: u32, resumed: Option<(u64, SwitchId)>) -> Option<(u32, Ticket)> {
+        self.join_after_requests(rank, resumed, false)
+    }
+
+    pub fn join_after_requests(
+        &mut self,
+        rank: u32,
+        resumed: Option<(u64, SwitchId)>,
+        has_sampled: bool,
+    ) -> Option<(u32, Ticket)> {
         let (resumed_at, switch) = resumed.unzip();
-        let hello = Hello { switch, ..hello(rank, self.run.shape.world_size, resumed_at) };
+        let hello = Hello { switch, has_sampled, ..hello(rank, self.run.shape.world_size, resumed_at) };
         let seat = self.act(|run, now| run.join(&hello, &Shape::of(&hello).unwrap(), 1, now).unwrap());
         if let Some(file) = self.unprepared.take() {
             self.run.prepare(vec![(hello.switch.as_ref().unwrap().step, file.into())], None);

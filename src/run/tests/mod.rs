@@ -3,6 +3,8 @@ mod host;
 mod memory;
 mod model;
 mod orders;
+mod requester;
+mod requests;
 mod simulation;
 mod timeline;
 mod trainer;

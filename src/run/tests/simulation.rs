@@ -1,5 +1,5 @@
-//! Random schedules of edits, growth, steering, limits, rewinds, new jobs, lost connections, restarts, lost state folders and
-//! failures, on the real run and feeds. Every step must have the seeds of an unbroken run on one rank.
+//! Random schedules of edits, growth, steering, limits, requests, rewinds, new jobs, lost connections, restarts, lost state
+//! folders and failures, on the real run and feeds. Every step must have the seeds of an unbroken run on one rank.
 //!
 //! GRAPHFEED_SIMULATIONS sets how many schedules to try, and GRAPHFEED_FIRST_SIMULATION the first one.
 
@@ -55,6 +55,8 @@ struct World {
     has_limits: bool,
     /// To each source, by all growth so far.
     added_seeds: [u64; 5],
+    /// How many of 100 actions are about requests for the trainers' own seeds.
+    requests_in_100: u32,
     is_settling: bool,
     tally: Tally,
 }
@@ -67,6 +69,7 @@ struct Tally {
     steps_with_a_stopped_source: usize,
     steps_in_a_short_pass: usize,
     ends: usize,
+    requested_batches: usize,
 }
 
 impl World {
@@ -82,6 +85,7 @@ impl World {
             job: Job::default(),
             has_limits,
             added_seeds: [0; 5],
+            requests_in_100: [0, 0, 10, 30][seed as usize % 4],
             is_settling: false,
             tally,
         };
@@ -147,7 +151,7 @@ impl World {
         let mut order: Vec<_> = (0..trainers.len()).collect();
         self.random.shuffle(&mut order);
         for rank in order {
-            trainers[rank].seeks = false;
+            (trainers[rank].seeks, trainers[rank].sampled) = (false, None);
             if trainers[rank].connect(&mut hosts[0], 2).is_none() {
                 return self.resume_as_new_job(rank);
             }
@@ -155,6 +159,7 @@ impl World {
     }
 
     fn disturb(&mut self) {
+        self.job.note_impasses();
         let rank = self.random.usize(..self.job.trainers.len());
         let Job { hosts, trainers, .. } = &mut self.job;
         let place = trainers[rank].host;
@@ -180,6 +185,10 @@ impl World {
     /// Lets one part make progress.
     fn go_on(&mut self) {
         let rank = self.random.usize(..self.job.trainers.len());
+        self.job.note_impasses();
+        if self.requests_in_100 > 0 && self.random.u32(..100) < self.requests_in_100 {
+            return self.go_on_with_requests(rank);
+        }
         let host = &mut self.job.hosts[self.job.trainers[rank].host];
         match self.random.u32(..100) {
             0..8 => host.end_write(true),
@@ -189,6 +198,16 @@ impl World {
             _ => self.take_turn(rank),
         }
         self.job.compare_ends(&mut self.tally);
+    }
+
+    fn go_on_with_requests(&mut self, rank: usize) {
+        let trainer = &mut self.job.trainers[rank];
+        let host = &mut self.job.hosts[trainer.host];
+        if !self.is_settling && self.random.u8(..3) == 0 {
+            trainer.sample(host, TRIAL_FRAME_BYTES * [1, 1, 1, 2, 5][self.random.usize(..5)] / 2);
+        } else if let Some(connection) = &mut trainer.connection {
+            self.tally.requested_batches += connection.requester.go_on(host, &mut self.random);
+        }
     }
 
     fn end_job(&mut self, rank: usize, is_success: bool) {
@@ -260,7 +279,11 @@ impl World {
         });
         assert!(is_settled, "a rank is stuck, or the last edit never landed");
         let Job { hosts, trainers, .. } = &mut self.job;
-        trainers.iter_mut().for_each(|trainer| trainer.disconnect(&mut hosts[trainer.host]));
+        for trainer in trainers {
+            let host = &mut hosts[trainer.host];
+            trainer.connection.iter_mut().for_each(|connection| _ = connection.requester.take_all(host));
+            trainer.disconnect(host);
+        }
         for pool in hosts.iter().map(|host| &host.pool) {
             assert_eq!(
                 (pool.charged_bytes, pool.slot_count, pool.is_short()),
@@ -357,6 +380,14 @@ impl Job {
         tally.steps_with_a_stopped_source += usize::from((0..mixer.sources.len()).any(has_stopped));
     }
 
+    /// A version whose step gets no memory counts as oversized too.
+    fn note_impasses(&mut self) {
+        for trainer in &mut self.trainers {
+            let is_impasse = self.hosts[trainer.host].run.is_impasse(trainer.state().step());
+            trainer.sampled.iter_mut().for_each(|version| version.is_oversized |= is_impasse);
+        }
+    }
+
     fn check_memory(&self) {
         for (place, host) in self.hosts.iter().enumerate() {
             let local = self.trainers.iter().filter(|trainer| trainer.host == place);
@@ -390,10 +421,18 @@ fn ranks_get_the_seeds_of_one_unbroken_run() {
         tally = outcome.unwrap_or_else(|_| panic!("schedule {seed} failed"));
     }
     println!("{schedules} schedules agree with the model: {tally:?}");
-    let Tally { steps, steered_steps, steps_with_a_stopped_source, steps_in_a_short_pass, ends } = tally;
+    let Tally { steps, steered_steps, steps_with_a_stopped_source, steps_in_a_short_pass, ends, requested_batches } =
+        tally;
     assert!(
-        [steps / 20, steered_steps / 5, steps_with_a_stopped_source, steps_in_a_short_pass, 5 * ends]
-            .iter()
-            .all(|count| *count > schedules as usize)
+        [
+            steps / 20,
+            steered_steps / 5,
+            steps_with_a_stopped_source,
+            steps_in_a_short_pass,
+            5 * ends,
+            requested_batches
+        ]
+        .iter()
+        .all(|count| *count > schedules as usize)
     );
 }

@@ -51,6 +51,8 @@ pub struct Trainer {
     pub calls: BTreeMap<u64, Call>,
     /// The lap and the step at which it last thought of steering.
     pub steered_at: Option<(usize, u64)>,
+    /// The version of its requests for its own seeds, if it has made any at the step where it is.
+    pub sampled: Option<PlainVersion>,
     pub has_reconnected_in_a_rewind: bool,
     /// The Rust client's.
     route: Route,
@@ -81,6 +83,7 @@ impl Trainer {
             versions: Vec::new(),
             calls,
             steered_at: None,
+            sampled: None,
             has_reconnected_in_a_rewind: false,
             route,
             lap: 0,
@@ -117,7 +120,8 @@ impl Trainer {
 
     /// None if it is refused.
     pub fn connect(&mut self, host: &mut Host, worker_count: usize) -> Option<()> {
-        let (seat, ticket) = host.join(self.rank, self.switch.clone().map(|switch| (self.state().step(), switch)))?;
+        let resumed = self.switch.clone().map(|switch| (self.state().step(), switch));
+        let (seat, ticket) = host.join_after_requests(self.rank, resumed, self.sampled.is_some())?;
         (self.connection, self.phase) = (Some(Connection::new(host, seat, worker_count)), Phase::Joining(ticket));
         self.kept.clear();
         self.has_reconnected_in_a_rewind |= self.rewinding_to.is_some();
@@ -127,14 +131,25 @@ impl Trainer {
     pub fn disconnect(&mut self, host: &mut Host) {
         if let Some(mut connection) = self.connection.take() {
             connection.feed.close(&mut host.pool);
+            connection.requester.queue.close(&mut host.pool);
             host.act(|run, now| run.leave(connection.seat, false, now));
         }
     }
 
     pub fn rewind(&mut self, host: &mut Host, step: u64) {
-        self.rewinding_to = Some(step);
+        (self.rewinding_to, self.sampled) = (Some(step), None);
         self.connection.as_mut().unwrap().stop(host);
         self.phase = Phase::Finding;
+    }
+
+    /// Asks for a batch of its own seeds, unless it or the daemon must wait.
+    pub fn sample(&mut self, host: &mut Host, frame_bytes: usize) {
+        let (step, is_idle) = (self.state().step(), self.is_idle());
+        let Some(Connection { requester, .. }) = self.connection.as_mut().filter(|_| is_idle) else { return };
+        if let Some(version) = requester.find_version(host, step) {
+            check_is_unchanged(self.sampled.replace(version.clone()), &version);
+            requester.ask(host, frame_bytes);
+        }
     }
 
     /// Does one thing, or nothing if it must wait.
@@ -143,6 +158,7 @@ impl Trainer {
         let connection = self.connection.as_mut()?;
         let step = state.step();
         connection.wake(host);
+        connection.requester.wake(host);
         match (&self.phase, wish) {
             (&Phase::Joining(ticket), _) if host.lets_pass(ticket) => {
                 if self.switch.is_none() {
@@ -185,6 +201,7 @@ impl Trainer {
             }
             (Phase::Idle, Wish::Offer) => self.phase = Phase::Offering(host.act(|run, _| run.offer())),
             (Phase::Idle, Wish::Switch(version)) => {
+                self.sampled = None;
                 self.phase = Phase::Switching(host.act(|run, _| run.switch(&version, step)).unwrap(), version);
             }
             (Phase::Asking, _) => return self.receive(host),
@@ -210,6 +227,7 @@ impl Trainer {
         self.phase = Phase::Idle;
         match arrival {
             Arrival::Batch(slot, batch) => {
+                check_is_unchanged(self.sampled.take(), &batch.version);
                 self.switch = host.run.switch_id(batch.mix.step);
                 self.states.push(batch.state_after.clone());
                 self.versions.push(batch.version.clone());
@@ -228,6 +246,13 @@ impl Trainer {
                 None
             }
         }
+    }
+}
+
+/// Only a version whose frames do not fit may be undone at a step that has had requests.
+fn check_is_unchanged(sampled: Option<PlainVersion>, version: &PlainVersion) {
+    if let Some(sampled) = sampled.filter(|sampled| !sampled.is_oversized) {
+        assert_eq!(sampled.number, version.number, "an edit has reached a step that had had requests");
     }
 }
 
