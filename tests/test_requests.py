@@ -43,7 +43,7 @@ def open_stream(tmp_path_factory):
 def arrays_of(batch):
     """All but what tells the batch's place in its stream."""
     (row,) = pa.ipc.open_stream(pa.py_buffer(batch.frame)[64:]).read_all().to_pylist()
-    return {name: values for name, values in row.items() if name not in ("plan", "state", "step", "seed_rows")}
+    return {name: values for name, values in row.items() if name not in ("plan", "state", "step")}
 
 
 def seeds_like(batch, **more):
@@ -176,6 +176,22 @@ def test_negatives_are_drawn_unless_given_and_pairs_need_not_be_edges(open_strea
         for negatives, expected in [([1, 2, 3], [1, 2, 3]), (np.empty((3, 0), int), [])]:
             batch = loader.sample(Seeds(edges=pairs, negatives=negatives))
             assert batch.node_ids[batch.edge_label_index[1, 3:]].tolist() == expected
+
+
+def test_requests_follow_the_streams_rules_for_negatives_and_time(open_stream):
+    source, pairs = {"path": "star", "seeds": False}, [[1], [0]]
+    with open_stream(source, task="link", negatives={"count": 40, "side": "src", "filter": True}) as loader:
+        batch = loader.sample(Seeds(edges=pairs))
+        assert batch.node_ids[batch.edge_label_index].tolist() == [[1] + [0] * 40, [0] * 41]
+    with open_stream(source, task="link", negatives={"count": 1, "triplet": True}, concat_sources=[False]) as loader:
+        for negatives in [[[5]], [[5, 6, 7]]]:
+            data = loader.sample(Seeds(edges=pairs, negatives=negatives)).to_pyg()
+            assert data.n_id[data.dst_neg_index].flatten().tolist() == negatives[0]
+            assert data.num_sampled_nodes[0] == 2 + len(negatives[0])
+    dated = {"path": "dated", "seeds": False}
+    with open_stream(dated, task="link", negatives=0, temporal={"inclusive": True, "window": "40d"}) as loader:
+        for sender, edge_ids in [(3, [1]), (1, [1, 2])]:
+            assert loader.sample(Seeds(edges=[[sender], [0]], time=DATES[2])).edge_ids.tolist() == edge_ids
 
 
 def test_a_time_may_be_given_where_the_seeds_have_none(open_stream):

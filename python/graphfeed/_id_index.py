@@ -35,7 +35,7 @@ class IdIndex:
     def _places_of(self, ids: pa.Array) -> Array:
         """How many of the type's ids are less than each."""
         if pa.types.is_integer(ids.type):
-            return np.searchsorted(self._sorted.to_numpy(), ids.to_numpy()).astype(np.int64)
+            return np.asarray(np.searchsorted(self._sorted.to_numpy(), ids.to_numpy()), np.int64)
         places, span = np.zeros(len(ids), np.int64), len(self._sorted)
         while span > 1:
             half = span // 2

@@ -47,7 +47,9 @@ class Requester:
         self._ids = itertools.count()
         self._place = (-1, 0)
         self._ordinal = 0  # How many batches it has given at that place.
-        self._seed = (-1, 0)  # The count of moves, and the random seed since then.
+        self._seed = 0
+        # Only a move or an edit changes the checkpoint's seed and codes, and a connection must be told of the codes.
+        self._told: tuple[weakref.ref[Connection], int, Message | None] | None = None
 
     def next_stamp(self) -> tuple[int, int, int]:
         place = self.feed.step, self.feed.move_count
@@ -102,16 +104,19 @@ class Requester:
     def _send(self, connection: Connection, lines: str, request: Request) -> str:
         """Returns what is left to send, of `lines` and this request."""
         feed, (step, move_count, ordinal) = self.feed, request.stamp
-        if self._seed[0] != move_count:
-            self._seed = move_count, int(json.loads(feed.state)["seed"])
+        keys = request.keys
+        if self._told != (told := (weakref.ref(connection), move_count, feed.switch_id)):
+            state = json.loads(feed.state)
+            self._seed, self._told = int(state["seed"]), told
+            keys += f',"categories":{json.dumps(state.get("categories") or "{}", ensure_ascii=False)}'
         ticket = request.ticket = Ticket(next(self._ids))
         feed.tickets[ticket.id], feed.sampled_step = weakref.ref(ticket), step
-        lines += f'{{"type":"sample","id":{ticket.id},"step":{step},"seed":{self._seed[1]},"ordinal":{ordinal},'
+        lines += f'{{"type":"sample","id":{ticket.id},"step":{step},"seed":{self._seed},"ordinal":{ordinal},'
         if len(request.values) <= _MAX_INLINE_VALUES:
-            return f'{lines}{request.keys},"values":{request.values.tolist()}}}\n'
+            return f'{lines}{keys},"values":{request.values.tolist()}}}\n'
         descriptor = _sealed(request.values)
         try:
-            connection.send_with(f"{lines}{request.keys}}}\n".encode(), descriptor)
+            connection.send_with(f"{lines}{keys}}}\n".encode(), descriptor)
         finally:
             os.close(descriptor)
         return ""

@@ -48,7 +48,7 @@ class Seeds:
             raise BadArgument(f"`nodes` must have one dimension, and has the shape {list(parts[0].shape)}")
         if nodes is None and (parts[0].ndim != 2 or len(parts[0]) != 2):
             raise BadArgument(f"`edges` must have the shape [2, P], not {list(parts[0].shape)}")
-        count = self._count = parts[0].shape[-1]
+        count = self._count = int(parts[0].shape[-1])
         keys = f'"count":{count}' if edges is None else f'"count":{count},"are_edges":true'
         if negatives is not None:
             if edges is None:

@@ -4,12 +4,12 @@ use super::BatchError;
 use super::encode::{Encoder, FrameFields, FrameInputs, SizedFrame};
 use super::expand::{Expanded, Hops};
 use super::recipe::Recipe;
-use super::request::{find_seed_type, find_source};
+use super::request::RequestTarget;
 use super::seeds::{BatchSeeds, MixedSeeds, RequestedSeeds, Turn};
 use super::source::Source;
 use crate::channel::SeedRequest;
 use crate::config::Task;
-use crate::mix::{Checkpoint, StepMix};
+use crate::mix::{Categories, Checkpoint, StepMix};
 use crate::sample::OverLimit;
 
 /// All that a batch depends on, beside its recipe.
@@ -28,6 +28,9 @@ pub struct BatchSpec<'a> {
 #[derive(Clone, Copy)]
 pub struct RequestSpec<'a> {
     pub request: &'a SeedRequest,
+    pub target: &'a RequestTarget<'a>,
+    /// The run's, extended by the recipe's own.
+    pub categories: &'a Categories,
     /// As many as the request says, wherever they came from.
     pub values: &'a [i64],
     pub rank: u32,
@@ -40,6 +43,7 @@ pub struct RequestSpec<'a> {
 struct FrameHead<'a> {
     fields: &'a FrameFields,
     sources: &'a [Source],
+    categories: &'a Categories,
     leader: usize,
     step: &'a u64,
     state_after: Option<&'a Checkpoint>,
@@ -93,27 +97,34 @@ impl Recipe {
         // Such a rank could not tell whose resident columns it should have, so it gets the empty ones.
         let is_resident = spec.resident_features && mix.has_seeds_for(rank, world_size);
         let (fields, sources) = (&self.fields[leader][usize::from(is_resident)], &self.sources);
-        let head =
-            FrameHead { fields, sources, leader, step: &mix.step, state_after: Some(state_after), max_frame_bytes };
+        let head = FrameHead {
+            fields,
+            sources,
+            categories: state_after.categories(),
+            leader,
+            step: &mix.step,
+            state_after: Some(state_after),
+            max_frame_bytes,
+        };
         let too_large = |OverLimit| BatchError::TooLarge {
             file: self.config.file.clone(),
             step: mix.step,
             limit_bytes: max_frame_bytes,
         };
         let fewest_seeds = mix.counts.iter().map(|count| (count / u64::from(world_size)) as usize);
-        let negatives = self.config.batch.negatives as usize;
+        let negatives = sources[leader].negative_count;
         self.check_room_for_seeds(head, sources.iter().zip(fewest_seeds), negatives).map_err(too_large)?;
 
         scratch.shrink_if_oversized();
         scratch.weights.clone_from(&mix.weights);
         let turn = Turn { mixer: self.mixer(), mix, rank, world_size };
-        scratch.mixed.choose(&self.config.batch, sources, turn, &mut scratch.seeds);
+        let chosen = scratch.mixed.choose(&self.config, sources, turn, &mut scratch.seeds);
+        chosen.map_err(|problem| BatchError::Stream { file: self.config.file.clone(), problem })?;
         self.expand_and_lay_out(head, scratch).map_err(too_large)
     }
 
-    /// The index of the source that a request names.
-    pub fn requested_source(&self, request: &SeedRequest) -> Result<usize, BatchError> {
-        find_source(&self.sources, request).map_err(BatchError::BadSeeds)
+    pub fn target_of(&self, request: &SeedRequest) -> Result<RequestTarget<'_>, BatchError> {
+        self.request_targets.find(&self.config, &self.sources, request).map_err(BatchError::BadSeeds)
     }
 
     pub fn sample_requested<'a>(
@@ -121,19 +132,25 @@ impl Recipe {
         spec: &RequestSpec<'a>,
         scratch: &'a mut Scratch,
     ) -> Result<SizedFrame<'a>, BatchError> {
-        let (RequestSpec { request, values, rank, max_frame_bytes, .. }, config) = (*spec, &self.config.batch);
-        let leader = self.requested_source(request)?;
-        let type_index = find_seed_type(&self.sources[leader], &self.config.sources[leader], config.task, request);
-        let variant =
-            self.request_variants.of_type(&self.config, &self.sources, type_index.map_err(BatchError::BadSeeds)?);
-        let fields = variant.fields(&self.config, leader, spec.resident_features && request.count > 0);
-        let (sources, source) = (&variant.sources, &variant.sources[leader]);
-        let head = FrameHead { fields, sources, leader, step: &request.step, state_after: None, max_frame_bytes };
+        let RequestSpec { request, target, categories, values, rank, max_frame_bytes, .. } = *spec;
+        let &RequestTarget { source: leader, sources, negative_count, .. } = target;
+        let (fields, source) =
+            (&target.fields[usize::from(spec.resident_features && request.count > 0)], &sources[leader]);
+        let head =
+            FrameHead { fields, sources, categories, leader, step: &request.step, state_after: None, max_frame_bytes };
         let too_large =
             |OverLimit| BatchError::TooManySeeds { seed_count: request.count, limit_bytes: max_frame_bytes };
-        let seeds = RequestedSeeds { request, values, rank, config, source, source_index: leader as u32 };
+        let seeds = RequestedSeeds {
+            request,
+            values,
+            rank,
+            config: &self.config,
+            source,
+            source_index: leader as u32,
+            negative_count,
+        };
         let counts = std::iter::once((source, request.count as usize));
-        self.check_room_for_seeds(head, counts, seeds.negatives_per_seed()).map_err(too_large)?;
+        self.check_room_for_seeds(head, counts, negative_count).map_err(too_large)?;
 
         scratch.shrink_if_oversized();
         scratch.weights.clear();
@@ -164,14 +181,26 @@ impl Recipe {
     }
 
     fn frame_inputs<'a>(
-        &self,
-        FrameHead { fields, sources, leader, step, state_after, .. }: FrameHead<'a>,
+        &'a self,
+        FrameHead { fields, sources, categories, leader, step, state_after, .. }: FrameHead<'a>,
         weights: &'a [f64],
         seeds: &'a BatchSeeds,
         expanded: &'a Expanded,
     ) -> FrameInputs<'a> {
-        let (leader, digest) = (&sources[leader], self.digest());
-        FrameInputs { fields, sources, leader, weights, step, state_after, digest, seeds, expanded }
+        let (leader, text_columns, digest) = (&sources[leader], &self.text_columns, self.digest());
+        FrameInputs {
+            fields,
+            sources,
+            text_columns,
+            categories,
+            leader,
+            weights,
+            step,
+            state_after,
+            digest,
+            seeds,
+            expanded,
+        }
     }
 
     /// Refuses seeds that cannot fit, before any memory is spent on them.
@@ -189,8 +218,9 @@ impl Recipe {
             Task::Node => limit.edges_beside(merged + disjoint)?,
             Task::Link => {
                 // Merged ends may come to few nodes, but every end is in the label index.
-                let ends = 2 * (1 + negatives);
-                limit.less_int64s(ends * (merged + disjoint))?.edges_beside(ends * disjoint)?
+                let pairs = 1 + negatives;
+                let subgraphs = if self.config.batch.negative_kind.is_triplet { 1 + pairs } else { 2 * pairs };
+                limit.less_int64s(2 * pairs * (merged + disjoint))?.edges_beside(subgraphs * disjoint)?
             }
         };
         Ok(())

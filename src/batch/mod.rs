@@ -7,6 +7,8 @@
 //! ```
 
 mod checks;
+mod codes;
+mod columns;
 mod encode;
 mod error;
 mod expand;
@@ -18,6 +20,7 @@ mod seeds;
 mod source;
 #[cfg(test)]
 mod tests;
+mod times;
 
 pub use encode::SizedFrame;
 pub use error::BatchError;

@@ -1,6 +1,9 @@
 //! What a recipe needs beyond its stream to make batches of a trainer's own seeds.
 
-use std::sync::OnceLock;
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
 
 use super::encode::FrameFields;
 use super::source::Source;
@@ -8,44 +11,70 @@ use crate::channel::{SeedRequest, SeedType};
 use crate::config::{SourceConfig, StreamConfig, Task};
 use crate::text::{listed, quoted};
 
-/// For each index of a seed type. Each is made when it is first asked for.
-pub struct RequestVariants(Vec<OnceLock<RequestVariant>>);
+/// Trainers could ask for any number of negatives, and each has its own schema.
+const MAX_KEPT_FIELDS: usize = 4096;
 
-/// The stream's sources as they are for requests of one seed type.
-pub struct RequestVariant {
-    pub sources: Vec<Source>,
-    /// For each source: with node columns, and without.
-    fields: Vec<OnceLock<[FrameFields; 2]>>,
+/// With node columns, and without.
+type BothFields = Arc<[FrameFields; 2]>;
+
+/// Each part is made when it is first asked for.
+pub struct RequestTargets {
+    /// For each index of a seed type: the stream's sources as they are for such seeds.
+    sources: Vec<OnceLock<Vec<Source>>>,
+    /// By source, seed type and count of negatives.
+    fields: Mutex<HashMap<[usize; 3], BothFields>>,
 }
 
-impl RequestVariants {
+/// What a request names, looked up in a recipe.
+pub struct RequestTarget<'a> {
+    /// Its index among the stream's.
+    pub source: usize,
+    pub(super) sources: &'a [Source],
+    /// For each seed edge, whether given or drawn.
+    pub(super) negative_count: usize,
+    pub(super) fields: BothFields,
+}
+
+impl RequestTargets {
     pub fn new(sources: &[Source], task: Task) -> Self {
         let most_types = sources.iter().map(|source| type_names(source, task).len()).max().unwrap_or(0);
-        Self((0..most_types).map(|_| OnceLock::new()).collect())
+        Self { sources: (0..most_types).map(|_| OnceLock::new()).collect(), fields: Mutex::default() }
     }
 
-    pub fn of_type(&self, config: &StreamConfig, sources: &[Source], type_index: usize) -> &RequestVariant {
+    pub fn find(
+        &self,
+        config: &StreamConfig,
+        own: &[Source],
+        request: &SeedRequest,
+    ) -> Result<RequestTarget<'_>, String> {
+        let (source, batch) = (find_source(own, request)?, &config.batch);
+        let type_index = find_seed_type(&own[source], &config.sources[source], batch.task, request)?;
         let adapt = |source: &Source| {
             // A source that lacks the type is never asked for it.
-            let has_type = type_index < type_names(source, config.batch.task).len();
-            source.for_requests(&config.batch, if has_type { type_index } else { source.seeds.type_index })
+            let has_type = type_index < type_names(source, batch.task).len();
+            source.for_requests(batch, if has_type { type_index } else { source.seeds.type_index })
         };
-        self.0[type_index].get_or_init(|| RequestVariant {
-            sources: sources.iter().map(adapt).collect(),
-            fields: sources.iter().map(|_| OnceLock::new()).collect(),
-        })
+        let sources = self.sources[type_index].get_or_init(|| own.iter().map(adapt).collect());
+        let negative_count = match request.negatives {
+            None if batch.negative_kind.column.is_some() => {
+                return Err("this stream takes its negatives from a `column`, so give `negatives`".to_owned());
+            }
+            given => given.map_or(own[source].negative_count, |count| count as usize),
+        };
+
+        let mut kept = self.fields.lock();
+        if kept.len() >= MAX_KEPT_FIELDS {
+            kept.clear();
+        }
+        let fields = kept.entry([source, type_index, negative_count]).or_insert_with(|| {
+            let source = Source { negative_count, ..sources[source].clone() };
+            Arc::new([true, false].map(|has_node_columns| FrameFields::new(config, &source, has_node_columns)))
+        });
+        Ok(RequestTarget { source, sources, negative_count, fields: fields.clone() })
     }
 }
 
-impl RequestVariant {
-    pub fn fields(&self, config: &StreamConfig, source: usize, is_resident: bool) -> &FrameFields {
-        let new =
-            || [true, false].map(|has_node_columns| FrameFields::new(config, &self.sources[source], has_node_columns));
-        &self.fields[source].get_or_init(new)[usize::from(is_resident)]
-    }
-}
-
-pub fn find_source(sources: &[Source], request: &SeedRequest) -> Result<usize, String> {
+fn find_source(sources: &[Source], request: &SeedRequest) -> Result<usize, String> {
     let names = || listed(sources.iter().map(|source| &source.name));
     match (&request.source, sources) {
         (None, [_]) => Ok(0),
@@ -56,12 +85,7 @@ pub fn find_source(sources: &[Source], request: &SeedRequest) -> Result<usize, S
     }
 }
 
-pub fn find_seed_type(
-    source: &Source,
-    config: &SourceConfig,
-    task: Task,
-    request: &SeedRequest,
-) -> Result<usize, String> {
+fn find_seed_type(source: &Source, config: &SourceConfig, task: Task, request: &SeedRequest) -> Result<usize, String> {
     match (task, request.are_edges, request.negatives) {
         (Task::Node, true, _) | (Task::Node, _, Some(_)) => {
             return Err("this stream's seeds are `nodes`; `edges` need a stream with `task: link`".to_owned());
@@ -70,7 +94,10 @@ pub fn find_seed_type(
         _ => {}
     }
     let (found, problem) = match &request.seed_type {
-        None if config.has_seeds || config.seed_type.is_some() || source.graph.has_one_seed_type(task) => {
+        None if config.has_seeds
+            || config.seed_type.is_some()
+            || source.graph.has_one_seed_type(task == Task::Link) =>
+        {
             return Ok(source.seeds.type_index);
         }
         None => (None, "name the seeds' `type`".to_owned()),

@@ -7,7 +7,7 @@ mod seed_request;
 mod slot;
 mod wire;
 
-pub use message::{GraphProgress, Hello, Lap, PROTOCOL_VERSION, Parent, Reply, Request, SwitchId};
+pub use message::{CategoriesRequest, GraphProgress, Hello, Lap, PROTOCOL_VERSION, Parent, Reply, Request, SwitchId};
 pub use path::{client_socket_paths, user_socket_path};
 pub use refusal::{ErrorKind, Refusal};
 pub use seed_request::{MAX_INLINE_VALUES, SealedValues, SeedRequest, SeedType, TimeFormat};

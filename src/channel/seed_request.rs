@@ -29,6 +29,9 @@ pub struct SeedRequest {
     pub ordinal: u64,
     pub source: Option<String>,
     pub seed_type: Option<SeedType>,
+    /// The `categories` of the loader's checkpoint. They hold for the connection's later requests too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub categories: Option<String>,
     /// Of seed nodes or seed edges.
     pub count: u64,
     pub are_edges: bool,

@@ -39,6 +39,7 @@ pub(super) struct Connection {
     requests: HashMap<u64, Option<Result<Requested, Refusal>>>,
     last_request_id: u64,
     sample_info: Arc<Value>,
+    told_categories: Arc<str>,
     /// How many requests the daemon wants under way.
     pub request_window: usize,
     pub path: PathBuf,
@@ -103,6 +104,7 @@ impl Connection {
             // A request keeps its id across a reconnect, and must not pass for one of this connection's.
             last_request_id: unique_number() >> 12,
             sample_info: Arc::default(),
+            told_categories: Arc::default(),
             request_window: 1,
             path,
             warnings: Warnings::default(),
@@ -220,12 +222,14 @@ impl Connection {
     }
 
     /// Gives the request its `id`.
-    pub fn send_request(&mut self, request: &mut SeedRequest) -> Result<(), Error> {
+    pub fn send_request(&mut self, request: &mut SeedRequest, categories: &Arc<str>) -> Result<(), Error> {
         self.last_request_id += 1;
         request.id = self.last_request_id;
         self.requests.insert(request.id, None);
         let many = request.values.take_if(|values| values.len() > MAX_INLINE_VALUES);
-        let line = encode_line(&Request::Sample(request.clone().into()));
+        let are_news = std::mem::replace(&mut self.told_categories, categories.clone()) != *categories;
+        let categories = are_news.then(|| categories.to_string());
+        let line = encode_line(&Request::Sample(SeedRequest { categories, ..request.clone() }.into()));
         let socket = &mut self.reader.get_mut().socket;
         let Some(values) = many else { return Ok(socket.write_all(&line?)?) };
         let (file, line) = (SealedValues::seal(request.values.insert(values))?, line?);

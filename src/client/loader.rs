@@ -11,13 +11,13 @@ use super::connection::{Connection, RETRY_PAUSE, Requested, unexpected};
 use super::error::Error;
 use super::ids::{IdTable, OriginalId};
 use super::options::{LoaderOptions, unique_number};
-use super::private_daemon::{self, PrivateDaemon};
+use super::own_daemon::{self, OwnDaemon};
 use super::route::{Route, Waypoint, put_pending, take_pending};
 use super::standing::{self, SharedStanding};
 use super::steering::checked_call;
 use super::sync::{SyncOffer, agreed_version};
 use super::warnings::Warnings;
-use crate::channel::{ErrorKind, Hello, Lap, Reply, Request, SwitchId};
+use crate::channel::{CategoriesRequest, ErrorKind, Hello, Lap, Reply, Request, SwitchId};
 use crate::frame::Batch;
 use crate::mix::Call;
 
@@ -58,12 +58,14 @@ pub struct Loader {
     warnings: Warnings,
 }
 
-/// What the draws of a request without a key follow from, beside the rank.
-#[derive(Clone, Copy)]
+/// What a request's batch depends on beside its seeds and the rank.
+#[derive(Clone)]
 pub(super) struct RequestPlace {
     pub step: u64,
     pub seed: u64,
     pub ordinal: u64,
+    /// As the checkpoint has them.
+    pub categories: Arc<str>,
 }
 
 /// A `start`, with the calls that it needs.
@@ -93,9 +95,9 @@ impl Loader {
     /// derived from it. The binary is `GRAPHFEED_BIN`, or `graphfeed` on the path. Relative paths count from the working
     /// directory.
     pub fn from_config(config: &Value) -> Result<LoaderOptions, Error> {
-        let daemon = PrivateDaemon::for_config(config)?;
-        let options = Self::options(private_daemon::STREAM).socket(daemon.socket()).local_world_size(1);
-        Ok(LoaderOptions { private_daemon: Some(Arc::new(daemon)), ..options })
+        let daemon = OwnDaemon::for_config(config)?;
+        let options = Self::options(own_daemon::STREAM).socket(daemon.socket()).local_world_size(1);
+        Ok(LoaderOptions { own_daemon: Some(Arc::new(daemon)), ..options })
     }
 
     /// Begins a loader on this run's own version of the stream file and the data, with its rank and overrides.
@@ -282,6 +284,22 @@ impl Loader {
         numbers.map_err(|id| Error::BadArgument(format!("source `{source}` has no node with the id {id:?}")))
     }
 
+    /// The values of a column of text, by code. Name the node or edge type if several have that column.
+    pub fn categories(&mut self, source: &str, column: &str, type_name: Option<&str>) -> Result<Vec<String>, Error> {
+        let request = CategoriesRequest {
+            source: source.to_owned(),
+            column: column.to_owned(),
+            type_name: type_name.map(str::to_owned),
+            // A request for the trainer's own seeds has shown it the codes of the coming step.
+            step: self.step + u64::from(self.request_place.is_some()),
+            known: self.state_dict()?["categories"].as_str().map(str::to_owned),
+        };
+        self.persevering(|_, connection| match connection.ask(&Request::Categories(request.clone()))? {
+            Reply::Categories { values } => Ok(values),
+            other => Err(unexpected(&other)),
+        })
+    }
+
     /// Types, counts, column shapes and seeds per source, as docs/socket-protocol.md lays them out.
     pub fn info(&self) -> &Value {
         &self.info
@@ -324,15 +342,18 @@ impl Loader {
     /// Runs an exchange that ends in a requested batch, and counts that.
     pub(super) fn take_requested(
         &mut self,
-        mut exchange: impl FnMut(&mut Connection, RequestPlace) -> Result<Requested, Error>,
+        mut exchange: impl FnMut(&mut Connection, &RequestPlace) -> Result<Requested, Error>,
     ) -> Result<Batch, Error> {
         self.follow_parent()?;
-        let place = match self.request_place {
+        let place = match self.request_place.take() {
             Some(place) => place,
-            None => RequestPlace { step: self.step, seed: self.random_seed()?.unwrap_or(0), ordinal: 0 },
+            None => {
+                let categories = parse(&self.state)?["categories"].as_str().unwrap_or("{}").into();
+                RequestPlace { step: self.step, seed: self.random_seed()?.unwrap_or(0), ordinal: 0, categories }
+            }
         };
-        self.request_place = Some(place);
-        let (batch, info) = self.persevering(|_, connection| exchange(connection, place))?;
+        self.request_place = Some(place.clone());
+        let (batch, info) = self.persevering(|_, connection| exchange(connection, &place))?;
         self.request_place = Some(RequestPlace { ordinal: place.ordinal + 1, ..place });
         if *info != self.info {
             self.move_on(self.step, Some(Arc::unwrap_or_clone(info)), None);
@@ -459,7 +480,7 @@ impl Drop for Loader {
 
 /// Connects and joins the run.
 fn greet(options: &LoaderOptions, patience: Duration, warnings: &Warnings) -> Result<(Connection, Reply), Error> {
-    options.private_daemon.as_deref().map(PrivateDaemon::revive).transpose()?;
+    options.own_daemon.as_deref().map(OwnDaemon::revive).transpose()?;
     let mut connection = Connection::open(options.socket.as_deref(), patience, options.timeout)?;
     connection.warnings = warnings.clone();
     match connection.ask(&Request::Hello(options.hello.clone().into()))? {

@@ -5,7 +5,7 @@ mod error;
 mod ids;
 mod loader;
 mod options;
-mod private_daemon;
+mod own_daemon;
 mod requests;
 mod route;
 mod seeds;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::private_daemon::PrivateDaemon;
+use super::own_daemon::OwnDaemon;
 use super::standing::SharedStanding;
 use crate::channel::{Hello, PROTOCOL_VERSION};
 
@@ -19,7 +19,7 @@ pub struct LoaderOptions {
     pub(super) timeout: Duration,
     /// For a derived loader.
     pub(super) parent: Option<SharedStanding>,
-    pub(super) private_daemon: Option<Arc<PrivateDaemon>>,
+    pub(super) own_daemon: Option<Arc<OwnDaemon>>,
 }
 
 impl LoaderOptions {
@@ -43,7 +43,7 @@ impl LoaderOptions {
             follow_edits: true,
             parent: None,
         };
-        Self { hello, socket: None, timeout: Duration::from_secs(120), parent: None, private_daemon: None }
+        Self { hello, socket: None, timeout: Duration::from_secs(120), parent: None, own_daemon: None }
     }
 
     /// The daemon's socket. The default is `GRAPHFEED_SOCKET`, then the user's and the system's runtime folders.

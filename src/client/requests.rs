@@ -62,7 +62,7 @@ impl<I> RequestedBatches<'_, I> {
             for (request, ordinal) in requests.zip(place.ordinal..) {
                 if !connection.has_request(request.id) {
                     (request.step, request.seed, request.ordinal) = (place.step, place.seed, ordinal);
-                    connection.send_request(request)?;
+                    connection.send_request(request, &place.categories)?;
                 }
             }
             connection.take(first.id)

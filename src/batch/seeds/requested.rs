@@ -1,29 +1,27 @@
 //! Takes a batch's seeds from a trainer's request.
 
-use super::batch_seeds::{BatchSeeds, Purpose, Seed, SeedLink};
-use super::negatives::Negatives;
-use crate::batch::source::Source;
+use super::batch_seeds::{BatchSeeds, Purpose, Seed};
+use super::links::{Link, NoNegative};
+use crate::batch::source::{Hiding, Source};
 use crate::channel::{SeedRequest, TimeFormat};
-use crate::config::{BatchConfig, Exclude};
+use crate::config::{Exclude, Side, StreamConfig};
 use crate::graph::{NodeType, Number, TimeKind};
 use crate::sample::Key;
 
 /// One request, with the source and the seed type that it names looked up. Errors say what is wrong with it.
+#[derive(Clone, Copy)]
 pub struct RequestedSeeds<'a> {
     pub request: &'a SeedRequest,
     /// As many as the request says.
     pub values: &'a [i64],
     pub rank: u32,
-    pub config: &'a BatchConfig,
+    pub config: &'a StreamConfig,
     pub source: &'a Source,
     pub source_index: u32,
+    pub negative_count: usize,
 }
 
 impl RequestedSeeds<'_> {
-    pub fn negatives_per_seed(&self) -> usize {
-        self.request.negatives.unwrap_or(self.config.negatives.into()) as usize
-    }
-
     pub fn choose(&self, out: &mut BatchSeeds) -> Result<(), String> {
         let Self { request, source, .. } = *self;
         let count = request.count as usize;
@@ -31,7 +29,12 @@ impl RequestedSeeds<'_> {
         // No step has this number, so a request never repeats a step's draws.
         (out.random_seed, out.step) = (self.key(), u64::MAX);
         out.seeds.clear();
-        out.seeds.extend((0..request.count).map(|position| Seed { source: self.source_index, position, time: None }));
+        out.seeds.extend((0..request.count).map(|position| Seed {
+            source: self.source_index,
+            position,
+            row: 0,
+            time: None,
+        }));
         out.links.clear();
         out.nodes.clear();
         if request.are_edges {
@@ -56,14 +59,14 @@ impl RequestedSeeds<'_> {
                     seed.time = Some(time_key(kind, format, bits)?);
                 }
             }
-            (Some(_), None) if self.request.are_edges => {
-                return Err("the stream is `temporal`, so `edges` need a `time`".to_owned());
+            (Some(_), None) if self.request.are_edges || self.source.seed_table.is_some() => {
+                return Err("the stream is `temporal`, so these seeds need a `time`".to_owned());
             }
             (Some(_), None) => {
                 let seeds = &self.source.seeds;
-                seeds.check_times().map_err(|lack| format!("the stream is `temporal`, so give a `time`: {lack}"))?;
+                seeds.time_kind().map_err(|lack| format!("the stream is `temporal`, so give a `time`: {lack}"))?;
                 for (seed, &node) in out.seeds.iter_mut().zip(&out.nodes) {
-                    seed.time = seeds.time_of_row(node as usize);
+                    seed.time = seeds.time(node.into());
                 }
             }
         }
@@ -74,40 +77,49 @@ impl RequestedSeeds<'_> {
         let Self { source, config, .. } = *self;
         let (count, edges) = (out.seeds.len(), &source.graph.edge_types[source.seeds.type_index]);
         let (senders, receivers) = (&source.graph.node_types[edges.from], &source.graph.node_types[edges.to]);
-        let row_count = (1 + self.negatives_per_seed()) * count;
+        let row_count = (1 + self.negative_count) * count;
         add_nodes("edges", &ids[..count], senders, &mut out.nodes)?;
         while out.nodes.len() < row_count {
             out.nodes.extend_from_within(..count);
         }
         add_nodes("edges", &ids[count..2 * count], receivers, &mut out.nodes)?;
         add_nodes("negatives", &ids[2 * count..], receivers, &mut out.nodes)?;
-        // The pair may be an edge, and nothing tells which.
-        let is_excluded = match config.exclude {
-            Exclude::Nothing => false,
-            Exclude::WhereVisible => source.time_kind.is_none(),
-            Exclude::All => true,
+        // As for a seed table's pair, which may or may not be an edge.
+        let hiding = match config.batch.exclude {
+            Exclude::Nothing => Hiding::Nothing,
+            Exclude::WhereVisible if config.batch.temporal => Hiding::Itself,
+            Exclude::WhereVisible | Exclude::All => Hiding::Pair,
         };
-        out.links.resize(count, SeedLink { edge_number: 0, is_excluded });
-        if out.nodes.len() < 2 * row_count { self.draw_negatives(receivers, row_count, out) } else { Ok(()) }
+        out.links.resize(count, hiding);
+        if out.nodes.len() < 2 * row_count { self.draw_negatives(row_count, out) } else { Ok(()) }
     }
 
-    fn draw_negatives(&self, receivers: &NodeType, row_count: usize, out: &mut BatchSeeds) -> Result<(), String> {
-        let (count, key) = (out.seeds.len(), out.key(self.source, Purpose::Negative));
+    fn draw_negatives(&self, row_count: usize, out: &mut BatchSeeds) -> Result<(), String> {
+        let (Self { source, config, .. }, count) = (*self, out.seeds.len());
+        let (edges, key) = (&source.graph.edge_types[source.seeds.type_index], out.key(source, Purpose::Negative));
+        let replaced = match config.batch.negative_kind.side {
+            Side::Src => [edges.from; 2],
+            Side::Dst => [edges.to; 2],
+            Side::Both => [edges.from, edges.to],
+        };
+        for node_type in replaced.into_iter().filter(|_| config.batch.temporal_nodes) {
+            source.graph.node_types[node_type].times().map_err(|fault| format!("cannot draw negatives: {fault}"))?;
+        }
         out.nodes.resize(2 * row_count, 0);
         for (positive, seed) in out.seeds.iter().enumerate() {
-            let existing = receivers.by_time.as_ref().zip(seed.time).map(|(nodes, time)| nodes.existing_at(time).len());
-            if existing.unwrap_or(receivers.count as usize) < 2 {
-                return Err(format!(
-                    "seed edge {positive} can have no negative, since fewer than two `{}` nodes exist for it; give \
-                     `negatives`",
-                    receivers.name
-                ));
-            }
-            let mut negatives =
-                Negatives::new(receivers, out.nodes[row_count + positive], seed.time, key.with(seed.position));
-            for row in (count + positive..row_count).step_by(count) {
-                out.nodes[row_count + row] = negatives.draw();
-            }
+            let (nodes, mut row) = (&mut out.nodes, positive);
+            let link = Link { source, edges, pair: [nodes[positive], nodes[row_count + positive]], time: seed.time };
+            let add = |[src, dst]: [u32; 2]| {
+                row += count;
+                (nodes[row], nodes[row_count + row]) = (src, dst);
+            };
+            link.draw_negatives(config, self.negative_count, key.with(seed.position), add).map_err(|NoNegative| {
+                format!(
+                    "the pair {:?} can have no negative, since no other node exists at its time or makes a false pair; \
+                     give `negatives`",
+                    link.pair
+                )
+            })?;
         }
         Ok(())
     }

@@ -11,6 +11,7 @@ use crate::channel::{ErrorKind, Refusal, SealedValues, SeedRequest, Slot};
 use crate::daemon::version::{Version, refusal};
 use crate::daemon::workers::{WorkerTime, Workers};
 use crate::graph::{Graph, GraphError, WatchedFile};
+use crate::mix::Categories;
 use crate::run::{JobOutcome, MadeFrame, StartedStep};
 
 /// What all of one rank's jobs have in common.
@@ -32,6 +33,7 @@ pub struct JobSlot {
 /// All that a batch of the trainer's own seeds is made of.
 pub struct RequestJob {
     pub version: Arc<Version>,
+    pub categories: Categories,
     pub request: SeedRequest,
     /// Unless the request has its values itself.
     pub file: Option<SealedValues>,
@@ -61,13 +63,21 @@ impl JobContext {
     pub fn submit_request(&self, job: Arc<RequestJob>, mut slot: JobSlot, max_frame_bytes: usize) -> JobReceiver {
         let Self { rank, resident_features, .. } = *self;
         self.workers.run(&self.worker_time, move |scratch| {
-            let RequestJob { version, request, file } = &*job;
+            let RequestJob { version, categories, request, file } = &*job;
             let mut make = || {
-                let source = version.recipe.requested_source(request).map_err(refusal)?;
+                let target = version.recipe.target_of(request).map_err(refusal)?;
                 let read = file.as_ref().map(|file| file.read(request.value_count()?)).transpose()?;
                 let values = read.as_deref().or(request.values.as_deref()).unwrap_or_default();
-                let spec = RequestSpec { request, values, rank, resident_features, max_frame_bytes };
-                while_sound(version, vec![source], scratch, |scratch| {
+                let spec = RequestSpec {
+                    request,
+                    target: &target,
+                    categories,
+                    values,
+                    rank,
+                    resident_features,
+                    max_frame_bytes,
+                };
+                while_sound(version, vec![target.source], scratch, |scratch| {
                     sample_and_write(|| version.recipe.sample_requested(&spec, scratch), &mut slot)
                 })
             };
@@ -78,7 +88,7 @@ impl JobContext {
 
 /// Whether a job has failed on a version that must be opened anew.
 pub fn has_met_damage(outcome: &JobOutcome, version: &Version) -> bool {
-    matches!(outcome, JobOutcome::Failed(_)) && version.recipe.graphs().iter().any(|graph| graph.is_damaged())
+    matches!(outcome, JobOutcome::Failed(_)) && version.recipe.data().iter().any(|open| open.is_damaged())
 }
 
 /// Gives a frame only if the graphs of these sources were sound all the while.
@@ -99,16 +109,13 @@ fn while_sound(
 
 /// Each file with its graph.
 fn files_read(version: &Version, mut sources: Vec<usize>) -> Vec<(&Graph, &WatchedFile)> {
-    let (recipe, mut files) = (&version.recipe, Vec::new());
-    let graphs = recipe.graphs();
-    sources.sort_unstable_by_key(|&source| Arc::as_ptr(&graphs[source]));
-    sources.dedup_by_key(|source| Arc::as_ptr(&graphs[*source]));
-    for source in sources {
-        let (graph, gathered) =
-            (&*graphs[source], Vec::from_iter(recipe.node_columns(source).map(|(_, column)| column)));
-        files.extend(graph.files_read(recipe.config().batch.task, &gathered).map(|file| (graph, file)));
-    }
-    files
+    let data = version.recipe.data();
+    let addresses =
+        |source: &usize| (Arc::as_ptr(&data[*source].graph), data[*source].seed_table.as_ref().map(Arc::as_ptr));
+    sources.sort_unstable_by_key(addresses);
+    sources.dedup_by_key(|source| addresses(source));
+    let files_of = |source| version.recipe.files_read(source).map(move |file| (&*data[source].graph, file));
+    sources.into_iter().flat_map(files_of).collect()
 }
 
 fn damaged(graph: &Graph, damage: &GraphError) -> Refusal {

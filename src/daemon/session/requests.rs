@@ -10,6 +10,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use tokio::time::{Interval, sleep};
 
+use super::categories::parse_categories;
 use super::feeder::{POLL_INTERVAL, slot_owner, spare_ticks};
 use super::info::{self, SentColumns};
 use super::job::{self, JobContext, JobReceiver, RequestJob};
@@ -18,23 +19,28 @@ use super::slot_store::SlotStore;
 use crate::channel::{ErrorKind, Refusal, Reply, SealedValues, SeedRequest};
 use crate::daemon::runs::{Binder, LiveRun};
 use crate::daemon::version::Version;
+use crate::mix::Categories;
 use crate::run::{
     JobOutcome, MemoryPool, RequestInput, RequestOutput, RequestQueue, RequestVersion, SlotId, Surroundings,
 };
 
-type Job = Arc<RequestJob>;
+type SharedJob = Arc<RequestJob>;
 
 pub struct RequestServer {
-    queue: RequestQueue<Job>,
+    queue: RequestQueue<SharedJob>,
     run: Arc<LiveRun>,
     seat: u32,
     pool: Arc<Mutex<MemoryPool>>,
     context: JobContext,
     slots: SlotStore,
-    jobs: Vec<(SlotId, JobReceiver, Job)>,
+    jobs: Vec<(SlotId, JobReceiver, SharedJob)>,
     has_met_damage: bool,
     /// The version of the last `sample_info`.
     described: Weak<Version>,
+    /// Those of the client's checkpoint.
+    known_categories: Categories,
+    /// The digest of the last request's version, and the known ones extended by its own.
+    categories: Option<(u64, Categories)>,
     spare_ticks: Interval,
 }
 
@@ -57,22 +63,38 @@ impl RequestServer {
             jobs: Vec::new(),
             has_met_damage: false,
             described: Weak::new(),
+            known_categories: Categories::default(),
+            categories: None,
             spare_ticks: spare_ticks(),
         }
     }
 
     /// Queues a request that has just been read from `link`, or refuses it.
-    pub async fn admit(&mut self, link: &mut Link, binder: &Binder, request: SeedRequest) -> Result<(), Fault> {
+    pub async fn admit(&mut self, link: &mut Link, binder: &Binder, mut request: SeedRequest) -> Result<(), Fault> {
         let id = request.id;
+        if let Some(known) = request.categories.take() {
+            (self.known_categories, self.categories) = (parse_categories(&known)?, None);
+        }
         let file = match take_file(link, &request) {
             Ok(file) => file,
             Err(refusal) => return Ok(link.send(&failure(id, refusal)).await?),
         };
         let finding = self.find_version(binder, request.step);
         match link.with_progress(&binder.graphs, &self.run, "the stream's version", finding).await? {
-            Ok(version) => Ok(self.handle(RequestInput::Ask(id, Arc::new(RequestJob { version, request, file })))?),
+            Ok(version) => {
+                let job = RequestJob { categories: self.categories_in(&version), version, request, file };
+                Ok(self.handle(RequestInput::Ask(id, Arc::new(job)))?)
+            }
             Err(refusal) => Ok(link.send(&failure(id, refusal)).await?),
         }
+    }
+
+    /// Text has the codes that the batch of the request's step would give it.
+    fn categories_in(&mut self, version: &Version) -> Categories {
+        let recipe = &version.recipe;
+        self.categories.take_if(|(digest, _)| *digest != recipe.digest());
+        let extended = || (recipe.digest(), self.known_categories.extended(&recipe.mixer().categories));
+        self.categories.get_or_insert_with(extended).1.clone()
     }
 
     async fn find_version(&self, binder: &Binder, step: u64) -> Result<Arc<Version>, Refusal> {
@@ -86,7 +108,7 @@ impl RequestServer {
         }
     }
 
-    pub fn handle(&mut self, input: RequestInput<Job>) -> Result<(), Refusal> {
+    pub fn handle(&mut self, input: RequestInput<SharedJob>) -> Result<(), Refusal> {
         let run = &mut *self.run.machine();
         self.queue.handle(input, &mut Surroundings { run, pool: &mut self.pool.lock(), now: Instant::now() })
     }
@@ -96,7 +118,7 @@ impl RequestServer {
     }
 
     /// Waits for an input that does not come from the client. Loses nothing when cancelled.
-    pub async fn next_input(&mut self) -> RequestInput<Job> {
+    pub async fn next_input(&mut self) -> RequestInput<SharedJob> {
         let Self { queue, slots, jobs, has_met_damage, spare_ticks, .. } = self;
         let has_jobs = !jobs.is_empty();
         let any_job = poll_fn(|context| {

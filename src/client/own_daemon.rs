@@ -23,12 +23,12 @@ const LONGEST_TEMP_PATH: usize = 50;
 
 /// It ends when this is dropped, or with this process.
 #[derive(Debug)]
-pub(super) struct PrivateDaemon {
+pub(super) struct OwnDaemon {
     folder: TempDir,
     process: Mutex<Option<Child>>,
 }
 
-impl PrivateDaemon {
+impl OwnDaemon {
     pub fn for_config(config: &Value) -> Result<Self, Error> {
         let not_a_map = || Error::BadArgument("a config is a JSON object with a stream file's keys".to_owned());
         let mut keys = config.as_object().ok_or_else(not_a_map)?.clone();
@@ -87,7 +87,7 @@ impl PrivateDaemon {
     }
 }
 
-impl Drop for PrivateDaemon {
+impl Drop for OwnDaemon {
     fn drop(&mut self) {
         if let Some(mut child) = self.process.get_mut().take() {
             child.kill().and_then(|()| child.wait()).ok();
