@@ -1,7 +1,7 @@
 //! Takes a batch's seeds from a trainer's request.
 
 use super::batch_seeds::{BatchSeeds, Purpose, Seed};
-use super::links::{Link, NoNegative};
+use super::links::{NoNegative, SeedLink};
 use crate::batch::source::{Hiding, Source};
 use crate::channel::{SeedRequest, TimeFormat};
 use crate::config::{Exclude, Side, StreamConfig};
@@ -108,7 +108,8 @@ impl RequestedSeeds<'_> {
         out.nodes.resize(2 * row_count, 0);
         for (positive, seed) in out.seeds.iter().enumerate() {
             let (nodes, mut row) = (&mut out.nodes, positive);
-            let link = Link { source, edges, pair: [nodes[positive], nodes[row_count + positive]], time: seed.time };
+            let link =
+                SeedLink { source, edges, pair: [nodes[positive], nodes[row_count + positive]], time: seed.time };
             let add = |[src, dst]: [u32; 2]| {
                 row += count;
                 (nodes[row], nodes[row_count + row]) = (src, dst);
