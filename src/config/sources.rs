@@ -18,6 +18,8 @@ const MAX_NAME_BYTES: usize = 255;
 pub struct SourceConfig {
     pub name: String,
     pub location: Location,
+    /// False if it only serves the seeds that trainers ask for.
+    pub has_seeds: bool,
     /// The source's own, else the stream's. None: `train`, or all rows where there is no `split` column.
     pub split: Option<String>,
     pub seed_type: Option<String>,
@@ -59,6 +61,7 @@ pub(super) fn read(
         name: String::new(),
         location: fields.read("data_root", |node| location(node, &folder))?.unwrap_or(folder),
         split: fields.read("split", Node::text)?,
+        has_seeds: true,
         seed_type: None,
         seed_table: None,
         time_range: None,
@@ -127,12 +130,15 @@ fn read_source(
         return Ok(SourceConfig { name, location: location(entry, data_root)?, ..defaults.clone() });
     }
     let fields = entry.fields(&["path", "split", "type", "seeds", "time_range", "max_passes"])?;
+    let has_seeds = fields.get("seeds").is_none_or(|node| node.value().as_bool() != Some(false));
+    let read_table = |node: &Node| has_seeds.then(|| SeedTableConfig::read(node, data_root, batch)).transpose();
     Ok(SourceConfig {
         name,
         location: location(fields.require("path")?, data_root)?,
         split: fields.read("split", Node::text)?.or_else(|| defaults.split.clone()),
+        has_seeds,
         seed_type: fields.read("type", Node::text)?,
-        seed_table: fields.read("seeds", |node| SeedTableConfig::read(node, data_root, batch))?,
+        seed_table: fields.read("seeds", read_table)?.flatten(),
         time_range: fields.read("time_range", time_range)?,
         merged: defaults.merged,
         max_passes: fields.read("max_passes", positive_number)?.or(defaults.max_passes),

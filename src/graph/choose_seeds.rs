@@ -31,16 +31,21 @@ impl Graph {
         self.time_kind.ok_or_else(|| GraphError::at(&self.location, problem))
     }
 
+    /// Whether seeds need no `type`. A reverse edge type does not count.
+    pub fn has_one_seed_type(&self, is_link: bool) -> bool {
+        let written_edge_types = self.edge_types.iter().filter(|edges| edges.reverse_of.is_none());
+        if is_link { written_edge_types.count() == 1 } else { self.node_types.len() == 1 }
+    }
+
     /// The index of the node or edge type that a source's seeds are of.
     pub fn seed_type(&self, source: &SourceConfig, is_link: bool) -> Result<usize, GraphError> {
-        let (kind, names, written_count): (_, Vec<_>, _) = if is_link {
-            let written_count = self.edge_types.iter().filter(|edges| edges.reverse_of.is_none()).count();
-            ("edge", self.edge_types.iter().map(|edges| &edges.name).collect(), written_count)
+        let (kind, names): (_, Vec<_>) = if is_link {
+            ("edge", self.edge_types.iter().map(|edges| &edges.name).collect())
         } else {
-            ("node", self.node_types.iter().map(|nodes| &nodes.name).collect(), self.node_types.len())
+            ("node", self.node_types.iter().map(|nodes| &nodes.name).collect())
         };
         let problem = match &source.seed_type {
-            None if written_count == 1 => return Ok(0),
+            None if self.has_one_seed_type(is_link) || !(source.has_seeds || names.is_empty()) => return Ok(0),
             None => format!("source {} needs a `type` for its seeds", quoted(&source.name)),
             Some(wanted) => match names.iter().position(|name| *name == wanted) {
                 Some(index) => return Ok(index),
@@ -56,11 +61,27 @@ impl OpenSource {
     pub fn seeds(&self, source: &SourceConfig, task: Task) -> Result<Arc<SeedSet>, GraphError> {
         let is_link = task == Task::Link;
         let type_index = self.graph.seed_type(source, is_link)?;
+        if !source.has_seeds {
+            return Ok(self.no_seeds(is_link, type_index));
+        }
         let columns = self.columns_of_seeds(is_link, type_index);
         let split = choose_split(columns, source.split.as_deref())?;
         let choice = SeedChoice { is_link, type_index, split, time_keys: self.time_keys(columns, source)? };
         let memo = self.seed_table.as_ref().map_or(&self.graph.seeds, |table| &table.seeds);
         Ok(memo.get_or_pick(choice, |choice| self.pick(choice)))
+    }
+
+    /// For seeds that all come from trainers. It still tells the time of each row.
+    pub fn no_seeds(&self, is_link: bool, type_index: usize) -> Arc<SeedSet> {
+        Arc::new(SeedSet {
+            type_index,
+            fingerprint: 0,
+            rows: RowSet::new(Vec::new()),
+            ends: Vec::new(),
+            times: self.times(self.columns_of_seeds(is_link, type_index)).map_err(|error| error.to_string()),
+            earliest_time: OnceLock::new(),
+            why_empty: "it has `seeds: false`".to_owned(),
+        })
     }
 
     pub fn columns_of_seeds(&self, is_link: bool, type_index: usize) -> &Columns {

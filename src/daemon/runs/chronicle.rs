@@ -199,8 +199,10 @@ fn facts_of(outline: &Arc<Outline>) -> VersionFacts {
 }
 
 fn source_facts((config, MixSource { data, .. }): (&SourceConfig, &MixSource)) -> SourceFacts {
-    let SourceConfig { name, location, split, seed_type, seed_table, time_range, merged, max_passes } = config;
+    let SourceConfig { name, location, split, has_seeds, seed_type, seed_table, time_range, merged, max_passes } =
+        config;
     let keys = [
+        ("has_seeds", json!((!has_seeds).then_some(false))),
         ("split", json!(split)),
         ("type", json!(seed_type)),
         ("seed_table", json!(seed_table.as_ref().map(|table| table.location()))),
