@@ -92,6 +92,17 @@ class Feed:
         return str(self._hello["run"])
 
     @property
+    def codes(self) -> str | None:
+        """The `categories` of its checkpoint."""
+        codes: str | None = json.loads(self.state or b"{}").get("categories")
+        return codes
+
+    def take_codes(self, codes: str | None) -> None:
+        """Before its first batch."""
+        if codes:
+            self.state = json.dumps(json.loads(self.state) | {"categories": codes}).encode()
+
+    @property
     def is_open(self) -> bool:
         return not self._why_unusable
 
@@ -155,11 +166,13 @@ class Feed:
         self._move(_start_lines(pending, state=state, strict=strict, lap=lap))
         self.route.note_load(self.step, self.state, pending, lap)
 
-    def seek(self, step: int) -> None:
+    def seek(self, step: int, codes: str | None) -> None:
+        """`codes` are the `categories` of a checkpoint."""
         # A checkpoint holds a seed of 2**53 or more as a string.
         route, seed = self.route, int(json.loads(self.state)["seed"])
         lap = route.next_lap(self.step, step)
-        self._move(_start_lines(route.calls_from(0), step=step, seed=seed, origin=route.origin_for(step), lap=lap))
+        place = {"step": step, "seed": seed, "origin": route.origin_for(step), "categories": codes, "lap": lap}
+        self._move(_start_lines(route.calls_from(0), **place))
         route.note_seek(step, lap)
 
     def _move(self, lines: bytes) -> None:
@@ -368,7 +381,9 @@ class Feed:
         self._coming_info, self._is_welcomed = welcome["info"], True
         if not self._is_in_run:
             if not self._has_moved:
+                codes = self.codes
                 self._move_to(welcome)
+                self.take_codes(codes)
             self.switch_id = welcome.get("switch")
             self.info, self._joined_path, self._is_in_run = welcome["info"], connection.path, True
 

@@ -106,6 +106,7 @@ class Loader:
         find_sockets = private.revive if private else lambda: paths
         self._member.join(lambda place: Feed(find_sockets, hello | place, min(timeout, _LONGEST_TIMEOUT_S)))
         self._feed = self._member.feed
+        self._feed.take_codes(self._parent._feed.codes if self._parent else None)
         self._ids: _ids.OriginalIds = _ids.OriginalIds(self._feed, self._parent._ids if self._parent else None)
         self._device_feed: DeviceFeed | None = None
         if copier:
@@ -196,7 +197,7 @@ class Loader:
             message: dict[str, Any] = {"type": "categories", "source": source, "column": column, "type_name": type}
             # A request for the trainer's own seeds has shown it the codes of the coming step.
             step = self._feed.step + (self._feed.sampled_step == self._feed.step)
-            message |= {"step": step, "known": self.state_dict()["categories"]}
+            message |= {"step": step, "known": self._feed.codes}
             return list(self._feed.request(message, "categories")["values"])
 
     def __iter__(self) -> Iterator[Batch]:
@@ -350,7 +351,10 @@ class Loader:
         """Makes `step` the next step, as if all before it had been taken."""
         with self._feed.lock:
             step = _ranks.whole_number("step", step, least=0)
-            self._move(lambda: self._feed.seek(step))
+            # Each pass of a derived loader has the codes that its parent then has.
+            parent = self._parent if self._feed.info["mode"] == "eval" else None
+            codes = (parent and parent._feed.codes) or self._feed.codes
+            self._move(lambda: self._feed.seek(step, codes))
             self._member.note_seek()
 
     def _move(self, move_feed: Callable[[], None]) -> None:

@@ -1,7 +1,6 @@
 """A loader as a member of its run: which run it joins as which rank, and what it agrees on with the other ranks."""
 
 import time
-import json
 import uuid
 from collections import Counter
 from collections.abc import Callable
@@ -145,7 +144,7 @@ class Member:
             self.plans.note_seek(self.feed.step)
 
     def note_load(self) -> None:
-        self._code_loads += json.loads(self.feed.state).get("categories") is not None
+        self._code_loads += self.feed.codes is not None
         if self.plans:
             self.plans.note_load(self.feed.step, self.feed.state)
 

@@ -108,6 +108,9 @@ pub enum Request {
         /// With `step`: the checkpoint that was loaded last.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         origin: Option<Value>,
+        /// With `step`: those of the client's checkpoint, whose codes are to hold.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        categories: Option<String>,
         #[serde(default)]
         lap: Lap,
     },

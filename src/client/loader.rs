@@ -146,6 +146,7 @@ impl Loader {
         };
         loader.standing.lock().run.clone_from(&loader.options.hello.run);
         loader.move_on(0, Some(info), switch);
+        loader.take_parents_codes()?;
         standing::register(&loader.standing, loader.lineage.is_some())?;
         Ok(loader)
     }
@@ -170,7 +171,23 @@ impl Loader {
             let hello = Hello { run: stem.clone(), resume: false, step: 0, ..self.options.hello.clone() };
             *self = Self::join(LoaderOptions { hello, ..self.options.clone() })?;
         }
+        if self.step == 0 && self.info["mode"] == "eval" { self.take_parents_codes() } else { Ok(()) }
+    }
+
+    fn take_parents_codes(&mut self) -> Result<(), Error> {
+        let codes = self.options.parent.as_ref().and_then(|parent| parent.lock().categories.clone());
+        if codes.is_some() && codes != self.standing.lock().categories {
+            let mut state = parse(&self.state)?;
+            state["categories"] = codes.into();
+            (self.flowing, self.request_place) = (false, None);
+            self.set_state(&state);
+        }
         Ok(())
+    }
+
+    fn set_state(&mut self, state: &Value) {
+        self.standing.lock().categories = state["categories"].as_str().map(str::to_owned);
+        self.state = state.to_string().into_bytes();
     }
 
     /// The next batch, or None at the stream's end. Its slot is reused once it and its arrays are dropped.
@@ -185,6 +202,10 @@ impl Loader {
             connection.next(loader.step, &mut news)
         })?;
         if let Some(batch) = &batch {
+            // Codes come only with a start or a version.
+            if news.is_some() {
+                self.set_state(&parse(batch.state())?);
+            }
             let (info, switch) = news.unzip();
             self.move_on(self.step + 1, info, switch.flatten());
             (self.last_plan, self.request_place) = (Some(batch.plan()), None);
@@ -235,7 +256,8 @@ impl Loader {
         let seed = self.random_seed()?;
         let origin = self.route.origin_for(step)?.map(|origin| parse(&origin.state)).transpose()?;
         let lap = self.route.next_lap(self.step, step);
-        let start = Request::Start { state: None, strict: None, step: Some(step), seed, origin, lap };
+        let categories = self.standing.lock().categories.clone();
+        let start = Request::Start { state: None, strict: None, step: Some(step), seed, origin, categories, lap };
         self.move_to(&Departure { start, calls: self.route.calls_from(0) })?;
         self.route.note_seek(step, lap);
         Ok(())
@@ -292,7 +314,7 @@ impl Loader {
             type_name: type_name.map(str::to_owned),
             // A request for the trainer's own seeds has shown it the codes of the coming step.
             step: self.step + u64::from(self.request_place.is_some()),
-            known: self.state_dict()?["categories"].as_str().map(str::to_owned),
+            known: self.standing.lock().categories.clone(),
         };
         self.persevering(|_, connection| match connection.ask(&Request::Categories(request.clone()))? {
             Reply::Categories { values } => Ok(values),
@@ -400,7 +422,7 @@ impl Loader {
         };
         let step = state["step"].as_u64().ok_or_else(|| io::Error::other("the daemon's checkpoint has no step"))?;
         self.move_on(step, None, switch);
-        self.state = state.to_string().into_bytes();
+        self.set_state(&state);
         self.flowing = true;
         Ok(())
     }
@@ -494,5 +516,13 @@ fn parse(state: &[u8]) -> Result<Value, Error> {
 }
 
 fn load_request(state: Value, strict: bool, lap: Lap) -> Request {
-    Request::Start { state: Some(state), strict: Some(strict), step: None, seed: None, origin: None, lap }
+    Request::Start {
+        state: Some(state),
+        strict: Some(strict),
+        step: None,
+        seed: None,
+        origin: None,
+        categories: None,
+        lap,
+    }
 }

@@ -19,6 +19,8 @@ pub(super) struct Standing {
     pub switch: Option<SwitchId>,
     /// Each source's path, `numbering` and `splits`. Empty once the loader is closed.
     graphs: Vec<[String; 3]>,
+    /// Those of its checkpoint, which a derived loader takes.
+    pub categories: Option<String>,
     pub derived_count: u32,
 }
 

@@ -131,12 +131,7 @@ impl KnownSource {
 impl Checkpoint {
     /// The state before step 0.
     pub fn new(seed: u64) -> Self {
-        Self::with_categories(seed, Categories::default())
-    }
-
-    /// The state before step 0 of a run whose text has codes already.
-    pub fn with_categories(seed: u64, categories: Categories) -> Self {
-        Self { step: 0, seed, basis: Arc::new(Basis { categories, ..Basis::default() }), places: Vec::new() }
+        Self { step: 0, seed, basis: Arc::default(), places: Vec::new() }
     }
 
     /// The same, but that what has a code in `earlier` keeps it.

@@ -44,7 +44,7 @@ impl Mixer {
     pub fn adopt(&self, state: &mut Checkpoint) {
         // The other mode takes the seeds in another order.
         if state.basis.mode.is_some_and(|mode| mode != self.mode) {
-            *state = Checkpoint::with_categories(state.seed, state.categories().clone());
+            *state = Checkpoint::new(state.seed).keeping_codes(state.categories());
         }
         let had_ended_pass = self.mode == Mode::Eval && self.has_ended_pass(state);
         // An edit may still replace this version, so its text gets codes only with a step that is made of it.

@@ -260,7 +260,8 @@ impl Binder {
                 return if old.sources == new.sources { Ok(running) } else { Err(unfit(reason.to_owned())) };
             }
             run.names.lock().conflict(&version.outline()).map_or(Ok(()), |conflict| Err(unfit(conflict)))?;
-            let categories = run.categories.current().extended(&old.categories);
+            let reached = run.machine().meter.latest.as_ref().map(|latest| latest.state_after.categories().clone());
+            let categories = reached.unwrap_or_default().extended(&old.categories);
             categories.conflict_with(&new.categories).map_or(Ok(()), |conflict| Err(unfit(conflict)))?;
             version.recipe.check_follows(&running.recipe).map_err(|error| unfit(error.to_string()))?;
             // Going back to a version that the run has had always passes.

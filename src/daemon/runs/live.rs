@@ -8,7 +8,6 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
-use super::categories::RunCategories;
 use super::chronicle::Chronicle;
 use super::names::KnownNames;
 use super::saved::SavedRun;
@@ -34,7 +33,6 @@ pub struct LiveRun {
     pub wanted_graphs: WantedGraphs,
     pub chronicle: Chronicle,
     pub names: Mutex<KnownNames>,
-    pub categories: Arc<RunCategories>,
     /// Whether any of its loaders has come without `resident_features`.
     pub gathers_node_columns: AtomicBool,
     /// Never held over I/O or an `await`.
@@ -65,7 +63,6 @@ impl LiveRun {
             wanted_graphs: WantedGraphs::default(),
             chronicle,
             names: Mutex::default(),
-            categories: Arc::default(),
             gathers_node_columns: AtomicBool::new(false),
             machine: Mutex::new(machine),
             written: watch::Sender::default(),

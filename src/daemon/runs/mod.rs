@@ -1,7 +1,6 @@
 //! Gives each live run's state machine what it cannot do itself: graphs, the state folder, the clock and the log.
 
 mod binder;
-mod categories;
 mod chronicle;
 mod growth;
 mod live;

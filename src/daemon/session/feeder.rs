@@ -137,7 +137,6 @@ impl Feeder {
         while let Some(output) = self.feed.next_output() {
             match output {
                 FeedOutput::StartJob { step, slot, slot_bytes } => {
-                    self.run.categories.note_step(step.state_after.categories());
                     let (memory, version) = (self.slots.take_for_job(slot, slot_bytes), step.version.clone());
                     self.jobs.push_back((slot, self.submit(step, memory), version.clone()));
                     if let Some(step) = self.step_to_describe_again(&version) {

@@ -10,7 +10,7 @@ use crate::channel::{ErrorKind, Refusal};
 use crate::daemon::runs::{Binder, LiveRun};
 use crate::daemon::version::Outline;
 use crate::daemon::workers::Workers;
-use crate::mix::{Calls, Checkpoint, MAX_STEPS};
+use crate::mix::{Calls, Categories, Checkpoint, MAX_STEPS};
 use crate::monitor::history::MoveCause;
 use crate::run::VersionOutline;
 use crate::run::place::{self, ReplayLeg, SeekRoute};
@@ -32,18 +32,18 @@ impl PlaceFinder {
     pub async fn load(&self, checkpoint: &Value, strict: bool) -> Result<Checkpoint, Refusal> {
         let state = self.read(checkpoint, strict).await?;
         self.run.names.lock().note_checkpoint(&state);
-        self.run.categories.note_load(state.categories());
         self.place_at(state.step(), state.seed(), MoveCause::Resume).await?;
         Ok(state)
     }
 
     /// Replays the mixer's arithmetic through the run's edits and the rank's calls: from `origin`, a checkpoint that
-    /// the rank has had, or else from step 0.
+    /// the rank has had, or else from step 0, with the codes that it has `known`.
     pub async fn seek(
         &self,
         step: u64,
         seed: u64,
         origin: Option<&Value>,
+        known: &Categories,
         calls: &Arc<Calls>,
     ) -> Result<Checkpoint, Refusal> {
         let run = &self.run;
@@ -63,7 +63,7 @@ impl PlaceFinder {
             None => None,
         };
         let SeekRoute { from, landmark } = SeekRoute::to(&run.machine(), step, seed, origin)?;
-        let from = if from.step() == 0 { from.keeping_codes(&run.categories.current()) } else { from };
+        let from = if from.step() == 0 { from.keeping_codes(known) } else { from };
         if let Some(landmark) = landmark {
             place::check_landmark(step, &landmark, self.replay(from.clone(), landmark.step(), calls).await?.ok())?;
         }
@@ -72,10 +72,7 @@ impl PlaceFinder {
             self.replay(from.clone(), step, calls).await?.map_err(too_far)?;
         }
         self.place_at(step, from.seed(), MoveCause::Seek).await?;
-        self.replay(from, step, calls)
-            .await?
-            .map_err(too_far)
-            .inspect(|state| run.categories.note_step(state.categories()))
+        self.replay(from, step, calls).await?.map_err(too_far)
     }
 
     async fn read(&self, checkpoint: &Value, strict: bool) -> Result<Checkpoint, Refusal> {

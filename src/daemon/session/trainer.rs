@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
-use super::categories::find_categories;
+use super::categories::{find_categories, parse_categories};
 use super::feeder::Feeder;
 use super::ids::{find_graph, find_node_type};
 use super::info::{SentColumns, info, send_ids};
@@ -52,7 +52,7 @@ struct Trainer<'a> {
 /// Where a `start` wants to go on.
 enum Target {
     Checkpoint { state: Value, strict: bool },
-    Step { step: u64, seed: Option<u64>, origin: Option<Value> },
+    Step { step: u64, seed: Option<u64>, origin: Option<Value>, categories: Option<String> },
 }
 
 impl TrainerServices {
@@ -71,7 +71,7 @@ impl TrainerServices {
         while let Some(message) = warnings.try_next() {
             link.send(&Reply::Warning { message }).await?;
         }
-        let state = json!(place::first_state(&welcomed, welcomed.config.seed).keeping_codes(&run.categories.current()));
+        let state = json!(place::first_state(&welcomed, welcomed.config.seed));
         let switch = run.machine().switch_id(0);
         link.send(&Reply::Welcome { protocol: PROTOCOL_VERSION, info, state, switch }).await?;
         events::trainer_joined(hello, peer.uid, peer.pid);
@@ -131,9 +131,6 @@ impl TrainerServices {
     }
 
     async fn origin_of(&self, run: &LiveRun, hello: &Hello) -> Result<RunOrigin, Refusal> {
-        let parents_run =
-            hello.parent.as_ref().and_then(|it| self.runs.get(&RunKey { name: it.run.clone(), ..run.key.clone() }));
-        parents_run.iter().for_each(|parent| run.categories.derive_from(&parent.categories));
         if hello.resume {
             return Ok(RunOrigin {
                 inherited: None,
@@ -143,7 +140,7 @@ impl TrainerServices {
         let Some(parent) = hello.parent.as_ref().filter(|_| run.machine().newest().is_none()) else {
             return Ok(RunOrigin::default());
         };
-        let parents_run = parents_run.ok_or_else(|| {
+        let parents_run = self.runs.get(&RunKey { name: parent.run.clone(), ..run.key.clone() }).ok_or_else(|| {
             ErrorKind::Run.because(format!(
                 "run `{}`, from which this loader is derived, has ended; keep its loader open for as long as this one",
                 parent.run
@@ -226,8 +223,8 @@ impl Trainer<'_> {
             Request::Start { state: Some(state), strict, lap, .. } => {
                 self.start(Target::Checkpoint { state, strict: strict.unwrap_or(true) }, lap).await?
             }
-            Request::Start { step, seed, origin, lap, .. } => {
-                self.start(Target::Step { step: step.unwrap_or(0), seed, origin }, lap).await?
+            Request::Start { step, seed, origin, categories, lap, .. } => {
+                self.start(Target::Step { step: step.unwrap_or(0), seed, origin, categories }, lap).await?
             }
             Request::Offer => {
                 let written = run.until_done(run.act(Run::offer));
@@ -278,8 +275,9 @@ impl Trainer<'_> {
         let finding = async {
             match &target {
                 Target::Checkpoint { state, strict } => finder.load(state, *strict).await,
-                Target::Step { step, seed, origin } => {
-                    finder.seek(*step, seed.unwrap_or(own_seed), origin.as_ref(), &calls).await
+                Target::Step { step, seed, origin, categories } => {
+                    let known = parse_categories(categories.as_deref().unwrap_or("{}"))?;
+                    finder.seek(*step, seed.unwrap_or(own_seed), origin.as_ref(), &known, &calls).await
                 }
             }
         };
