@@ -166,3 +166,13 @@ def test_to_dgl_feeds_sageconv(daemon, tmp_path):
     support.require(python, "GRAPHFEED_DGL_PYTHON, an interpreter that has DGL")
     env = {"DGLBACKEND": "pytorch", "DGLDEFAULTDIR": tmp_path}
     support.run_command(python, "-c", IN_DGL, daemon.socket, daemon.streams, env=env)
+
+
+def test_to_pyg_gives_objects_that_pyg_could_have_made_itself(daemon):
+    with daemon.loader("single") as loader:
+        first, second = next(loader).to_pyg(), next(loader).to_pyg()
+    own = type(first)(**first.to_dict())
+    assert vars(first).keys() == vars(own).keys() and vars(first._store).keys() == vars(own._store).keys()
+    assert first._store._parent() is first and first.validate()
+    first.mark = 1
+    assert "mark" not in second and first.clone().mark == 1

@@ -1,4 +1,4 @@
-"""Presents a batch's columns to PyG and DGL without copying them."""
+"""Presents a batch's columns to DGL without copying them."""
 
 import functools
 import inspect
@@ -6,10 +6,6 @@ from itertools import accumulate
 from typing import Any, TypeVar
 
 from graphfeed._frame import Columns, Frame
-
-# Column names, and what PyG calls them. `write_graph` reads these backwards.
-PYG_NODE_NAMES = {"feat": "x", "label": "y"}
-PYG_EDGE_NAMES = {"feat": "edge_attr", "weight": "edge_weight"}
 
 _Flat = TypeVar("_Flat", bound=Any)
 
@@ -20,70 +16,8 @@ def as_pairs(flat: _Flat) -> _Flat:
     return pairs
 
 
-def to_pyg(columns: Columns) -> Any:
-    from torch_geometric.data import Data, HeteroData
-
-    schema = columns.schema
-    data = HeteroData() if schema.typed else Data()
-    node_stores = [data[name] for name in schema.node_types] if schema.typed else data.stores
-    edge_stores = [data[name] for name in schema.edge_types] if schema.typed else data.stores
-
-    # PyG's stores drop a key that is set to None, so absent columns stay absent.
-    for index, store in enumerate(node_stores):
-        prefix = schema.node_prefix(index)
-        store["n_id"] = columns.tensor(f"{prefix}node_ids")
-        store["num_nodes"] = len(store["n_id"])
-        store["node_source"] = columns.tensor(f"{prefix}node_source")
-        store["batch"] = columns.tensor(f"{prefix}node_seed")
-        store["num_sampled_nodes"] = columns.host(f"{prefix}num_sampled_nodes").tolist()
-    for index, store in enumerate(edge_stores):
-        prefix = schema.edge_prefix(index)
-        store["edge_index"] = as_pairs(columns.tensor(f"{prefix}edge_index"))
-        store["e_id"] = columns.tensor(f"{prefix}edge_ids")
-        store["num_sampled_edges"] = columns.host(f"{prefix}num_sampled_edges").tolist()
-
-    seeds = (edge_stores if schema.task == "link" else node_stores)[schema.seed_type]
-    seeds["batch_size"] = int(columns.host("counts").sum())
-    if schema.task == "link":
-        seeds["edge_label_index"] = as_pairs(columns.tensor(f"{schema.edge_prefix(schema.seed_type)}edge_label_index"))
-        seeds["edge_label"] = columns.tensor("edge_label")
-    seeds["edge_label_time" if schema.task == "link" else "seed_time"] = columns.tensor("seed_time")
-    seeds["input_id"] = columns.tensor("seed_rows")
-    if schema.dst_negatives is not None:
-        src, _, dst = schema.edge_types[schema.seed_type]
-        ends = [node_stores[schema.node_types.index(name)] for name in (src, dst)]
-        _add_triplets(ends, seeds["edge_label_index"], seeds["batch_size"], schema.dst_negatives)
-
-    _add_gathered(seeds, _gathered(columns, "seeds/"), {"label": "y"}, "seed_")
-    for index, store in enumerate(node_stores):
-        _add_gathered(store, _gathered(columns, f"{schema.node_prefix(index)}nodes/"), PYG_NODE_NAMES, "node_")
-    for index, store in enumerate(edge_stores):
-        _add_gathered(store, _gathered(columns, f"{schema.edge_prefix(index)}edges/"), PYG_EDGE_NAMES, "edge_")
-    return data
-
-
-def _add_triplets(stores: list[Any], pairs: Any, positive_count: int, negative_count: int) -> None:
-    """`stores` are those of the node types at the two ends. A batch with no seeds has the stream's `negative_count`."""
-    negative_count = pairs.shape[1] // positive_count - 1 if positive_count else negative_count
-    if negative_count:
-        stores[0]["src_index"], stores[1]["dst_pos_index"] = pairs[0, :positive_count], pairs[1, :positive_count]
-        negatives = pairs[1, positive_count:]
-        stores[1]["dst_neg_index"] = (
-            negatives if negative_count == 1 else negatives.view(negative_count, positive_count).t()
-        )
-
-
 def _gathered(columns: Columns, prefix: str) -> dict[str, Any]:
     return {name: columns.tensor(prefix + name) for name in columns.names_under(prefix)}
-
-
-def _add_gathered(store: Any, tensors: dict[str, Any], pyg_names: dict[str, str], if_taken: str) -> None:
-    # `feat` has the first claim on `x`, also where a coordinate has that name.
-    for name in sorted(tensors, key=lambda name: name not in pyg_names):
-        key = pyg_names.get(name, name)
-        while key in store:
-            key = if_taken + key
-        store[key] = tensors[name]
 
 
 def to_dgl(columns: Columns) -> list[Any]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from graphfeed import _adapters
+from graphfeed import _adapters, _to_pyg
 from graphfeed._cached import cached_property
 from graphfeed._errors import BadArgument, Error
 from graphfeed._frame import Array, Columns, decode
@@ -220,7 +220,7 @@ class Batch(NodeSet, EdgeSet):
 
     def to_pyg(self) -> Any:
         """The `Data` or `HeteroData` that PyG's own loaders would give, on the same memory."""
-        return _adapters.to_pyg(self._columns)
+        return _to_pyg.to_pyg(self._columns)
 
     def to_dgl(self) -> list[Any]:
         """DGL blocks, the input layer first."""

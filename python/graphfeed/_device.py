@@ -5,12 +5,13 @@ import functools
 import os
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from graphfeed._adapters import as_pairs
 from graphfeed._errors import BadArgument
 from graphfeed._feed import Delivery, Feed
 from graphfeed._frame import Array, Frame
@@ -140,6 +141,7 @@ class DeviceFrame:
     def __init__(self, frame: Frame, copier: Copier) -> None:
         self.schema = frame.schema
         self.tensors: dict[str, torch.Tensor] = {}
+        self.resident_names: tuple[str, ...] = ()
         self._on_host: dict[str, Array] = {}
         self._head = frame.data[: frame.body_at].tobytes()
         self._size_bytes = len(frame.data)
@@ -163,6 +165,9 @@ class DeviceFrame:
         return self.tensors.get(name)
 
     tensor = get
+
+    def tensor_list(self, names: Sequence[tuple[str, bool]]) -> list[torch.Tensor]:
+        return [as_pairs(self.tensors[name]) if is_pairs else self.tensors[name] for name, is_pairs in names]
 
     def host(self, name: str) -> Array:
         return self._on_host[name]
@@ -244,7 +249,8 @@ class DeviceFeed:
         with self._copier.background(), torch.inference_mode(False):
             frame = DeviceFrame(delivery.frame, self._copier)
             if self._resident:
-                frame.tensors |= self._resident.gather(delivery, frame.tensors)
+                gathered = self._resident.gather(delivery, frame.tensors)
+                frame.tensors, frame.resident_names = frame.tensors | gathered, tuple(gathered)
         return _Copy(delivery, frame, self._copier.mark())
 
     def _finish(self, copy: _Copy | None) -> _Copy | None:

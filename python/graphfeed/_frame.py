@@ -4,7 +4,9 @@ Opening an Arrow stream with pyarrow costs more than all else that a small batch
 pyarrow, and the arrays' places are read straight from the record batch's flatbuffer (Arrow's Message.fbs).
 """
 
+import functools
 import struct
+from collections.abc import Sequence
 from pickle import PickleBuffer
 from typing import Any, Protocol, TypeAlias, cast
 from weakref import ref
@@ -30,6 +32,7 @@ _PAIR_BYTES, _unpack_pair = _PAIR.size, _PAIR.unpack_from  # Looked up once, sin
 _I32 = struct.Struct("<i")
 _FIVE_U16 = struct.Struct("<5H")
 _RECORD_BATCH = 3  # in the union MessageHeader
+_NOT_IN_TORCH = frozenset({"bfloat16", "datetime64[ns]"})  # torch takes neither from numpy.
 _MALFORMED = (struct.error, pa.ArrowException, OSError, ValueError, LookupError, TypeError, OverflowError)
 
 
@@ -37,6 +40,10 @@ class Columns(Protocol):
     """What a batch reads: a frame in host memory, or its copy on a device."""
 
     schema: Schema
+
+    @property
+    def resident_names(self) -> tuple[str, ...]:
+        """Of the columns that were gathered on the device, which the schema lacks."""
 
     def get(self, name: str) -> Any:
         """The column as the user sees it, or None if it is absent."""
@@ -48,6 +55,9 @@ class Columns(Protocol):
 
     def tensor(self, name: str) -> Any:
         """The column as a torch tensor, or None if it is absent."""
+
+    def tensor_list(self, names: Sequence[tuple[str, bool]]) -> list[Any]:
+        """Several that are there. With its flag set, one of all senders and then all receivers gets two rows."""
 
     def encoded(self) -> memoryview: ...
 
@@ -65,6 +75,7 @@ class Frame:
         "data",
         "schema",
     )
+    resident_names: tuple[str, ...] = ()
 
     def __init__(self, data: Array, parts: Parts | None = None, is_from_daemon: bool = False) -> None:
         """Keeps `parts` up to date, which tells what is still in use once the frame has gone."""
@@ -131,6 +142,26 @@ class Frame:
     def tensor(self, name: str) -> Any:
         column = self.schema.columns.get(name)
         return None if column is None else to_tensor(self.host(name), column.dtype_name)
+
+    def tensor_list(self, names: Sequence[tuple[str, bool]]) -> list[Any]:
+        """This is `host` and `to_tensor` in one loop, since their calls cost as much as their work."""
+        columns, view, parts, from_numpy, tensors = (
+            self.schema.columns,
+            self._view,
+            self._parts,
+            _torch().from_numpy,
+            [],
+        )
+        for name, is_pairs in names:
+            dtype_name, dtype, width, rows_node, _, values_buffer = columns[name]
+            rows, _ = _unpack_pair(view, self._nodes_at + _PAIR_BYTES * rows_node)
+            offset, _ = _unpack_pair(view, self._buffers_at + _PAIR_BYTES * values_buffer)
+            shape = (2, rows // 2) if is_pairs else rows if width is None else (rows, width)
+            part: Array = np.ndarray(shape, dtype, self._buffer_of_parts, self.body_at + offset)
+            if parts is not None:
+                parts.append(ref(part, parts.remove))
+            tensors.append(to_tensor(part, dtype_name) if dtype_name in _NOT_IN_TORCH else from_numpy(part))
+        return tensors
 
     def encoded(self) -> memoryview:
         return self.data.data.toreadonly()
@@ -200,10 +231,17 @@ def decode(encoded: Any) -> Frame:
     return frame
 
 
-def to_tensor(array: Array, dtype_name: str) -> Any:
-    """A torch tensor on the same memory. torch has no timestamps, so they become nanoseconds."""
+@functools.cache
+def _torch() -> Any:
+    """An import statement in a function takes as long as making a tensor."""
     import torch
 
+    return torch
+
+
+def to_tensor(array: Array, dtype_name: str) -> Any:
+    """A torch tensor on the same memory. torch has no timestamps, so they become nanoseconds."""
+    torch = _torch()
     if dtype_name == "bfloat16":
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array.view(np.int64) if dtype_name == "datetime64[ns]" else array)

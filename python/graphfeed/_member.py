@@ -1,7 +1,7 @@
 """A loader as a member of its run: which run it joins as which rank, and what it agrees on with the other ranks."""
 
-import time
 import json
+import time
 import uuid
 from collections import Counter
 from collections.abc import Callable

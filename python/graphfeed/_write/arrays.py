@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graphfeed._adapters import PYG_EDGE_NAMES, PYG_NODE_NAMES
 from graphfeed._errors import BadArgument
 from graphfeed._frame import Array
+from graphfeed._to_pyg import PYG_EDGE_NAMES, PYG_NODE_NAMES
 from graphfeed._write.names import SPLITS, suggests_split_or_labels, words
 
 Table: TypeAlias = dict[str, Array]
