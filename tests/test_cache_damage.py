@@ -201,3 +201,12 @@ def test_many_ids_outlast_damage_too(serve, tmp_path):
         largest.chmod(0o644)
         overwrite(largest)
         assert batch.original_ids().to_pylist() == expected
+
+
+def test_requests_are_made_of_the_rebuilt_graph_too(serve, tmp_path):
+    served = Served(serve, tmp_path, NARROW)
+    with served.daemon.loader("a") as loader:
+        for index, batch in enumerate(loader.sample_each(graphfeed.Seeds([node]) for node in range(60))):
+            assert np.array_equal(batch.nodes["feat"], served.feat[batch.node_ids]) and batch.node_ids[0] == index
+            if index == 5:
+                served.damage(overwrite)

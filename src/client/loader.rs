@@ -442,7 +442,7 @@ impl Loader {
             let result = connection.and_then(|mut connection| {
                 let result = exchange(self, &mut connection);
                 // After any other failure the two sides may disagree on what was said.
-                if matches!(result, Ok(_) | Err(Error::Refused { .. })) {
+                if matches!(result, Ok(_) | Err(Error::Refused { .. } | Error::BadArgument(_))) {
                     self.connection = Some(connection);
                 } else {
                     self.flowing = false;

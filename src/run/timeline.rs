@@ -183,12 +183,11 @@ impl<V> Timeline<V> {
 
     /// Notes that the rank goes on from `step`. Says whether all ranks have now said so equally often.
     pub fn place(&mut self, seat: u32, step: u64) -> bool {
-        // Requests at the same step keep their version, and an undo may still take that back.
-        let sampled_step = self.seats.get_mut(&seat).and_then(|seat| seat.sampled_step.take_if(|own| *own == step));
         self.keep_started(seat);
         let seat = self.seats.entry(seat).or_default();
         (seat.next_step, seat.starts) = (Some(step), seat.starts.map(|starts| starts + 1));
-        seat.sampled_step = sampled_step;
+        // No other rank shares its requests, so they bind a step only while it stays there.
+        seat.sampled_step.take_if(|own| *own != step);
         // Once all ranks have gone back, the steps that they took before no longer keep an edit waiting.
         let starts = seat.starts;
         let as_far = self.seats.values().filter(|seat| starts.is_some() && seat.starts == starts).count();
@@ -271,7 +270,7 @@ impl<V> Timeline<V> {
     }
 
     fn keep_started(&mut self, seat: u32) {
-        let next_step = self.seats.get(&seat).and_then(Seat::fixed_below);
+        let next_step = self.seats.get(&seat).and_then(|seat| seat.next_step);
         self.started_below = self.started_below.max(next_step.unwrap_or(0));
     }
 

@@ -201,9 +201,10 @@ impl World {
     }
 
     fn go_on_with_requests(&mut self, rank: usize) {
+        let is_in_sync = matches!(self.job.wish_of(rank), Wish::Switch(_) | Wish::Nothing);
         let trainer = &mut self.job.trainers[rank];
         let host = &mut self.job.hosts[trainer.host];
-        if !self.is_settling && self.random.u8(..3) == 0 {
+        if !self.is_settling && !is_in_sync && self.random.u8(..3) == 0 {
             trainer.sample(host, TRIAL_FRAME_BYTES * [1, 1, 1, 2, 5][self.random.usize(..5)] / 2);
         } else if let Some(connection) = &mut trainer.connection {
             self.tally.requested_batches += connection.requester.go_on(host, &mut self.random);
