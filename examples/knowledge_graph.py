@@ -20,7 +20,7 @@ import graphfeed
 
 SPLITS = ["train", "valid", "test"]
 BATCH_SIZE, NEGATIVES, WIDTH = 512, 256, 64
-LEARNING_RATE, PENALTY = 0.03, 0.005
+LEARNING_RATE, PENALTY = 0.008, 0.002
 
 
 def write_files(triples: Path, folder: Path) -> Path:

@@ -49,7 +49,7 @@ pub struct Description {
     pub edge_types: Vec<[String; 3]>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seed_type: Option<usize>,
-    /// The negatives of each seed edge, where they all keep its `src`.
+    /// The negatives of each seed edge if they all keep its `src`, and else 0. None for seed nodes, and for 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dst_negatives: Option<usize>,
 }

@@ -97,8 +97,8 @@ impl FrameFields {
             node_types: source.node_type_names(),
             edge_types: source.edge_type_names(),
             seed_type: source.is_typed().then_some(source.seeds.type_index),
-            dst_negatives: (config.batch.task == Task::Link && config.batch.negative_kind.side == Side::Dst)
-                .then_some(source.negative_count),
+            dst_negatives: Some(if config.batch.negative_kind.side == Side::Dst { source.negative_count } else { 0 })
+                .filter(|count| config.batch.task == Task::Link && *count != 1),
         };
         let narrowest = |types: &Gathered, is_sent: &dyn Fn(&Column) -> bool| {
             let row_bytes =

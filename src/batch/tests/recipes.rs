@@ -118,6 +118,7 @@ fn info_tells_how_to_size_a_model() {
         "numbering": "4c8a91b2ca277c1b",
         "splits": "831154110e30ac6a",
         "label_range": null,
+        "seed_columns": {},
         "seeds": 2,
         "max_passes": null,
         "seed_type": "node",
