@@ -49,9 +49,9 @@ def watch(process: subprocess.Popen[str], is_done: Callable[[], bool]) -> tuple[
     return heap_bytes, time.monotonic() - start
 
 
-def compile_and_remove(binary: Path, graph: Path) -> tuple[int, float]:
+def compile_and_remove(binary: Path, graph: Path, stream: Path | None = None) -> tuple[int, float]:
     with tempfile.TemporaryDirectory(dir=graph.parent) as cache, tempfile.TemporaryFile("w+") as log:
-        command = [binary, "compile", graph, "--cache-dir", cache, "--memory-limit", str(LIMIT_BYTES)]
+        command = [binary, "compile", stream or graph, "--cache-dir", cache, "--memory-limit", str(LIMIT_BYTES)]
         with subprocess.Popen(command, stdout=log, stderr=log, text=True) as process:
             figures = watch(process, lambda: process.poll() is not None)
         if process.returncode != 0:
@@ -141,6 +141,22 @@ def long_ids(binary: Path, folder: Path) -> Iterator[tuple[str, int, float]]:
         yield f"{title} of 2 KB in Parquet", *compile_and_remove(binary, graph)
 
 
+def seeds(binary: Path, folder: Path) -> Iterator[tuple[str, int, float]]:
+    node_count, part_rows = 1_000_000, 5_000_000
+    for task, ends in {"node": ["id"], "link": ["src", "dst"]}.items():
+        graph = new_graph(folder, node_count)
+        pq.write_table(pa.table({"id": np.arange(node_count)}), graph / "nodes.parquet")
+        (graph / "task").mkdir()
+        random = np.random.default_rng(0)
+        columns = {name: random.integers(node_count, size=part_rows) for name in [*ends, "time"]}
+        labels = pa.DictionaryArray.from_arrays(random.integers(2, size=part_rows, dtype=np.int8), ["stays", "leaves"])
+        pq.write_table(pa.table(columns | {"label": labels}), graph / "task" / "00.parquet")
+        for part in range(1, 20):
+            os.link(graph / "task" / "00.parquet", graph / "task" / f"{part:02}.parquet")
+        (graph / "stream.yaml").write_text(f"sources: [{{path: ., seeds: task}}]\nnames: [task]\ntask: {task}\n")
+        yield f"A seed table of 100 M rows, `task: {task}`", *compile_and_remove(binary, graph, graph / "stream.yaml")
+
+
 def queued(binary: Path, folder: Path) -> Iterator[tuple[str, int, float]]:
     (streams := folder / "streams").mkdir()
     pq.write_table(nodes_with_features(200_000, 32), folder / "nodes.parquet")
@@ -171,7 +187,7 @@ def queued(binary: Path, folder: Path) -> Iterator[tuple[str, int, float]]:
     yield f"A daemon with {QUEUED_COUNT} compiles queued", *figures
 
 
-CASES: dict[str, Case] = {case.__name__: case for case in (ipc, pages, wide, long_ids, queued)}
+CASES: dict[str, Case] = {case.__name__: case for case in (ipc, pages, wide, long_ids, seeds, queued)}
 
 
 def memory(binary: Path, work: Path, names: list[str]) -> bool:
