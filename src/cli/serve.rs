@@ -58,6 +58,9 @@ pub struct Args {
     /// For the Python client: divides the default threads and memory between the private daemons of this many ranks
     #[arg(long, hide = true, value_parser = clap::value_parser!(u32).range(1..))]
     ranks_on_host: Option<u32>,
+    /// For the Python client: a folder with all of the daemon's files, which it removes if the parent ends first
+    #[arg(long, hide = true, requires = "exit_with_parent")]
+    scratch_folder: Option<PathBuf>,
 }
 
 pub fn run(args: Args) -> Outcome {
@@ -80,6 +83,7 @@ pub fn run(args: Args) -> Outcome {
         flags,
         exit_with_parent: args.exit_with_parent,
         ranks_on_host: args.ranks_on_host.map(|ranks| ranks as usize),
+        scratch_folder: args.scratch_folder,
     })?;
     Ok(ExitCode::SUCCESS)
 }

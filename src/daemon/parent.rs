@@ -8,14 +8,26 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Resolves when the parent has ended. The parent holds the other end of a pipe that is our standard input.
+/// It holds the other end of a pipe that is our standard input.
 ///
 /// Sandboxes refuse `pidfd_open`, and `PR_SET_PDEATHSIG` would fire when the thread that started us ends.
-pub fn ended() -> impl Future<Output = ()> {
-    let parent = parent_id();
-    async move {
+#[derive(Clone, Copy)]
+pub struct Parent {
+    id: u32,
+}
+
+impl Parent {
+    pub fn now() -> Self {
+        Self { id: parent_id() }
+    }
+
+    pub fn has_ended(self) -> bool {
         // A child that the parent has forked may keep the pipe open, and then only our new parent shows the end.
-        while !is_pipe_closed() && parent_id() == parent {
+        is_pipe_closed() || parent_id() != self.id
+    }
+
+    pub async fn ended(self) {
+        while !self.has_ended() {
             tokio::time::sleep(CHECK_INTERVAL).await;
         }
     }

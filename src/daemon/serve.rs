@@ -1,6 +1,8 @@
 //! Starting and stopping.
 
 use std::error::Error;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
@@ -14,6 +16,7 @@ use super::blocking::blocking;
 use super::edits::{self, DryRunner, Reloader, StreamLoader};
 use super::graphs::Graphs;
 use super::operator::Operator;
+use super::parent::Parent;
 use super::report::Reporter;
 use super::runs::{Binder, RunRegistry};
 use super::session::{Greeter, TrainerServices};
@@ -21,7 +24,7 @@ use super::settings::{Launch, Settings};
 use super::state::StateFolder;
 use super::streams::{StreamFiles, Streams};
 use super::workers::Workers;
-use super::{listener, parent, scrapes, systemd, upkeep};
+use super::{listener, scrapes, systemd, upkeep};
 use crate::compile::GraphStore;
 use crate::monitor::{events, logging, metrics};
 use crate::run::MemoryPool;
@@ -45,9 +48,15 @@ pub fn serve(launch: Launch) -> Result<(), StartError> {
 
     let runtime =
         tokio::runtime::Builder::new_current_thread().thread_keep_alive(SPARE_THREAD_LIFETIME).enable_all().build()?;
-    let outcome = runtime.block_on(run(launch, settings, logging.handle(), activated));
+    let (scratch_folder, parent) = (launch.scratch_folder.clone(), Parent::now());
+    let outcome = runtime.block_on(run(launch, settings, logging.handle(), activated, parent));
     // A compile in progress is not waited for: it publishes by rename or not at all.
     runtime.shutdown_background();
+    if let Some(folder) = scratch_folder.filter(|_| parent.has_ended()) {
+        // `rm` takes this process's place, which ends the threads that might still write to the folder.
+        let _ = Command::new("rm").args(["-rf", "--"]).arg(&folder).exec();
+        std::fs::remove_dir_all(folder)?;
+    }
     outcome
 }
 
@@ -56,10 +65,11 @@ async fn run(
     settings: Settings,
     log: logging::LogHandle,
     activated: Option<std::os::unix::net::UnixListener>,
+    parent: Parent,
 ) -> Result<(), StartError> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let hangup = signal(SignalKind::hangup())?;
-    let parent_exit = launch.exit_with_parent.then(parent::ended);
+    let parent_exit = launch.exit_with_parent.then(|| parent.ended());
     let fixed = settings.fixed.clone();
     if let Some(path) = fixed.streams.local_path() {
         path.metadata()
@@ -106,6 +116,7 @@ async fn run(
         settings: settings.clone(),
         serves_one_job: launch.exit_with_parent,
     };
+    let are_saves_whole = launch.scratch_folder.is_some();
     let dry_runner = DryRunner {
         streams: streams.clone(),
         loader: reloader.loader.clone(),
@@ -136,7 +147,7 @@ async fn run(
     let greeter =
         Arc::new(Greeter { trainers, reporter: reporter.clone(), operator: operator.clone(), dry_runner, graphs });
 
-    tokio::spawn(edits::watch(reloader, settings.clone(), files, scan_requests));
+    tokio::spawn(edits::watch(reloader, settings.clone(), files, scan_requests, are_saves_whole));
     let socket = tokio::net::UnixListener::from_std(socket)?;
     tokio::spawn(listener::accept(socket, greeter, connection_count, settings.clone()));
     tokio::spawn(operator.reload_on(hangup));

@@ -22,6 +22,8 @@ pub struct Launch {
     pub exit_with_parent: bool,
     /// For a private daemon: each of this many ranks has one, and takes its part of the host.
     pub ranks_on_host: Option<usize>,
+    /// For a private daemon that is to leave nothing behind. Only its parent writes stream files there, by rename.
+    pub scratch_folder: Option<PathBuf>,
 }
 
 /// The settings as they are after the last reload.

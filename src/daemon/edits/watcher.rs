@@ -66,6 +66,8 @@ struct Observer {
     /// None where inotify is not to be had; polling still sees every edit.
     inotify: Option<RecommendedWatcher>,
     watched: BTreeSet<PathBuf>,
+    /// Whether every file is known to be saved by rename, and so needs no time to settle.
+    are_saves_whole: bool,
 }
 
 pub async fn watch(
@@ -73,6 +75,7 @@ pub async fn watch(
     settings: LiveSettings,
     files: StreamFiles,
     mut requests: mpsc::Receiver<ScanRequest>,
+    are_saves_whole: bool,
 ) {
     let signals = Arc::<Signals>::default();
     let listener = signals.clone();
@@ -81,7 +84,7 @@ pub async fn watch(
     let inotify = RecommendedWatcher::new(move |event| listener.note(event), config)
         .inspect_err(|error| events::watch_failed(&files.root, error))
         .ok();
-    let mut observer = Observer { reloader, files, signals, inotify, watched: BTreeSet::new() };
+    let mut observer = Observer { reloader, files, signals, inotify, watched: BTreeSet::new(), are_saves_whole };
     let mut asking = Vec::new();
     loop {
         let unsettled = observer.look().await;
@@ -108,7 +111,9 @@ impl Observer {
         if changed.is_empty() {
             return changed;
         }
-        sleep(SETTLE_TIME).await;
+        if !self.are_saves_whole {
+            sleep(SETTLE_TIME).await;
+        }
         // Before the read: a writer that closes after it would leave half a file looking whole.
         let open_files = self.signals.open_files();
         let second = self.scan().await;
