@@ -68,8 +68,9 @@ fn check_times(batch: &BatchConfig, config: &SourceConfig, source: &Source) -> R
 }
 
 fn check_messages(batch: &BatchConfig, source: &Source) -> Result<(), String> {
-    for (edges, fanouts) in source.graph.edge_types.iter().zip(&source.fanouts) {
-        if edges.count > 0 && edges.csc.senders().is_empty() && fanouts.iter().any(|&fanout| fanout != 0) {
+    for edges in &source.graph.edge_types {
+        let mut fanouts = batch.fanouts.get(&edges.name).into_iter().flatten();
+        if edges.count > 0 && edges.csc.senders().is_empty() && fanouts.any(|&fanout| fanout != 0) {
             return Err(format!(
                 "has the edge type `{}`, of which no edge would carry messages: `message_splits` has {}, but the edges \
                  have {}. Mend `message_splits`, or give the type `fanouts` of 0",

@@ -75,7 +75,9 @@ impl Source {
             check_time_kind(&seeds, of_seeds, graph)?;
         }
         let fanouts = graph.edge_types.iter().map(|edges| {
-            batch.fanouts.get(&edges.name).cloned().ok_or_else(|| {
+            // The last hop of `layout: induced` takes all that it finds.
+            let for_each_hop = |own: &Vec<i32>| own.iter().copied().chain([-1]).take(batch.hop_count()).collect();
+            batch.fanouts.get(&edges.name).map(for_each_hop).ok_or_else(|| {
                 format!("`fanouts` has no list for edge type `{}`; a list of zeros leaves a type out", edges.name)
             })
         });

@@ -34,6 +34,8 @@ keywords!(Layout {
     Subgraph = "subgraph",
     /// Each hop expands every node found so far, as in DGL.
     Blocks = "blocks",
+    /// The nodes of `subgraph`, and in one more hop every edge among them.
+    Induced = "induced",
 });
 keywords!(SamplerKind { Uniform = "uniform", Weighted = "weighted", Labor = "labor", Recent = "recent" });
 keywords!(Task { Node = "node", Link = "link" });
@@ -157,8 +159,9 @@ impl Default for BatchConfig {
 }
 
 impl BatchConfig {
+    /// Those of a batch. `layout: induced` has one beyond the `fanouts`.
     pub fn hop_count(&self) -> usize {
-        self.fanouts.values().first().map_or(0, |fanouts| fanouts.len())
+        self.fanouts.values().first().map_or(0, |fanouts| fanouts.len()) + usize::from(self.layout == Layout::Induced)
     }
 
     pub(super) fn read(fields: &Fields) -> Result<Self, ConfigError> {
@@ -197,14 +200,9 @@ impl BatchConfig {
     }
 
     fn check_combinations(&self, fields: &Fields) -> Result<(), ConfigError> {
-        let never_replaces = match self.sampler {
-            SamplerKind::Labor => Some("keeps or drops each neighbour once"),
-            SamplerKind::Recent => Some("takes the newest edges and draws nothing"),
-            SamplerKind::Uniform | SamplerKind::Weighted => None,
-        };
-        if let Some(reason) = never_replaces.filter(|_| self.replace) {
-            let sampler = self.sampler;
-            return Err(fields.error(format!("`replace: true` cannot go with `sampler: {sampler}`, which {reason}")));
+        if self.sampler == SamplerKind::Labor && self.replace {
+            return Err(fields
+                .error("`replace: true` cannot go with `sampler: labor`, which keeps or drops each neighbour once"));
         }
         if self.sampler == SamplerKind::Labor && self.temporal {
             return Err(fields.error(

@@ -6,13 +6,15 @@ use std::ops::Range;
 
 use super::cpu::{Cpu, LINE_BYTES, prefetch};
 use super::exclusions::Exclusions;
+use super::node_bits::NodeBits;
 use super::number::{HopSenders, MAX_INDEX, Numberer};
 use super::pick::{InEdges, Picker};
-use super::plain;
+use super::plain::{self, PlainHop};
 use super::read_ahead::{HopReads, ReadAhead};
 use super::subgraphs::{Hop, Subgraph, Subgraphs};
 use super::topology::{Relation, Topology, prefetch_index};
 use crate::config::{Layout, SamplerKind};
+use crate::graph::Indexes;
 
 /// So many columns ahead, their offsets are prefetched.
 const OFFSETS_AHEAD: usize = 16;
@@ -65,6 +67,8 @@ pub struct Sampler {
     /// For the picks that wait: a topology, one of its relations, and where its stretch of picks ends.
     stretches: Vec<([usize; 2], usize)>,
     numberer: Numberer,
+    /// The nodes of the subgraph whose induced edges are being found.
+    inside: NodeBits,
     known: Vec<Range<usize>>,
     edges: Vec<Range<usize>>,
 }
@@ -78,17 +82,22 @@ struct Setting<'a> {
 }
 
 impl<'a> Setting<'a> {
-    /// The relation and the fanout, if [`plain`] can sample this subgraph.
+    /// None unless [`plain`] can sample this subgraph.
     #[inline(always)]
-    fn plain(self, subgraph: Subgraph, hop: usize) -> Option<(&'a Relation<'a>, usize)> {
+    fn plain(self, subgraph: Subgraph, hop: usize) -> Option<PlainHop<'a>> {
         let Rules { kind, replace, keeps_edge_numbers, keeps_edge_types, .. } = self.rules;
         let sees_all = subgraph.visible.is_none() && self.exclusions.is_empty();
-        if kind != SamplerKind::Uniform || replace || keeps_edge_numbers || keeps_edge_types || !sees_all {
+        if kind != SamplerKind::Uniform || replace || keeps_edge_types || !sees_all {
             return None;
         }
         let relation = self.topologies[subgraph.topology as usize].only_relation()?;
         let fanout = usize::try_from(relation.fanouts[hop]).ok()?;
-        (fanout <= plain::MAX_FANOUT).then_some((relation, fanout))
+        let numbers = match relation.edge_numbers {
+            _ if !keeps_edge_numbers => None,
+            Indexes::U32(numbers) => Some(numbers),
+            Indexes::U64(_) => return None,
+        };
+        (fanout <= plain::MAX_FANOUT).then_some(PlainHop { relation, fanout, numbers })
     }
 }
 
@@ -107,7 +116,11 @@ impl Sampler {
         self.picker.picks.clear();
         self.stretches.clear();
         for hop in 0..rules.hop_count {
-            let first_level = if rules.layout == Layout::Blocks { 0 } else { hop };
+            let induces = rules.layout == Layout::Induced && hop + 1 == rules.hop_count;
+            if induces {
+                out.drop_edges();
+            }
+            let first_level = if induces || rules.layout == Layout::Blocks { 0 } else { hop };
             let column_count = out.indptr.len() + out.nodes.len() - out.level(first_level).start;
             let max_edges = limit.less_int64s(column_count)?.edges_beside(out.nodes.len())?;
             let reads = HopReads {
@@ -119,7 +132,10 @@ impl Sampler {
             self.read_ahead.before_hop(reads, topologies, out);
             cpu.run(
                 #[inline(always)]
-                || self.pick_edges(setting, first_level..hop + 1, max_edges, out),
+                || match induces {
+                    true => self.pick_edges::<true>(setting, first_level..hop + 1, max_edges, out),
+                    false => self.pick_edges::<false>(setting, first_level..hop + 1, max_edges, out),
+                },
             )?;
             cpu.run(
                 #[inline(always)]
@@ -129,9 +145,10 @@ impl Sampler {
         Ok(())
     }
 
-    /// Adds a hop that expands the nodes of `levels`. Its senders are left as flat numbers.
+    /// Adds a hop that expands the nodes of `levels`. Its senders are left as flat numbers. One that `INDUCES` takes
+    /// all edges whose senders the subgraph already has, and no others.
     #[inline(always)]
-    fn pick_edges(
+    fn pick_edges<const INDUCES: bool>(
         &mut self,
         setting: Setting<'_>,
         levels: Range<usize>,
@@ -148,16 +165,21 @@ impl Sampler {
             let (topology, key) = (&topologies[subgraph.topology as usize], subgraph.key.with(hop as u64));
             let span = out.span(level, member);
             if span.len() >= plain::MIN_COLUMNS
-                && let Some((relation, fanout)) = setting.plain(subgraph, hop)
-                && out.senders.len() + self.picker.picks.all().len() + fanout * span.len() <= max_edges
+                && let Some(plain_hop) = setting.plain(subgraph, hop)
+                && out.senders.len() + self.picker.picks.all().len() + plain_hop.fanout * span.len() <= max_edges
             {
                 self.load_picks(setting, out);
-                plain::pick(relation, fanout, key, span, out);
+                plain_hop.pick(key, span, out);
                 continue;
             }
-            let searches = rules.kind != SamplerKind::Uniform || subgraph.visible.is_some();
+            if INDUCES && !span.is_empty() {
+                let nodes = levels.clone().flat_map(|level| &out.nodes[out.span(level, member)]);
+                self.inside.refill(topology.node_count(), nodes.copied());
+            }
+            let kind = if INDUCES { SamplerKind::Uniform } else { rules.kind };
+            let searches = kind != SamplerKind::Uniform || subgraph.visible.is_some();
             for position in span {
-                look_ahead(topology, &out.nodes[position..], searches.then_some(rules.kind));
+                look_ahead(topology, &out.nodes[position..], searches.then_some(kind));
                 let node = out.nodes[position];
                 for index in topology.incoming(node) {
                     let relation = &topology.relations[index];
@@ -176,23 +198,29 @@ impl Sampler {
                     }
                     let most = fanout
                         .map_or(edges.len(), |fanout| if rules.replace { fanout } else { fanout.min(edges.len()) });
-                    if out.senders.len() + self.picker.picks.all().len() + most > max_edges {
+                    // Few of a hub's edges may be induced, so those are counted once they are found.
+                    if !INDUCES && out.senders.len() + self.picker.picks.all().len() + most > max_edges {
                         return Err(OverLimit);
                     }
                     let column = InEdges { relation, node, first_edge, edges, fanout, key };
                     let own_link = subgraph.own_link.and_then(|link| link.seen_from(node));
                     let has_exclusions = exclusions.may_concern(topology.graph_id, node);
+                    let is_inside =
+                        |edge: usize| !INDUCES || self.inside.contains(relation.first_sender + relation.senders[edge]);
                     if relation.is_excludable && (has_exclusions || own_link.is_some()) {
                         let allowed = |edge: usize| {
                             let sender = relation.first_sender + relation.senders[edge];
                             let is_own =
                                 |(other, time)| sender == other && relation.times.is_none_or(|it| it[edge] == time);
                             let is_excluded = has_exclusions && exclusions.contains(topology.graph_id, node, sender);
-                            !is_excluded && !own_link.is_some_and(is_own)
+                            is_inside(edge) && !is_excluded && !own_link.is_some_and(is_own)
                         };
-                        self.picker.pick(rules.kind, rules.replace, column, allowed);
+                        self.picker.pick(kind, rules.replace, column, allowed);
                     } else {
-                        self.picker.pick(rules.kind, rules.replace, column, |_| true);
+                        self.picker.pick(kind, rules.replace, column, is_inside);
+                    }
+                    if INDUCES && out.senders.len() + self.picker.picks.all().len() > max_edges {
+                        return Err(OverLimit);
                     }
                     self.queue_loads(rules, relation, [subgraph.topology as usize, index]);
                 }

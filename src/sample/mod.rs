@@ -6,6 +6,7 @@ pub mod cpu;
 mod exclusions;
 mod hops;
 mod labor;
+mod node_bits;
 mod number;
 mod pick;
 mod picks;

@@ -54,6 +54,12 @@ impl Picker {
                 let key = key.with(relation.sender_type_key);
                 self.labor.pick(&relation.senders[edges.clone()], edges.start, count, key, allowed, picks);
             }
+            (SamplerKind::Recent, Some(count), _) if relation.times.is_some() && replace => {
+                self.allowed.clear();
+                self.allowed.extend(edges.rev().filter(|&edge| allowed(edge)).take(count));
+                let count = if self.allowed.is_empty() { 0 } else { count };
+                uniform(self.allowed.len(), count, true, &mut draws(), picks, |index| self.allowed[index]);
+            }
             (SamplerKind::Recent, Some(count), _) if relation.times.is_some() => {
                 picks.extend(edges.rev().filter(|&edge| allowed(edge)).take(count));
             }

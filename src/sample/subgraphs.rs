@@ -75,6 +75,15 @@ impl Subgraphs {
         self.edge_types.clear();
     }
 
+    /// Leaves the hops their columns and the nodes that they added.
+    pub(super) fn drop_edges(&mut self) {
+        self.hops.iter_mut().for_each(|hop| hop.edges = 0..0);
+        self.indptr.fill(0);
+        self.senders.clear();
+        self.edge_numbers.clear();
+        self.edge_types.clear();
+    }
+
     /// Adds a subgraph, and returns the position of the first of its seeds, which are flat numbers.
     pub fn add(&mut self, subgraph: Subgraph, seeds: impl IntoIterator<Item = u32>) -> u32 {
         let first = self.nodes.len() as u32;

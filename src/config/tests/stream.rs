@@ -234,7 +234,6 @@ fn bad_values_and_senseless_combinations_are_refused_by_name() {
             ("message_splits: []", "`message_splits`: expected at least one split"),
             ("replace: 1", "`replace`: expected true or false, found 1"),
             ("sampler: labor\nreplace: yes", "`replace: true` cannot go with `sampler: labor`"),
-            ("sampler: recent\nreplace: yes", "`replace: true` cannot go with `sampler: recent`"),
             ("sampler: labor\ntemporal: yes", "`sampler: labor` cannot go with `temporal: true`"),
             ("sampler: labor\nconcat_sources: [no]", "`sampler: labor` cannot go with `concat_sources`"),
             ("negatives: 5", "`negatives`: applies to `task: link` only"),
