@@ -36,6 +36,28 @@ fn blocks_expands_every_node_found_so_far() {
 }
 
 #[test]
+fn induced_has_every_edge_among_the_nodes_in_a_last_hop() {
+    let keys = "mode: eval; global_batch_size: 1; layout: induced; edge_ids: true";
+    let batch = first_batch(&[&chain()], &format!("{keys}; fanouts: [1, 1]"));
+    assert_eq!((batch.node_ids(), batch.edge_index()), (&[0, 1, 2][..], [&[1, 1, 2, 2][..], &[0, 0, 1, 2][..]]));
+    assert_eq!((batch.num_sampled_nodes(), batch.num_sampled_edges()), (&[1, 1, 1, 0][..], &[0, 0, 4][..]));
+    assert_eq!(batch.hops()[2].indptr, [0, 2, 3, 4]);
+}
+
+#[test]
+fn only_the_induced_edges_of_a_hub_count_toward_the_frame_size_limit() {
+    let edges: Vec<_> = (0..20_000).map(|edge| (1 + u32::from(edge > 0), 0)).collect();
+    let graph = TestGraph::plain(3, &edges);
+    let fits = |seed_count| {
+        let keys = format!("mode: eval; layout: induced; fanouts: []; global_batch_size: {seed_count}");
+        let recipe = recipe(&[&graph], &keys);
+        let step = steps(&recipe).next().unwrap();
+        recipe.sample(&BatchSpec { max_frame_bytes: 50_000, ..step.spec(0, 1) }, &mut Scratch::default()).is_ok()
+    };
+    assert!(fits(2) && !fits(3));
+}
+
+#[test]
 fn an_isolated_seed_has_its_row_and_empty_hops() {
     let recipe = recipe(&[&chain()], "mode: eval; global_batch_size: 1; fanouts: [2, 2]; edge_ids: true");
     let batch = batches(&recipe).last().unwrap();

@@ -226,22 +226,29 @@ fn two_splits_have_independent_negatives() {
     assert_shares(train.into_iter().zip(test), [(0, 0), (0, 1), (2, 0), (2, 1)].map(|pair| (pair, 0.25)));
 }
 
-/// Edge ids take a stream off the tight loop of `sample/plain.rs`.
+/// Edge ids of 64 bits take a stream off the tight loop of `sample/plain.rs`.
 #[test]
-fn asking_for_edge_ids_changes_no_draw() {
+fn the_tight_loop_picks_what_the_general_one_does() {
     let mut random = fastrand::Rng::with_seed(0);
     // Degrees from none to hundreds, with parallel edges.
     let edges: Vec<_> = (0..12_000).map(|_| (random.u32(..600), (random.f64().powi(3) * 590.0) as u32)).collect();
-    let graph = TestGraph::plain(600, &edges);
+    let [narrow, wide] = [false, true].map(|is_wide| TestGraph::plain(600, &edges).wide(is_wide));
     for fanouts in ["[15, 10, 5]", "[1, 0, 3]", "[32, 33]", "[2, -1]"] {
         for layout in ["subgraph", "blocks"] {
             // The second source has too few seeds for the tight loop, so a hop takes both loops in turn.
             let keys = format!(
                 "names_weights: {{a: 40, b: 2, c: 20}}; global_batch_size: 62; fanouts: {fanouts}; layout: {layout}"
             );
-            let [with, without] = [true, false].map(|ids| recipe(&[&graph; 3], &format!("{keys}; edge_ids: {ids}")));
-            for (with, without) in batches(&with).zip(batches(&without)).take(5) {
-                assert!(with.node_ids() == without.node_ids() && with.edge_index() == without.edge_index(), "{keys}");
+            let [general, with, without] = [(&wide, true), (&narrow, true), (&narrow, false)]
+                .map(|(graph, ids)| recipe(&[graph; 3], &format!("{keys}; edge_ids: {ids}")));
+            for ((general, with), without) in batches(&general).zip(batches(&with)).zip(batches(&without)).take(5) {
+                assert!(values::<i64>(&general, "edge_ids") == values::<i64>(&with, "edge_ids"), "{keys}");
+                for tight in [with, without] {
+                    assert!(
+                        tight.node_ids() == general.node_ids() && tight.edge_index() == general.edge_index(),
+                        "{keys}"
+                    );
+                }
             }
         }
     }

@@ -41,6 +41,8 @@ struct Reference<'a> {
     /// For each source.
     models: &'a [&'a Model],
     batch: &'a Batch,
+    /// It shows the random choices. An induced batch does not, so for one this is the same with `layout: subgraph`.
+    sampled: &'a Batch,
     parts: Vec<Part>,
     nodes: Vec<Node>,
     /// For each node.
@@ -142,6 +144,10 @@ impl Reference<'_> {
         }
     }
 
+    fn induces(&self, hop: usize) -> bool {
+        self.config.layout == Layout::Induced && hop + 1 == self.config.hop_count()
+    }
+
     /// Checks the edges of one type that the frame has for a node.
     fn check_choice(&self, hop: usize, node: Node, edge_type: usize, chosen: &[i64]) {
         let (model, config) = (self.model(node), self.config);
@@ -154,23 +160,25 @@ impl Reference<'_> {
         };
         // Only the seeds' type and its reverse have columns.
         let is_excludable = config.exclude == Exclude::All || edge_type.has_columns;
-        let is_weighted = config.sampler == SamplerKind::Weighted && edge_type.has_columns;
+        let is_weighted = config.sampler == SamplerKind::Weighted && edge_type.has_columns && !self.induces(hop);
         let mut legal: Vec<i64> = (0..edges.len() as i64).collect();
         legal.retain(|&id| {
             let edge = edges[id as usize];
             (edge_type.to, edge.dst) == (node.node_type, node.id)
                 && edge.is_train
                 && self.parts[node.part].time.zip(time_of(id)).is_none_or(|(seed_time, time)| time < seed_time)
+                && (!self.induces(hop)
+                    || self.nodes.contains(&Node { node_type: edge_type.from, id: edge.src, ..node }))
                 && (!is_weighted || edge.weight > 0.0)
                 && !(is_excludable
                     && self.excluded.contains(&(model.salt, (edge_type.from, edge.src), (edge_type.to, edge.dst))))
         });
-        let fanout = usize::try_from(config.fanouts.get(edge_type.name).unwrap()[hop]).ok();
+        let fanout = config.fanouts.get(edge_type.name).unwrap().get(hop).and_then(|&it| usize::try_from(it).ok());
         let repeats = config.replace && fanout.is_some() && !legal.is_empty();
         let count = fanout.map_or(legal.len(), |fanout| if repeats { fanout } else { fanout.min(legal.len()) });
         if config.sampler == SamplerKind::Recent && (edge_type.has_columns || takes_sender_time) {
             legal.sort_by_key(|&id| (time_of(id), edges[id as usize].src, id));
-            legal.drain(..legal.len() - count);
+            legal.drain(..legal.len().saturating_sub(count));
         }
         let context = format!("hop {hop}, {node:?}, `{}`: {chosen:?} from {legal:?}", edge_type.name);
         assert!(chosen.len() == count && chosen.iter().all(|id| legal.contains(id)), "{context}");
@@ -178,8 +186,14 @@ impl Reference<'_> {
     }
 
     fn expand(&mut self, hop: usize) {
-        let found = self.batch.hops()[hop];
-        let is_column = |&position: &usize| self.config.layout == Layout::Blocks || self.levels[position] == hop;
+        let found = if self.induces(hop) { self.batch } else { self.sampled }.hops()[hop];
+        let expands_all = self.config.layout == Layout::Blocks || self.induces(hop);
+        if self.induces(hop) {
+            self.edges.clear();
+            let mut earlier = self.batch.hops().into_iter().take(hop);
+            assert!(earlier.all(|hop| hop.indices.is_empty() && hop.indptr.iter().all(|&start| start == 0)));
+        }
+        let is_column = |&position: &usize| expands_all || self.levels[position] == hop;
         let columns: Vec<_> = (0..self.nodes.len()).filter(is_column).collect();
         assert_eq!(found.reverse_column_node_ids, Vec::from_iter(columns.iter().map(|&column| self.nodes[column].id)));
         let first_edge = self.edges.len();
@@ -255,12 +269,13 @@ impl Reference<'_> {
     }
 }
 
-fn compare(recipe: &Recipe, models: &[&Model], spec: &BatchSpec<'_>, batch: &Batch) {
+fn compare(recipe: &Recipe, models: &[&Model], spec: &BatchSpec<'_>, [batch, sampled]: [&Batch; 2]) {
     let mut drawn = Vec::new();
     recipe.mixer().rank_seeds(spec.mix, spec.rank, spec.world_size, &mut drawn);
     let (stream, config) = (recipe.config(), &recipe.config().batch);
     let (parts, nodes, levels, edges, label_index, excluded) = Default::default();
-    let mut reference = Reference { stream, config, models, batch, parts, nodes, levels, edges, label_index, excluded };
+    let mut reference =
+        Reference { stream, config, models, batch, sampled, parts, nodes, levels, edges, label_index, excluded };
     match config.task {
         Task::Node => reference.place_nodes(&drawn),
         Task::Link => reference.place_links(&drawn),
@@ -308,8 +323,8 @@ fn random_keys(random: &mut Rng, is_typed: bool) -> String {
          schedule: [{{schedule_type: const, weights: [3, 2, 1]}}]; edge_ids: true; edge_columns: [mark]; \
          fanouts: {fanouts}; sampler: {sampler}; temporal: {temporal}; replace: {}; layout: {}; level: {}; \
          global_batch_size: {}; seed: {}; concat_sources: {:?}",
-        ["uniform", "weighted"].contains(&sampler) && random.u8(..3) == 0,
-        if random.bool() { "subgraph" } else { "blocks" },
+        sampler != "labor" && random.u8(..3) == 0,
+        ["subgraph", "blocks", "induced"][random.usize(..3)],
         if random.u8(..4) == 0 { "batch" } else { "sample" },
         random.u8(1..if is_link { 8 } else { 30 }),
         random.u32(..),
@@ -337,16 +352,19 @@ fn random_streams_agree_with_the_reference_on_any_scratch_slot_and_processor() {
         for _ in 0..cases {
             let keys = random_keys(random, is_typed);
             println!("graphs {pair}: {keys}");
+            let uninduced = config(3, &keys.replace("layout: induced", "layout: subgraph"));
             let config = config(3, &keys);
             let open = |options: &GraphOptions| [&x, &y].map(|model| model.files.open(options));
             let graphs = opened.entry(GraphOptions::for_stream(&config.batch)).or_insert_with_key(open);
-            let recipe = Recipe::new(config, [0, 1, 0].map(|index| graphs[index].clone().into()).into()).unwrap();
+            let bind =
+                |config| Recipe::new(config, [0, 1, 0].map(|index| graphs[index].clone().into()).into()).unwrap();
+            let (recipe, uninduced) = (bind(config), bind(uninduced));
             let step = steps(&recipe).nth(random.usize(..9)).unwrap();
             let world_size = random.u32(1..4);
             let spec = step.spec(random.u32(..world_size), world_size);
 
             let batch = make_over(&recipe, &spec, &mut used_scratch, 0);
-            compare(&recipe, &[&x, &y, &x], &spec, &batch);
+            compare(&recipe, &[&x, &y, &x], &spec, [&batch, &make(&uninduced, &spec)]);
             let mut portable = Scratch::default();
             (portable.hops.cpu, portable.encoder.cpu) = (Cpu::PORTABLE, Cpu::PORTABLE);
             assert!(make_over(&recipe, &spec, &mut portable, u64::MAX).frame() == batch.frame());
