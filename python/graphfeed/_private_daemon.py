@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import fcntl
+import hashlib
 import os
 import shutil
 import socket
@@ -25,7 +26,9 @@ _LONGEST_TEMP_PATH = 50  # A socket's path has at most 107 bytes.
 class PrivateDaemon(os.PathLike[str]):
     """As a path, it is the daemon's socket."""
 
-    def __init__(self) -> None:
+    def __init__(self, leaves_nothing: bool = False) -> None:
+        """One that `leaves_nothing` has its cache in its folder, and removes that folder if this process is killed."""
+        self._leaves_nothing = leaves_nothing
         self._owner_pid = os.getpid()
         self._binary = _find_binary()
         self._lock = threading.Lock()
@@ -47,6 +50,10 @@ class PrivateDaemon(os.PathLike[str]):
     def __fspath__(self) -> str:
         return str(self._folder / "graphfeed.sock")
 
+    @property
+    def folder(self) -> Path:
+        return self._folder
+
     def add_stream(self, path: str | os.PathLike[str]) -> str:
         """Has the daemon serve a stream file until `links.release`, and returns the stream's name."""
         location = os.fspath(path)
@@ -56,6 +63,16 @@ class PrivateDaemon(os.PathLike[str]):
             if not os.path.isfile(location):
                 raise StreamError(f"{location}: there is no such stream file")
         return self.links.acquire(location)
+
+    def keep_text(self, text: str) -> Path:
+        """A stream file with this text, which lasts as long as the process."""
+        path = self._folder / "configs" / hashlib.sha256(text.encode()).hexdigest()[:32] / "config.yaml"
+        with self._lock:
+            if not path.exists():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.with_suffix(".draft").write_bytes(text.encode())
+                path.with_suffix(".draft").rename(path)
+        return path
 
     def revive(self) -> list[str]:
         """Starts the daemon unless it is running at the right size, and returns where it listens."""
@@ -73,6 +90,10 @@ class PrivateDaemon(os.PathLike[str]):
         command = [self._binary, "serve", str(self._folder / "streams"), "--socket", os.fspath(self)]
         command += ["--state-dir", str(self._folder / "state"), "--log-format", "json", "--exit-with-parent"]
         command += ["--ranks-on-host", str(self._ranks_on_host)]
+        if self._leaves_nothing:
+            # With this limit, each compile evicts all that is no longer open.
+            command += ["--scratch-folder", str(self._folder), "--cache-dir", str(self._folder / "cache")]
+            command += ["--cache-limit", "1"]
         # What systemd tells the trainer is not meant for its child.
         hidden = ("NOTIFY_SOCKET", "WATCHDOG_", "LISTEN_")
         env = {name: value for name, value in os.environ.items() if not name.startswith(hidden)}

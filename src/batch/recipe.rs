@@ -8,6 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::codes::TextColumns;
 use super::encode::FrameFields;
+use super::request::RequestTargets;
 use super::source::Source;
 use super::{BatchError, checks};
 use crate::config::{PerType, StreamConfig};
@@ -20,6 +21,7 @@ pub struct Recipe {
     pub(super) sources: Vec<Source>,
     /// For each source: with node columns, and without. Sources share them where they can.
     pub(super) fields: Vec<Arc<[FrameFields; 2]>>,
+    pub(super) request_targets: RequestTargets,
     pub(super) text_columns: TextColumns,
     mixer: Mixer,
     warnings: Vec<String>,
@@ -41,7 +43,7 @@ impl Recipe {
         let seed_count: u64 = sources.iter().map(|source| source.seeds.len()).sum();
         let doubts = sources.iter().filter_map(|source| checks::doubt_timeless_parts(&config.batch, source));
         let mut warnings: Vec<_> = doubts.map(|doubt| format!("{}: {doubt}", config.file)).collect();
-        if config.mode == Mode::Train && config.global_batch_size > seed_count {
+        if config.mode == Mode::Train && config.has_seeds() && config.global_batch_size > seed_count {
             warnings.push(format!(
                 "{}: `global_batch_size` is {}, but the stream has only {seed_count} seeds, so each batch repeats some",
                 config.file, config.global_batch_size
@@ -52,6 +54,7 @@ impl Recipe {
         Ok(Self {
             fields: fields(&config, &sources).map_err(refuse)?,
             digest: digest(&config, &sources, &mixer),
+            request_targets: RequestTargets::new(&sources, config.batch.task),
             mixer,
             config,
             data,

@@ -25,6 +25,7 @@ pub enum Hiding {
     Itself,
 }
 
+#[derive(Clone)]
 pub struct Source {
     pub name: String,
     pub name_key: Key,
@@ -71,8 +72,10 @@ impl Source {
         }
         let seeds = open.seeds(config, batch.task)?;
         let of_seeds = open.columns_of_seeds(batch.task == Task::Link, seeds.type_index);
-        if batch.temporal {
+        if batch.temporal && config.has_seeds {
             check_time_kind(&seeds, of_seeds, graph)?;
+        } else if batch.temporal && graph.time_kind.is_none() {
+            return Err("the stream is `temporal`, but its graph has no `time`, or times of several kinds".into());
         }
         let fanouts = graph.edge_types.iter().map(|edges| {
             // The last hop of `layout: induced` takes all that it finds.
@@ -97,10 +100,7 @@ impl Source {
             name_key: Key::of_name(&config.name),
             is_merged: config.merged,
             fanouts: fanouts.collect::<Result<_, _>>()?,
-            is_excludable: match (batch.task, batch.exclude) {
-                (Task::Link, Exclude::WhereVisible) => graph.types_of_relation(seeds.type_index),
-                _ => vec![true; graph.edge_types.len()],
-            },
+            is_excludable: excludable_types(graph, batch, seeds.type_index),
             node_columns: match &batch.node_columns {
                 Some(wanted) => choose("node_columns", wanted, &node_types)?,
                 None => where_present("node_columns", &DEFAULT_NODE_COLUMNS, &node_types)?,
@@ -124,6 +124,19 @@ impl Source {
             graph: graph.clone(),
             graph_id,
         })
+    }
+
+    /// The same source for seeds of this type that a trainer gives, which have no rows.
+    pub fn for_requests(&self, batch: &BatchConfig, type_index: usize) -> Self {
+        let (is_link, mut source) = (batch.task == Task::Link, self.clone());
+        (source.seed_columns, source.label) = (None, None);
+        source.is_excludable = excludable_types(&self.graph, batch, type_index);
+        // `filter` knows the source's own seed edges.
+        if !is_link || type_index != self.seeds.type_index {
+            source.seeds = OpenSource::from(self.graph.clone()).no_seeds(is_link, type_index);
+            source.seed_table.take_if(|_| type_index != self.seeds.type_index);
+        }
+        source
     }
 
     pub fn listed_negatives(&self) -> Option<&ListedNegatives> {
@@ -253,6 +266,13 @@ impl Source {
         self.label.as_ref().map(|label| note(4, "the `label_column`", shape(label)));
         self.time_kind.map(|kind| note(4, "the times", kind.to_string()));
         facts
+    }
+}
+
+fn excludable_types(graph: &Graph, batch: &BatchConfig, seed_type: usize) -> Vec<bool> {
+    match (batch.task, batch.exclude) {
+        (Task::Link, Exclude::WhereVisible) => graph.types_of_relation(seed_type),
+        _ => vec![true; graph.edge_types.len()],
     }
 }
 

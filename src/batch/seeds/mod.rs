@@ -4,7 +4,9 @@ mod batch_seeds;
 mod links;
 mod mixed;
 mod negatives;
+mod requested;
 mod true_pairs;
 
 pub use batch_seeds::{BatchSeeds, Purpose, Seed};
 pub use mixed::{MixedSeeds, Turn};
+pub use requested::RequestedSeeds;
