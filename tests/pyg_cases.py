@@ -1,5 +1,6 @@
 """Random small graphs and arguments for PyG's loaders, and batches in a form in which order plays no part."""
 
+import copy
 import random
 import warnings
 
@@ -37,7 +38,8 @@ def random_graph(seed, is_hetero, times=None):
         nodes.table, nodes.train_mask = np.arange(2.0 * count).reshape(count, 2), torch.rand(count) < 0.5
         if times == "born" and (name != "shop" or choose.random() < 0.5):
             nodes.born = torch.randint(-3, 3, (count,))
-    dtype = choose.choice([torch.int64, torch.int64, torch.int32])
+    # pyg-lib takes no int32 with both types and times.
+    dtype = choose.choice([torch.int64] if is_hetero and times else [torch.int64, torch.int64, torch.int32])
     for index, name in enumerate(EDGE_TYPES[: choose.randint(1, 6)] if is_hetero else [None]):
         edges, count = data[name] if is_hetero else data, choose.choice([13, 20, 40] + [0] * (index > 0))
         ends = [torch.randint(counts[name and name[end]], (count,)) for end in (0, -1)]
@@ -114,7 +116,32 @@ def random_links(choose, data, times):
 def both_loaders(data, is_link=False, **arguments):
     """PyG's and graphfeed's."""
     name = "LinkNeighborLoader" if is_link else "NeighborLoader"
-    return [getattr(module, name)(data, **arguments) for module in (torch_geometric.loader, graphfeed.pyg)]
+    theirs = getattr(torch_geometric.loader, name)(with_plain_edges(data), **arguments)
+    return theirs, getattr(graphfeed.pyg, name)(data, **arguments)
+
+
+def with_plain_edges(data):
+    """pyg-lib cannot read a `HeteroData` that has an `EdgeIndex`."""
+    if isinstance(data, HeteroData):
+        data = copy.copy(data)
+        for store in data.edge_stores:
+            store.edge_index = torch.tensor(store.edge_index.tolist(), dtype=store.edge_index.dtype)
+    return data
+
+
+def with_first_joining_edges(batch, data):
+    """A bidirectional pair has the id and attributes of whichever of its edges an unstable sort leaves last."""
+    if isinstance(batch, HeteroData) or batch.num_edges == 0:
+        return batch
+    pairs = [set(pair) for pair in data.edge_index.t().tolist()]
+    joined = [set(pair) for pair in batch.n_id[batch.edge_index.long()].t().tolist()]
+    assert joined == [pairs[edge] for edge in batch.e_id]
+    first = torch.tensor([pairs.index(pair) for pair in joined])
+    for key in BY_EDGE & set(data.keys()):
+        assert torch.equal(batch[key], data[key][batch.e_id])
+        batch[key] = data[key][first]
+    batch.e_id = first.to(batch.e_id.dtype)
+    return batch
 
 
 def call(loader, index, seed):

@@ -212,6 +212,7 @@ def test_lightning_gives_a_loader_its_distributed_sampler():
         def validation_step(self, batch, _):
             seen.append((batch.input_id.tolist(), batch.edge_label.tolist(), batch.num_sampled_edges))
 
+    @lightning.pytorch.strategies.ParallelStrategy.register
     class SecondOfTwo(lightning.pytorch.strategies.SingleDeviceStrategy):
         is_distributed = True
         distributed_sampler_kwargs = {"num_replicas": 2, "rank": 1}

@@ -14,11 +14,12 @@ from torch_geometric.transforms import ToSparseTensor
 
 import graphfeed.pyg
 import support
-from pyg_cases import assert_same, both_loaders, call, random_arguments, random_graph
+from pyg_cases import assert_same, both_loaders, call, random_arguments, random_graph, with_first_joining_edges, with_plain_edges
 
 pytestmark = pytest.mark.usefixtures("pyg_samplers")
 
-KINDS = list(itertools.product(["plain", "typed"], ["nodes", "links"], [None, "born", "edge_time"]))
+GRAPHS_AND_TASKS = list(itertools.product(["plain", "typed"], ["nodes", "links"]))
+KINDS = [(*pair, times) for pair in GRAPHS_AND_TASKS for times in (None, "born", "edge_time")]
 
 
 @pytest.mark.parametrize("seeds", [range(6), pytest.param(range(6, 150), marks=pytest.mark.long)], ids=["few", "many"])
@@ -31,9 +32,11 @@ def test_batches_are_equal_where_nothing_is_left_to_chance(graph, task, times, s
         theirs, ours = both_loaders(data, task == "links", **arguments)
         assert len(ours) == len(theirs)
         for index in itertools.islice(theirs.batch_sampler, 3):
-            batch = call(ours, index, seed)
-            assert_same(call(theirs, index, seed), batch, (seed, arguments))
-            edge_count += batch.num_edges
+            batches = [call(loader, index, seed) for loader in (theirs, ours)]
+            if arguments["subgraph_type"] == "bidirectional":
+                batches = [with_first_joining_edges(batch, data) for batch in batches]
+            assert_same(*batches, (seed, arguments))
+            edge_count += batches[0].num_edges
     assert edge_count > 0
 
 
@@ -78,20 +81,20 @@ def induced_cases(graph, task):
         yield data, arguments | {"disjoint": False, "replace": False, "weight_attr": None, "subgraph_type": "induced"}
 
 
-@pytest.mark.parametrize(("graph", "task"), itertools.product(["plain", "typed"], ["nodes", "links"]))
+@pytest.mark.parametrize(("graph", "task"), GRAPHS_AND_TASKS)
 def test_an_induced_subgraph_has_every_edge_among_the_nodes_that_pyg_finds(graph, task):
     name = "LinkNeighborLoader" if task == "links" else "NeighborLoader"
     for data, arguments in induced_cases(graph, task):
         ours, transform = getattr(graphfeed.pyg, name)(data, **arguments), with_induced_edges(data)
         arguments |= {"subgraph_type": "directional", "transform_sampler_output": transform}
-        theirs = getattr(torch_geometric.loader, name)(data, **arguments)
+        theirs = getattr(torch_geometric.loader, name)(with_plain_edges(data), **arguments)
         order = (theirs.link_sampler if task == "links" else theirs.node_sampler).edge_permutation
         transform.places = {key: own.argsort() for key, own in order.items()} if graph == "typed" else order.argsort()
         assert_same(call(theirs, [0, 1], 0), call(ours, [0, 1], 0), arguments)
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("graph", "task"), itertools.product(["plain", "typed"], ["nodes", "links"]))
+@pytest.mark.parametrize(("graph", "task"), GRAPHS_AND_TASKS)
 def test_induced_subgraphs_and_sparse_tensors_are_those_of_torch_sparse(graph, task):
     support.require(importlib.util.find_spec("torch_sparse"), "torch-sparse")
     for data, arguments in induced_cases(graph, task):
@@ -244,7 +247,7 @@ def test_no_seeds_give_an_empty_batch():
 @pytest.mark.parametrize("is_hetero", [False, True])
 def test_pygs_own_sampler_stands_for_its_graph_and_settings(is_hetero):
     data = random_graph(2, is_hetero, "edge_time")
-    sampler = NeighborSampler(data, [-1, -1], time_attr="edge_time")
+    sampler = NeighborSampler(with_plain_edges(data), [-1, -1], time_attr="edge_time")
     arguments = {"input_nodes": "item" if is_hetero else None, "time_attr": "edge_time", "input_time": torch.arange(3)}
     assert_same(*(it([0, 2]) for it in both_loaders(data, num_neighbors=[1], neighbor_sampler=sampler, **arguments)))
 
