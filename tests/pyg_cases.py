@@ -40,7 +40,8 @@ def random_graph(seed, is_hetero, times=None):
             nodes.born = torch.randint(-3, 3, (count,))
     # pyg-lib takes no int32 with both types and times.
     dtype = choose.choice([torch.int64] if is_hetero and times else [torch.int64, torch.int64, torch.int32])
-    for index, name in enumerate(EDGE_TYPES[: choose.randint(1, 6)] if is_hetero else [None]):
+    # pyg-lib 0.4 reads out of bounds for seeds of a type that sends and never receives, so there is none.
+    for index, name in enumerate(EDGE_TYPES[: choose.randint(2, 6)] if is_hetero else [None]):
         edges, count = data[name] if is_hetero else data, choose.choice([13, 20, 40] + [0] * (index > 0))
         ends = [torch.randint(counts[name and name[end]], (count,)) for end in (0, -1)]
         edges.edge_index = choose.choice([torch.clone, torch.clone, EdgeIndex])(torch.stack(ends).to(dtype))

@@ -215,6 +215,7 @@ def test_lightning_gives_a_loader_its_distributed_sampler():
     @lightning.pytorch.strategies.ParallelStrategy.register
     class SecondOfTwo(lightning.pytorch.strategies.SingleDeviceStrategy):
         is_distributed = True
+        parallel_devices = [torch.device("cpu")]
         distributed_sampler_kwargs = {"num_replicas": 2, "rank": 1}
 
     data = make_graph()

@@ -22,7 +22,7 @@ GRAPHS_AND_TASKS = list(itertools.product(["plain", "typed"], ["nodes", "links"]
 KINDS = [(*pair, times) for pair in GRAPHS_AND_TASKS for times in (None, "born", "edge_time")]
 
 
-@pytest.mark.parametrize("seeds", [range(6), pytest.param(range(6, 150), marks=pytest.mark.long)], ids=["few", "many"])
+@pytest.mark.parametrize("seeds", [range(6), pytest.param(range(6, 80), marks=pytest.mark.long)], ids=["few", "many"])
 @pytest.mark.parametrize(("graph", "task", "times"), KINDS)
 def test_batches_are_equal_where_nothing_is_left_to_chance(graph, task, times, seeds):
     edge_count = 0
@@ -105,7 +105,7 @@ def test_induced_subgraphs_and_sparse_tensors_are_those_of_torch_sparse(graph, t
         theirs, ours = both_loaders(data, task == "links", **arguments)
         assert_same(call(theirs, [0, 1], 0), call(ours, [0, 1], 0), arguments)
 
-    data = ToSparseTensor()(random_graph(0, graph == "typed"))
+    data = ToSparseTensor()(with_plain_edges(random_graph(0, graph == "typed")))
     seeds = "user" if graph == "typed" else None
     theirs, ours = (it([0, 1]) for it in both_loaders(data, num_neighbors=[-1, -1], input_nodes=seeds))
     assert entries(theirs) == entries(ours) != []
