@@ -102,7 +102,9 @@ def random_links(choose, data, times):
     arguments = {"edge_label_index": (name, pairs) if name else pairs}
     if times:
         arguments["edge_label_time"] = torch.randint(-4, 4, (count,))
-    weights = {"src_weight": torch.rand(counts[0]), "dst_weight": torch.rand(counts[1])} if choose.random() < 0.3 else {}
+    weights = (
+        {"src_weight": torch.rand(counts[0]), "dst_weight": torch.rand(counts[1])} if choose.random() < 0.3 else {}
+    )
     mode = choose.choice([None, "ratio", "binary", "triplet", "triplet"])
     if mode == "ratio":
         arguments["neg_sampling_ratio"] = choose.choice([0.5, 1.0, 1.5])

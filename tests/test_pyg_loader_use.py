@@ -19,6 +19,7 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.loader import ImbalancedSampler, PrefetchLoader, ZipLoader
 from torch_geometric.sampler import BaseSampler
 
+import graphfeed
 import support
 from graphfeed.pyg import LinkNeighborLoader, NeighborLoader, _served
 
@@ -109,7 +110,10 @@ def test_attributes_are_those_that_the_graph_has_when_the_batch_is_taken(tmp_pat
 def test_memory_is_reused_only_once_nothing_refers_to_it():
     data = make_graph(nodes=3000, features=64)
     loader = NeighborLoader(data, [-1, -1], batch_size=60)
-    kept = [(batch.x[5:].numpy(), batch.n_id[5:], batch.edge_index[:, 1:], batch.n_id.clone(), batch.e_id) for batch in loader]
+    kept = [
+        (batch.x[5:].numpy(), batch.n_id[5:], batch.edge_index[:, 1:], batch.n_id.clone(), batch.e_id)
+        for batch in loader
+    ]
     assert len({batch.x.data_ptr() for batch in loader}) < 6 < len(kept)
     for x, later_nodes, edge_index, nodes, edges in kept:
         assert len(edges) > 4096 and torch.equal(later_nodes, nodes[5:])
@@ -230,13 +234,28 @@ def test_what_a_stream_file_would_refuse_is_sampled():
     """Mirror edges whose times differ, splits that overlap, labels of 0 and 1, and seeds that nothing leads to."""
     data, pairs = HeteroData(), torch.tensor([[0, 1, 2], [1, 2, 0]])
     data["user"].num_nodes = data["User"].num_nodes = data["lone"].num_nodes = 3
-    data["user", "buys", "User"].update({"edge_index": pairs, "time": torch.tensor([0.5, 1.5, 2.5]), "label": pairs[0] % 2})
+    data["user", "buys", "User"].update(
+        {"edge_index": pairs, "time": torch.tensor([0.5, 1.5, 2.5]), "label": pairs[0] % 2}
+    )
     data["User", "rev_buys", "user"].update({"edge_index": pairs.flip(0), "time": torch.tensor([9.0, 1.5, 0.0])})
     data["User", "rev_rev_buys", "user"].update({"edge_index": pairs.flip(0), "train_mask": pairs[0] > 0})
     arguments = {"time_attr": "time", "batch_size": 3}
     links = LinkNeighborLoader(data, [-1], ("user", "buys", "User"), edge_label_time=torch.full((3,), 1.5), **arguments)
     assert [sorted(store.e_id.tolist()) for store in next(iter(links)).edge_stores] == [[0, 1], [1, 2], [0, 1, 2]]
     assert next(iter(NeighborLoader(data, [-1], "lone", torch.zeros(3), **arguments))).num_edges == 0
+
+
+def test_a_stream_file_gives_the_same_induced_subgraph_and_no_layers(tmp_path):
+    data = make_graph()
+    graphfeed.write_graph(data, tmp_path / "graph")
+    keys = {"sources": [str(tmp_path / "graph")], "names": ["graph"], "layout": "induced", "fanouts": [-1]}
+    with graphfeed.Loader.from_config(keys | {"mode": "eval", "global_batch_size": 3}) as loader:
+        batch = next(loader)
+    expected, found = NeighborLoader(data, [-1], subgraph_type="induced")([0, 1, 2]), batch.to_pyg()
+    assert torch.equal(found.edge_index, expected.edge_index) and torch.equal(found.x, expected.x)
+    assert found.num_nodes == expected.num_nodes and not {"num_sampled_nodes", "num_sampled_edges"} & set(found.keys())
+    with pytest.raises(graphfeed.Error, match="`layout: induced` has no layers"):
+        batch.to_dgl()
 
 
 class OtherSampler(BaseSampler):

@@ -14,7 +14,15 @@ from torch_geometric.transforms import ToSparseTensor
 
 import graphfeed.pyg
 import support
-from pyg_cases import assert_same, both_loaders, call, random_arguments, random_graph, with_first_joining_edges, with_plain_edges
+from pyg_cases import (
+    assert_same,
+    both_loaders,
+    call,
+    random_arguments,
+    random_graph,
+    with_first_joining_edges,
+    with_plain_edges,
+)
 
 pytestmark = pytest.mark.usefixtures("pyg_samplers")
 

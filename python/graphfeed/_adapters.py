@@ -5,6 +5,7 @@ import inspect
 from itertools import accumulate
 from typing import Any, TypeVar
 
+from graphfeed._errors import Error
 from graphfeed._frame import Columns, Frame
 
 _Flat = TypeVar("_Flat", bound=Any)
@@ -21,6 +22,8 @@ def _gathered(columns: Columns, prefix: str) -> dict[str, Any]:
 
 
 def to_dgl(columns: Columns) -> list[Any]:
+    if columns.schema.layout == "induced":
+        raise Error("a batch of `layout: induced` has no layers to make blocks of; use `edge_index`, or another layout")
     hop_count = len(columns.host("num_sampled_edges"))
     return [_block(columns, hop, hop == hop_count - 1) for hop in reversed(range(hop_count))]
 

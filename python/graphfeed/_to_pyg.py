@@ -40,6 +40,10 @@ def to_pyg(columns: Columns) -> Any:
         stores[store][key] = columns.host(name).tolist()
     for store in plan.node_stores:
         stores[store]["num_nodes"] = sum(stores[store]["num_sampled_nodes"])
+    if schema.layout == "induced":
+        # Its edges belong to no layer, so `trim_to_layer` must not be given these.
+        for store, key, _ in plan.lists:
+            del stores[store][key]
     seeds = stores[plan.seeds_store]
     seeds["batch_size"] = sum(columns.host("counts").tolist())
     if plan.triplet_stores and schema.dst_negatives:

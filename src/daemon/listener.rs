@@ -29,13 +29,14 @@ impl Drop for SocketFile {
 }
 
 /// Listens at `path`, closed to other users but those of `group`. Takes over a socket that a dead daemon left.
-pub fn bind(path: &Path, group: Option<&str>) -> io::Result<(UnixListener, SocketFile)> {
+pub fn bind(path: &Path, group: Option<&str>, is_folder_ours: bool) -> io::Result<(UnixListener, SocketFile)> {
     let gid = group.map(group_id).transpose()?;
     let address =
         SocketAddrUnix::new(path).map_err(|_| io::Error::other("a socket's path may have at most 107 bytes"))?;
     let folder = path.parent().unwrap_or(path);
     DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
-    let _lock = lock_briefly(folder);
+    // The parent of a private daemon keeps its folder locked, and no other daemon starts there.
+    let _lock = if is_folder_ours { None } else { lock_briefly(folder) };
     remove_if_dead(path)?;
 
     let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;

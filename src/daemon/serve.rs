@@ -77,7 +77,7 @@ async fn run(
     }
     let (socket, _socket_file) = match activated {
         Some(socket) => (socket, None),
-        None => listener::bind(&fixed.socket, fixed.socket_group.as_deref())
+        None => listener::bind(&fixed.socket, fixed.socket_group.as_deref(), launch.exit_with_parent)
             .map(|(socket, file)| (socket, Some(file)))
             .map_err(|error| format!("cannot listen at {}: {error}", fixed.socket.display()))?,
     };

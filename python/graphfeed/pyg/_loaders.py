@@ -39,7 +39,9 @@ class _OnDaemon(torch.utils.data.DataLoader):  # type: ignore[misc]
             seeds = [("`input_nodes`", inputs.node, inputs.input_type)]
         else:
             sender, receiver = _structure.ends_of(inputs.input_type)
-            seeds = [("the edges of `edge_label_index`", *end) for end in [(inputs.row, sender), (inputs.col, receiver)]]
+            seeds = [
+                ("the edges of `edge_label_index`", *end) for end in [(inputs.row, sender), (inputs.col, receiver)]
+            ]
         for owner, nodes, node_type in seeds:
             if node_type in counts and nodes.numel():
                 check_nodes(owner, nodes, counts[node_type])
@@ -56,7 +58,9 @@ class _OnDaemon(torch.utils.data.DataLoader):  # type: ignore[misc]
             # A script's own `collate_fn` samples when it is called, so nothing can be asked for ahead.
             return _Pass(self, indexes, self)
         negatives = getattr(self, "neg_sampling", None)
-        return _Pass(self, self._daemon_sampler.sample_each(self.input_data, indexes, negatives, random_seed), self.filter_fn)
+        return _Pass(
+            self, self._daemon_sampler.sample_each(self.input_data, indexes, negatives, random_seed), self.filter_fn
+        )
 
     def filter_fn(self, out: Any) -> Any:
         if not isinstance(self.data, Data | HeteroData):

@@ -76,7 +76,9 @@ def sampler_output(structure: Structure, request: Request, batch: Batch, kind: A
     if (dtype := structure.index_dtype) != torch.int64:
         for key in fields.keys() & {"node", "row", "col", "batch"}:
             old = getattr(out, key)
-            setattr(out, key, {name: it.to(dtype) for name, it in old.items()} if structure.is_hetero else old.to(dtype))
+            setattr(
+                out, key, {name: it.to(dtype) for name, it in old.items()} if structure.is_hetero else old.to(dtype)
+            )
     return out
 
 

@@ -31,7 +31,9 @@ def for_nodes(structure: Structure, inputs: Any) -> Request:
         if (own := structure.node_times.get(node_type)) is None:
             raise ValueError("`input_time` is needed, since `time_attr` gives the seed nodes no time of their own")
         times = own[inputs.node.long().to(own.device)]
-    return Request({node_type: inputs.node}, None if times is None else {node_type: times}, (inputs.input_id, inputs.time))
+    return Request(
+        {node_type: inputs.node}, None if times is None else {node_type: times}, (inputs.input_id, inputs.time)
+    )
 
 
 def for_links(structure: Structure, inputs: Any, negatives: Any, disjoint: bool) -> Request:

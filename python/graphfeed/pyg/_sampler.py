@@ -160,13 +160,17 @@ class DaemonSampler(BaseSampler):  # type: ignore[misc]
         given = self.num_neighbors if isinstance(self.num_neighbors, NumNeighbors) else NumNeighbors(self.num_neighbors)
         # A `NumNeighbors` remembers its first answer, which may have been for another graph.
         given = NumNeighbors(given.values, given.default)
-        by_type = given.get_values(list(self.structure.edges)) if self.structure.is_hetero else {None: given.get_values()}
+        by_type = (
+            given.get_values(list(self.structure.edges)) if self.structure.is_hetero else {None: given.get_values()}
+        )
         fanouts = {}
         for edge_type, hops in by_type.items():
             if isinstance(hops, dict):
                 raise ValueError("`num_neighbors` must be a list, since the graph is homogeneous")
             if len(hops) > _MOST_HOPS:
-                raise NotImplementedError(f"`num_neighbors` has {len(hops)} hops, and at most {_MOST_HOPS} are supported")
+                raise NotImplementedError(
+                    f"`num_neighbors` has {len(hops)} hops, and at most {_MOST_HOPS} are supported"
+                )
             edge_count = len(self.structure.edges[edge_type].senders)
             fanouts[edge_type] = [self._fanout(operator.index(count), edge_count) for count in hops]
         return fanouts
@@ -176,7 +180,9 @@ class DaemonSampler(BaseSampler):  # type: ignore[misc]
             return max(count, -1)
         if count >= edge_count and not self.replace:
             return -1
-        raise NotImplementedError(f"`num_neighbors` has {count}, and at most {_LARGEST_FANOUT} are supported; -1 is all")
+        raise NotImplementedError(
+            f"`num_neighbors` has {count}, and at most {_LARGEST_FANOUT} are supported; -1 is all"
+        )
 
 
 def _seeds(stream: _Stream, request: Request, key: int) -> Seeds:

@@ -81,7 +81,9 @@ def of_data(data: Any, time_attr: str | None, weight_attr: str | None) -> Struct
         name: replace(_edges_in(store), time=edge_times.get(name), weight=store.get(weight_attr))
         for name, store in edge_stores.items()
     }
-    stated_counts = {name: store.num_nodes for name, store in node_stores.items()} if is_hetero else {None: data.num_nodes}
+    stated_counts = (
+        {name: store.num_nodes for name, store in node_stores.items()} if is_hetero else {None: data.num_nodes}
+    )
     return Structure(_node_counts(stated_counts, edges), edges, node_times)
 
 

@@ -88,7 +88,10 @@ class Tables:
             # Each type stands for itself, however much it looks like another one backwards.
             entry = {"type": name, "files": f"{name}.arrow", "from": sender, "to": receiver, "directed": True}
             edges.append(entry if "time" in self._columns[edge_type] else entry | {"time": False})
-        return {"nodes": [{"type": name, "files": f"{name}.arrow"} for name in self.node_names.values()], "edges": edges}
+        return {
+            "nodes": [{"type": name, "files": f"{name}.arrow"} for name in self.node_names.values()],
+            "edges": edges,
+        }
 
     def _chunks(self, edge_type: EdgeType) -> Iterator[dict[str, Array]]:
         edges = self._edges[edge_type]
