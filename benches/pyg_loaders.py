@@ -1,6 +1,6 @@
 """Measures graphfeed.pyg's NeighborLoader beside PyG's on the reference graph. See docs/performance.md.
 
-Run it with an interpreter that has PyG and pyg-lib. It needs 14 GiB of free memory, and exits with 1 if a target is missed.
+It needs an interpreter with PyG and pyg-lib, and 14 GiB of free memory. It exits with 1 if a target is missed.
 """
 
 import argparse

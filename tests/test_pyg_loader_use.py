@@ -154,6 +154,15 @@ def test_transforms_and_a_subclasss_methods_are_called():
     assert next(iter(Shifted(data, [2]))).n_id[0] == 1
 
 
+def test_a_loop_that_fails_in_sampling_does_not_pass_for_a_finished_one():
+    batches = iter(NeighborLoader(make_graph(), [1], batch_sampler=[[0], [200], [1]]))
+    assert next(batches).n_id[0] == 0
+    with pytest.raises(IndexError):
+        next(batches)
+    with pytest.raises(RuntimeError, match="earlier error"):
+        next(batches)
+
+
 def test_a_samplers_settings_can_be_changed_between_loops():
     loader = NeighborLoader(make_graph(), [1], batch_size=200)
     assert next(iter(loader)).num_edges <= 200
@@ -179,6 +188,11 @@ def test_loaders_share_a_structure_while_it_is_equal_and_it_goes_with_the_last()
     del loaders
     gc.collect()
     assert not first.exists()
+
+
+def test_more_types_than_the_daemon_takes_are_refused():
+    with pytest.raises(NotImplementedError, match="`data` has 257 node or edge types"):
+        NeighborLoader(HeteroData({f"type{index}": {"num_nodes": 1} for index in range(257)}), [1], "type0")
 
 
 def test_a_loop_goes_on_through_a_crash_of_the_daemon():

@@ -73,12 +73,13 @@ class _OnDaemon(torch.utils.data.DataLoader):  # type: ignore[misc]
 
 
 class _Pass:
-    """One loop over a loader. An error in a `transform` does not end it."""
+    """One loop over a loader. It goes on after an error in a `transform`, and not after one in sampling."""
 
     def __init__(self, loader: _OnDaemon, sampled: Iterator[Any], finish: Callable[[Any], Any]) -> None:
         self._loader = loader
         self._sampled = sampled
         self._finish = finish
+        self._has_failed = False
         self._pins = loader.pin_memory and torch.cuda.is_available()
 
     def __iter__(self) -> "_Pass":
@@ -88,7 +89,14 @@ class _Pass:
         return len(self._loader)
 
     def __next__(self) -> Any:
-        batch = self._finish(next(self._sampled))
+        if self._has_failed:
+            raise RuntimeError("this loop lost its batches under way to an earlier error or interrupt; start a new one")
+        try:
+            sampled = next(self._sampled)
+        except BaseException as error:
+            self._has_failed = not isinstance(error, StopIteration)
+            raise
+        batch = self._finish(sampled)
         return torch.utils.data._utils.pin_memory.pin_memory(batch) if self._pins else batch
 
 

@@ -14,40 +14,37 @@ from graphfeed._frame import Array
 from graphfeed.pyg._requests import Request
 from graphfeed.pyg._structure import Structure
 
-_MOST_LENT_BATCHES = 3
+_MOST_LENT_BATCHES = 5
 _LEAST_LENT_EDGES = 4096  # Fewer are copied faster than they are kept track of.
 
-ToTensor = Callable[[Any], Any]
+# For each batch whose tensors lie on its frame, the arrays under them.
+_lent: list[list[weakref.ref[Array]]] = []
 
 
-class Lender:
+def _tensor_maker(batch: Batch) -> Callable[[Any], Any]:
     """A tensor on a frame holds its slot. So a script that keeps its batches, as `list(loader)` does, gets copies."""
+    if sum(batch.num_sampled_edges) < _LEAST_LENT_EDGES:
+        return _copy
+    _lent[:] = [arrays for arrays in _lent if any(array() is not None for array in arrays)]
+    if len(_lent) >= _MOST_LENT_BATCHES:
+        return _copy
+    arrays: list[weakref.ref[Array]] = []
+    _lent.append(arrays)
 
-    def __init__(self) -> None:
-        self._lent: list[list[weakref.ref[Array]]] = []
+    def lend(array: Array) -> Any:
+        arrays.append(weakref.ref(array))
+        return torch.from_numpy(array)
 
-    def for_batch(self, batch: Batch) -> ToTensor:
-        if sum(batch.num_sampled_edges) < _LEAST_LENT_EDGES:
-            return _copy
-        self._lent = [arrays for arrays in self._lent if any(array() is not None for array in arrays)]
-        if len(self._lent) >= _MOST_LENT_BATCHES:
-            return _copy
-        arrays: list[weakref.ref[Array]] = []
-        self._lent.append(arrays)
-
-        def lend(array: Array) -> Any:
-            arrays.append(weakref.ref(array))
-            return torch.from_numpy(array)
-
-        return lend
+    return lend
 
 
 def _copy(array: Array) -> Any:
     return torch.from_numpy(array.copy())
 
 
-def sampler_output(structure: Structure, request: Request, batch: Batch, kind: Any, to_tensor: ToTensor) -> Any:
+def sampler_output(structure: Structure, request: Request, batch: Batch, kind: Any) -> Any:
     """`kind` is PyG's `SubgraphType`."""
+    to_tensor = _tensor_maker(batch)
     # Types keep their order. The daemon may have an empty edge type more, which comes last.
     node_sets = dict(zip(structure.node_counts, batch.node_types.values(), strict=True))
     edge_sets = dict(zip(structure.edges, batch.edge_types.values(), strict=False))

@@ -14,7 +14,7 @@ from torch_geometric.sampler.base import SubgraphType
 
 from graphfeed._seeds import Seeds
 from graphfeed.pyg import _requests, _served
-from graphfeed.pyg._outputs import Lender, sampler_output
+from graphfeed.pyg._outputs import sampler_output
 from graphfeed.pyg._requests import Request
 from graphfeed.pyg._structure import Structure, ends_of
 from graphfeed.pyg._tables import Tables, TimeKeys
@@ -48,7 +48,7 @@ class _Stream:
 
 
 class DaemonSampler(BaseSampler):  # type: ignore[misc]
-    """Its settings are attributes, as those of PyG's `NeighborSampler` are, and a new loop takes them as they then are."""
+    """Its settings are attributes, as in PyG's `NeighborSampler`, and each loop takes them as they then are."""
 
     def __init__(
         self,
@@ -67,7 +67,6 @@ class DaemonSampler(BaseSampler):  # type: ignore[misc]
         self.temporal_strategy = temporal_strategy
         self._served: dict[Any, _Served] = {}
         self._streams: dict[Any, _Stream] = {}
-        self._lender = Lender()
 
     def __reduce__(self) -> tuple[Any, ...]:
         settings = self.num_neighbors, self.replace, self.subgraph_type, self.disjoint, self.temporal_strategy
@@ -83,11 +82,11 @@ class DaemonSampler(BaseSampler):  # type: ignore[misc]
         stream = self.stream_for(inputs, negatives)
         request = self._request(stream, inputs, negatives)
         batch = stream.served.graph.loader(stream.name).sample(_seeds(stream, request, draw_random_seed()))
-        return sampler_output(self.structure, request, batch, self.subgraph_type, self._lender.for_batch(batch))
+        return sampler_output(self.structure, request, batch, SubgraphType(self.subgraph_type))
 
     def sample_each(self, all_inputs: Any, indexes: Iterable[Any], negatives: Any, random_seed: int) -> Iterator[Any]:
         """The output for each `all_inputs[index]`, with the next ones under way."""
-        stream, kind = self.stream_for(all_inputs, negatives), self.subgraph_type
+        stream, kind = self.stream_for(all_inputs, negatives), SubgraphType(self.subgraph_type)
         if type(negatives) is NegativeSampling:
             negatives = _requests.SeededNegatives(negatives, random_seed)
         under_way: deque[Request] = deque()
@@ -99,7 +98,7 @@ class DaemonSampler(BaseSampler):  # type: ignore[misc]
                 yield _seeds(stream, under_way[-1], random_seed + number)
 
         def output(batch: Any) -> Any:
-            return sampler_output(self.structure, under_way.popleft(), batch, kind, self._lender.for_batch(batch))
+            return sampler_output(self.structure, under_way.popleft(), batch, kind)
 
         yield from map(output, stream.served.graph.loader(stream.name).sample_each(all_seeds()))
 
@@ -112,14 +111,14 @@ class DaemonSampler(BaseSampler):  # type: ignore[misc]
         """The stream for seeds of this kind. The first call in a process hands the graph over."""
         is_disjoint = bool(self.disjoint) or self.structure.is_temporal
         seed_types = (inputs.input_type,) * 2 if hasattr(inputs, "node") else ends_of(inputs.input_type)
-        triplet_count = negatives.amount if is_disjoint and negatives is not None and negatives.is_triplet() else 0
+        has_triplets = is_disjoint and negatives is not None and negatives.is_triplet()
         settings = repr(self.num_neighbors), self.replace, self.subgraph_type, self.temporal_strategy
-        key = os.getpid(), seed_types, is_disjoint, triplet_count, settings
+        key = os.getpid(), seed_types, is_disjoint, has_triplets, settings
         if key not in self._streams:
-            self._streams[key] = self._add_stream(seed_types, is_disjoint, triplet_count)
+            self._streams[key] = self._add_stream(seed_types, is_disjoint, has_triplets)
         return self._streams[key]
 
-    def _add_stream(self, seed_types: tuple[Any, Any], is_disjoint: bool, triplet_count: int) -> _Stream:
+    def _add_stream(self, seed_types: tuple[Any, Any], is_disjoint: bool, has_triplets: bool) -> _Stream:
         if self.temporal_strategy not in ("uniform", "last"):
             raise ValueError(f"`temporal_strategy` must be 'uniform' or 'last', not {self.temporal_strategy!r}")
         if unknown := [name for name in seed_types if name not in self.structure.node_counts]:
@@ -144,7 +143,8 @@ class DaemonSampler(BaseSampler):  # type: ignore[misc]
         seed_type = served.node_names[seed_types[0]]
         if is_link:
             seed_type = next(name for triple, name in served.edge_names.items() if ends_of(triple) == seed_types)
-            keys["negatives"] = {"count": triplet_count, "triplet": True} if triplet_count else 0
+            # Triplets bring their own negatives, however many, and other negatives come as pairs among the positives.
+            keys["negatives"] = {"count": 1, "triplet": True} if has_triplets else 0
             keys |= {"task": "link", "exclude": False}
         return _Stream(served, served.graph.add_stream(seed_type, keys), is_disjoint)
 

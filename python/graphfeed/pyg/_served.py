@@ -46,7 +46,10 @@ class ServedGraph:
         with self._lock:
             # Which seeds are this rank's is for the DataLoader's sampler to say.
             place: dict[str, Any] = {"rank": 0, "world_size": 1, "local_world_size": 1}
-            self._loaders[stream] = self._loaders.pop(stream, None) or Loader(stream, socket=self._daemon, **place)
+            is_open = stream in self._loaders
+            self._loaders[stream] = (
+                self._loaders.pop(stream) if is_open else Loader(stream, socket=self._daemon, **place)
+            )
             if len(self._loaders) > _MOST_LOADERS:
                 del self._loaders[next(iter(self._loaders))]
             return self._loaders[stream]

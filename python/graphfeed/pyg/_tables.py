@@ -1,7 +1,7 @@
 """A structure as the tables of a graph folder, made so that the daemon samples them as PyG would.
 
-Types are known by their place, and no column but the ends, `time` and `weight` is written. So none of the daemon's checks
-of names, labels, splits and dates has anything to look at.
+Types are known by their place, and no column but the ends, `time` and `weight` is written. So none of the daemon's
+checks of names, labels, splits and dates has anything to look at.
 """
 
 import hashlib
@@ -18,6 +18,7 @@ from graphfeed._frame import Array
 from graphfeed.pyg._structure import Edges, EdgeType, Structure, ends_of, no_edges
 
 _CHUNK_ROWS = 1 << 17
+_MOST_TYPES = 256  # of nodes, and of edges, as in docs/data.md
 # The daemon never takes an edge whose weight vanishes in its receiver's running sum, which has 53 bits.
 _LEAST_WEIGHT_SHARE = 2.0**-44
 
@@ -25,8 +26,8 @@ _LEAST_WEIGHT_SHARE = 2.0**-44
 class TimeKeys:
     """Turns times into integers that no two edges of a type share.
 
-    PyG sees the edges of a seed's very time, and among equal times takes the one listed later for the newer. So an edge's
-    key is the rank of its time and then its row, and a seed's key lies just past those of its time.
+    PyG sees the edges of a seed's very time, and among equal times takes the one listed later for the newer. So an
+    edge's key is the rank of its time and then its row, and a seed's key lies just past those of its time.
     """
 
     def __init__(self, distinct_times: Array, keys_per_time: int) -> None:
@@ -34,7 +35,8 @@ class TimeKeys:
         self._keys_per_time = keys_per_time
 
     def of_edges(self, ranks: Array) -> Array:
-        return ranks * self._keys_per_time + np.arange(len(ranks))
+        keys: Array = ranks * self._keys_per_time + np.arange(len(ranks))
+        return keys
 
     def of_seeds(self, times: Any) -> Array:
         ranks: Array = self._distinct_times.searchsorted(_times("the seeds' times", times), side="right")
@@ -43,6 +45,8 @@ class TimeKeys:
 
 class Tables:
     def __init__(self, structure: Structure) -> None:
+        if (count := max(len(structure.node_counts), len(structure.edges))) > _MOST_TYPES:
+            raise NotImplementedError(f"`data` has {count} node or edge types, and at most {_MOST_TYPES} are supported")
         self._node_counts = structure.node_counts
         # A graph folder needs an edge type.
         first = next(iter(structure.node_counts))
@@ -136,9 +140,10 @@ def _times(what: str, values: Any) -> Array:
 
 def _time_columns(structure: Structure) -> tuple[TimeKeys | None, dict[EdgeType, Array]]:
     """An edge has its own time or else its sender's, and with neither it is always seen."""
-    counts: dict[Any, int] = {name: len(edges.senders) for name, edges in structure.edges.items()}
-    owners = {name: ends_of(name)[0] if structure.node_times else name for name in structure.edges}
-    given: dict[Any, Any] = structure.node_times or {name: edges.time for name, edges in structure.edges.items()}
+    counts = {name: len(edges.senders) for name, edges in structure.edges.items()}
+    owners: dict[EdgeType, Any] = {name: ends_of(name)[0] if structure.node_times else name for name in counts}
+    edge_times = {name: edges.time for name, edges in structure.edges.items()}
+    given: dict[Any, Any] = structure.node_times if structure.node_times else edge_times
     sizes: dict[Any, int] = structure.node_counts if structure.node_times else counts
     times = {
         owner: _one_for_each("`time_attr`", _times("`time_attr`", given[owner]), sizes[owner])
@@ -166,7 +171,8 @@ def _weights(edge_type: EdgeType, edges: Edges) -> Array:
     receivers = _numpy(edges.receivers)
     least = np.bincount(receivers, weights) * _LEAST_WEIGHT_SHARE
     least[least == 0] = 1
-    return np.maximum(weights, least[receivers], out=weights)
+    np.maximum(weights, least[receivers], out=weights)
+    return weights
 
 
 def _write_table(path: Path, chunks: Iterator[dict[str, Array]]) -> None:
