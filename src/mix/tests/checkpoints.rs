@@ -144,15 +144,16 @@ fn a_strict_load_names_each_difference_and_another_keeps_each_place_whose_seeds_
     mixer.sources[0].data.fingerprint = 1;
     mixer.sources[1].data.version = 1;
     mixer.sources[2].data.numbering = 1;
-    mixer.settings = r#"{"fanouts":[3],"level":"sample","a later key":1}"#.into();
+    mixer.settings = r#"{"fanouts":[3],"level":"sample","temporal.window":1}"#.into();
     let found = differences(&mixer, &state, json!({}));
     let expected = [
         "`fanouts` was [10,5], and is now [3]",
+        "`temporal.window` was its default, and is now 1",
         "`seeds` has other seeds",
         "`features` has other data",
         "`ids` has other ids",
     ];
-    assert!(found.len() == 4 && found.iter().zip(expected).all(|(found, part)| found.contains(part)), "{found:?}");
+    assert!(found.len() == 5 && found.iter().zip(expected).all(|(found, part)| found.contains(part)), "{found:?}");
     assert_eq!(differences(&mixer, &state, json!({"fanouts": [3]})), found[1..]);
 
     mixer.adopt(&mut state);
