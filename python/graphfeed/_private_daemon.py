@@ -26,7 +26,9 @@ _LONGEST_TEMP_PATH = 50  # A socket's path has at most 107 bytes.
 class PrivateDaemon(os.PathLike[str]):
     """As a path, it is the daemon's socket."""
 
-    def __init__(self) -> None:
+    def __init__(self, leaves_nothing: bool = False) -> None:
+        """One that `leaves_nothing` has its cache in its folder, and removes that folder if this process is killed."""
+        self._leaves_nothing = leaves_nothing
         self._owner_pid = os.getpid()
         self._binary = _find_binary()
         self._lock = threading.Lock()
@@ -47,6 +49,10 @@ class PrivateDaemon(os.PathLike[str]):
 
     def __fspath__(self) -> str:
         return str(self._folder / "graphfeed.sock")
+
+    @property
+    def folder(self) -> Path:
+        return self._folder
 
     def add_stream(self, path: str | os.PathLike[str]) -> str:
         """Has the daemon serve a stream file until `links.release`, and returns the stream's name."""
@@ -84,6 +90,10 @@ class PrivateDaemon(os.PathLike[str]):
         command = [self._binary, "serve", str(self._folder / "streams"), "--socket", os.fspath(self)]
         command += ["--state-dir", str(self._folder / "state"), "--log-format", "json", "--exit-with-parent"]
         command += ["--ranks-on-host", str(self._ranks_on_host)]
+        if self._leaves_nothing:
+            # With this limit, each compile evicts all that is no longer open.
+            command += ["--scratch-folder", str(self._folder), "--cache-dir", str(self._folder / "cache")]
+            command += ["--cache-limit", "1"]
         # What systemd tells the trainer is not meant for its child.
         hidden = ("NOTIFY_SOCKET", "WATCHDOG_", "LISTEN_")
         env = {name: value for name, value in os.environ.items() if not name.startswith(hidden)}
