@@ -73,18 +73,19 @@ def test_a_loader_that_only_asks_takes_new_parts_in_sync(serve, tmp_path):
         assert batch.nodes["feat"][:4, 0].tolist() == batch.original_ids()[:4].to_pylist() == ids
 
 
-def test_text_keeps_the_runs_codes_through_an_edit_and_a_sigkill(serve, tmp_path):
+@pytest.mark.parametrize("takes_steps", [True, False])
+def test_text_keeps_the_runs_codes_through_an_edit_and_a_sigkill(serve, tmp_path, takes_steps):
     for name, kinds in {"old": ["x", "z"], "new": ["z", "a"]}.items():
         support.write_table(tmp_path / name / "nodes.parquet", id=[0, 1], kind=kinds)
         support.write_table(tmp_path / name / "edges.parquet", src=[0], dst=[1])
     keys = {"global_batch_size": 2, "node_columns": ["kind"]}
     support.write_stream(tmp_path / "kinds.yaml", names_weights={"old": 1}, **keys)
     daemon = serve(tmp_path)
-    with daemon.loader("kinds") as loader:
+    with daemon.loader("kinds", follow_edits=takes_steps) as loader:
         assert loader.sample(Seeds([0, 1])).nodes["kind"].tolist() == [0, 1]
         support.write_stream(tmp_path / "kinds.yaml", names_weights={"new": 1}, **keys)
         daemon.command("reload")
-        next(loader)
+        assert next(loader) if takes_steps else loader.sync()
         for _ in range(2):
             assert loader.sample(Seeds([0, 1])).nodes["kind"].tolist() == [1, 2]
             assert loader.categories("new", "kind") == ["x", "z", "a"]

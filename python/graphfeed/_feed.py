@@ -35,6 +35,7 @@ class Delivery:
     info: Message
     tables: dict[int, Mapping]
     switch_id: Message | None
+    codes: str | None = None  # of a requested batch, whose frame has no checkpoint
 
 
 class Ticket:
@@ -80,6 +81,7 @@ class Feed:
         self._coming_switch_id: Message | None = None
         self._coming_tables: dict[int, Mapping] = {}
         self._sample_info: Message = {}
+        self._sample_codes: str | None = None
         self._sample_tables: dict[int, Mapping] = {}
         self._arrived: dict[int, Delivery | Message] = {}
         self._unheard: Unheard | None = None  # None until the first call since the batches began to flow
@@ -98,7 +100,7 @@ class Feed:
         return codes
 
     def take_codes(self, codes: str | None) -> None:
-        """Before its first batch."""
+        """Before its first batch, or as a requested batch has extended them."""
         if codes:
             self.state = json.dumps(json.loads(self.state) | {"categories": codes}).encode()
 
@@ -290,13 +292,14 @@ class Feed:
         elif kind == "sampled":
             data, parts, slot = connection.lease(message["slot"], message["bytes"])
             frame, self.request_window = Frame(data, parts, is_from_daemon=True), message["window"]
-            self._answer(message["id"], Delivery(frame, slot, self._sample_info, self._sample_tables, None))
+            delivery = Delivery(frame, slot, self._sample_info, self._sample_tables, None, self._sample_codes)
+            self._answer(message["id"], delivery)
         elif kind == "sample_error":
             self._answer(message["id"], message)
         elif kind == "sample_info":
             # Resident tables are looked up anew whenever `info` is another object.
             self._sample_info = self._coming_info if message["info"] == self._coming_info else message["info"]
-            self._sample_tables = dict(connection.tables)
+            self._sample_tables, self._sample_codes = dict(connection.tables), message["categories"]
         elif kind == "info":
             self._coming_info = self._sample_info if message["info"] == self._sample_info else message["info"]
             self._coming_tables = dict(connection.tables)

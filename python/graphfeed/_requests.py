@@ -47,9 +47,9 @@ class Requester:
         self._ids = itertools.count()
         self._place = (-1, 0)
         self._ordinal = 0  # How many batches it has given at that place.
-        self._seed = 0
-        # Only a move or an edit changes the checkpoint's seed and codes, and a connection must be told of the codes.
-        self._told: tuple[weakref.ref[Connection], int, Message | None] | None = None
+        # The checkpoint that was read last, with its random seed and its codes of text.
+        self._read: tuple[bytes, int, str] = (b"", 0, "{}")
+        self._told_codes: tuple[weakref.ref[Connection], str] | None = None
 
     def next_stamp(self) -> tuple[int, int, int]:
         place = self.feed.step, self.feed.move_count
@@ -69,8 +69,17 @@ class Requester:
 
     def advance(self, fetched: Delivery) -> None:
         """Counts a batch as taken."""
+        # Codes that the trainer has seen must hold from here on, though no step may follow.
+        if fetched.codes and fetched.codes != self._seed_and_codes()[1]:
+            self.feed.take_codes(fetched.codes)
         step, move_count, ordinal = self.next_stamp()
         self._place, self._ordinal, self.feed.info = (step, move_count), ordinal + 1, fetched.info
+
+    def _seed_and_codes(self) -> tuple[int, str]:
+        if self._read[0] is not self.feed.state:
+            state = json.loads(self.feed.state)
+            self._read = self.feed.state, int(state["seed"]), state.get("categories") or "{}"
+        return self._read[1:]
 
     def _exchange(self, connection: Connection, requests: Sequence[Request]) -> Delivery | Message:
         feed, (step, move_count, first_ordinal) = self.feed, self.next_stamp()
@@ -103,15 +112,13 @@ class Requester:
 
     def _send(self, connection: Connection, lines: str, request: Request) -> str:
         """Returns what is left to send, of `lines` and this request."""
-        feed, (step, move_count, ordinal) = self.feed, request.stamp
-        keys = request.keys
-        if self._told != (told := (weakref.ref(connection), move_count, feed.switch_id)):
-            state = json.loads(feed.state)
-            self._seed, self._told = int(state["seed"]), told
-            keys += f',"categories":{json.dumps(state.get("categories") or "{}", ensure_ascii=False)}'
+        feed, (step, _, ordinal) = self.feed, request.stamp
+        keys, (seed, codes) = request.keys, self._seed_and_codes()
+        if self._told_codes != (told := (weakref.ref(connection), codes)):
+            keys, self._told_codes = f'{keys},"categories":{json.dumps(codes, ensure_ascii=False)}', told
         ticket = request.ticket = Ticket(next(self._ids))
         feed.tickets[ticket.id], feed.sampled_step = weakref.ref(ticket), step
-        lines += f'{{"type":"sample","id":{ticket.id},"step":{step},"seed":{self._seed},"ordinal":{ordinal},'
+        lines += f'{{"type":"sample","id":{ticket.id},"step":{step},"seed":{seed},"ordinal":{ordinal},'
         if len(request.values) <= _MAX_INLINE_VALUES:
             return f'{lines}{keys},"values":{request.values.tolist()}}}\n'
         descriptor = _sealed(request.values)

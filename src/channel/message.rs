@@ -259,6 +259,9 @@ pub enum Reply {
     },
     SampleInfo {
         info: Value,
+        /// As a checkpoint has them, with what the version adds.
+        #[serde(default)]
+        categories: Option<String>,
     },
     Table {
         table: usize,

@@ -38,16 +38,16 @@ pub(super) struct Connection {
     /// The requests that are still wanted, each with its answer once that has come.
     requests: HashMap<u64, Option<Result<Requested, Refusal>>>,
     last_request_id: u64,
-    sample_info: Arc<Value>,
-    told_categories: Arc<str>,
+    sample_info: Arc<(Value, Option<String>)>,
+    told_categories: String,
     /// How many requests the daemon wants under way.
     pub request_window: usize,
     pub path: PathBuf,
     pub warnings: Warnings,
 }
 
-/// A batch of the trainer's own seeds, and the `info` of its version.
-pub(super) type Requested = (Batch, Arc<Value>);
+/// A batch of the trainer's own seeds, with the `info` and the `categories` that hold for it.
+pub(super) type Requested = (Batch, Arc<(Value, Option<String>)>);
 
 /// Keeps a slot from being reused while any array points into it.
 struct Lease {
@@ -104,7 +104,7 @@ impl Connection {
             // A request keeps its id across a reconnect, and must not pass for one of this connection's.
             last_request_id: unique_number() >> 12,
             sample_info: Arc::default(),
-            told_categories: Arc::default(),
+            told_categories: String::new(),
             request_window: 1,
             path,
             warnings: Warnings::default(),
@@ -222,13 +222,13 @@ impl Connection {
     }
 
     /// Gives the request its `id`.
-    pub fn send_request(&mut self, request: &mut SeedRequest, categories: &Arc<str>) -> Result<(), Error> {
+    pub fn send_request(&mut self, request: &mut SeedRequest, categories: &str) -> Result<(), Error> {
         self.last_request_id += 1;
         request.id = self.last_request_id;
         self.requests.insert(request.id, None);
         let many = request.values.take_if(|values| values.len() > MAX_INLINE_VALUES);
-        let are_news = std::mem::replace(&mut self.told_categories, categories.clone()) != *categories;
-        let categories = are_news.then(|| categories.to_string());
+        let categories = (self.told_categories != categories).then(|| categories.to_owned());
+        categories.iter().for_each(|news| self.told_categories.clone_from(news));
         let line = encode_line(&Request::Sample(SeedRequest { categories, ..request.clone() }.into()));
         let socket = &mut self.reader.get_mut().socket;
         let Some(values) = many else { return Ok(socket.write_all(&line?)?) };
@@ -309,7 +309,7 @@ impl Connection {
                 self.note_answer(id, Ok((self.lease(slot, bytes)?, self.sample_info.clone())));
             }
             Reply::SampleError { id, kind, message } => self.note_answer(id, Err(Refusal { kind, message })),
-            Reply::SampleInfo { info } => self.sample_info = Arc::new(info),
+            Reply::SampleInfo { info, categories } => self.sample_info = Arc::new((info, categories)),
             reply => return Ok(Some(reply)),
         }
         Ok(None)

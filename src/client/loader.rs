@@ -7,17 +7,18 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::connection::{Connection, RETRY_PAUSE, Requested, unexpected};
+use super::connection::{Connection, RETRY_PAUSE, unexpected};
 use super::error::Error;
-use super::ids::{IdTable, OriginalId};
+use super::ids::IdTable;
 use super::options::{LoaderOptions, unique_number};
 use super::own_daemon::{self, OwnDaemon};
 use super::route::{Route, Waypoint, put_pending, take_pending};
+use super::seeds::RequestPlace;
 use super::standing::{self, SharedStanding};
 use super::steering::checked_call;
 use super::sync::{SyncOffer, agreed_version};
 use super::warnings::Warnings;
-use crate::channel::{CategoriesRequest, ErrorKind, Hello, Lap, Reply, Request, SwitchId};
+use crate::channel::{ErrorKind, Hello, Lap, Reply, Request, SwitchId};
 use crate::frame::Batch;
 use crate::mix::Call;
 
@@ -37,35 +38,25 @@ const FIRST_CONNECT_PATIENCE: Duration = Duration::from_secs(5);
 /// ```
 pub struct Loader {
     options: LoaderOptions,
-    connection: Option<Connection>,
+    pub(super) connection: Option<Connection>,
     /// In place of a connection that was given up: one whose welcome has not been read.
     greeted: Option<Connection>,
     /// Whether the daemon is sending batches from `step` on.
     flowing: bool,
-    step: u64,
+    pub(super) step: u64,
     /// The checkpoint at `step`, as JSON.
     state: Vec<u8>,
     route: Route,
     last_plan: Option<u64>,
-    info: Value,
-    standing: SharedStanding,
+    pub(super) info: Value,
+    pub(super) standing: SharedStanding,
     /// For a derived loader: its run's name without the parent's switch, and that switch.
     lineage: Option<(String, Option<SwitchId>)>,
     /// By source and node type.
-    id_tables: HashMap<(String, Option<String>), IdTable>,
+    pub(super) id_tables: HashMap<(String, Option<String>), IdTable>,
     /// None until the first request at this step, and again after a move.
-    request_place: Option<RequestPlace>,
+    pub(super) request_place: Option<RequestPlace>,
     warnings: Warnings,
-}
-
-/// What a request's batch depends on beside its seeds and the rank.
-#[derive(Clone)]
-pub(super) struct RequestPlace {
-    pub step: u64,
-    pub seed: u64,
-    pub ordinal: u64,
-    /// As the checkpoint has them.
-    pub categories: Arc<str>,
 }
 
 /// A `start`, with the calls that it needs.
@@ -152,7 +143,7 @@ impl Loader {
     }
 
     /// Notes that `step` is next. `info` and `switch` are None if they stay as they are.
-    fn move_on(&mut self, step: u64, info: Option<Value>, switch: Option<SwitchId>) {
+    pub(super) fn move_on(&mut self, step: u64, info: Option<Value>, switch: Option<SwitchId>) {
         let mut standing = self.standing.lock();
         (self.step, standing.step) = (step, step);
         if let Some(info) = info {
@@ -165,7 +156,7 @@ impl Loader {
     }
 
     /// At the start of a derived loader's `eval` pass, takes the version that its parent has now.
-    fn follow_parent(&mut self) -> Result<(), Error> {
+    pub(super) fn follow_parent(&mut self) -> Result<(), Error> {
         let (Some((stem, switch)), Some(parent)) = (&self.lineage, &self.options.parent) else { return Ok(()) };
         if self.step == 0 && self.info["mode"] == "eval" && parent.lock().switch != *switch {
             let hello = Hello { run: stem.clone(), resume: false, step: 0, ..self.options.hello.clone() };
@@ -177,11 +168,16 @@ impl Loader {
     fn take_parents_codes(&mut self) -> Result<(), Error> {
         let codes = self.options.parent.as_ref().and_then(|parent| parent.lock().categories.clone());
         if codes.is_some() && codes != self.standing.lock().categories {
-            let mut state = parse(&self.state)?;
-            state["categories"] = codes.into();
-            (self.flowing, self.request_place) = (false, None);
-            self.set_state(&state);
+            self.flowing = false;
+            self.set_codes(codes)?;
         }
+        Ok(())
+    }
+
+    pub(super) fn set_codes(&mut self, codes: Option<String>) -> Result<(), Error> {
+        let mut state = parse(&self.state)?;
+        state["categories"] = codes.into();
+        self.set_state(&state);
         Ok(())
     }
 
@@ -263,65 +259,6 @@ impl Loader {
         Ok(())
     }
 
-    /// The id that each of a batch's nodes has in its source's files. Name the node type if there are several.
-    pub fn original_ids(&mut self, batch: &Batch, node_type: Option<&str>) -> Result<Vec<OriginalId>, Error> {
-        let nodes = batch.nodes_of_type(node_type).ok_or_else(|| {
-            ErrorKind::Stream.because(format!("name one of the batch's node types: {:?}", batch.node_types()))
-        })?;
-        let mut ids = Vec::new();
-        for run in Vec::from_iter(nodes).chunk_by(|left, right| left.0 == right.0) {
-            let source = batch.sources().get(run[0].0 as usize).cloned().unwrap_or_default();
-            // Plain graphs share a batch whatever each calls its one type.
-            let key = (source, node_type.filter(|_| batch.node_types().len() > 1).map(str::to_owned));
-            // The graph may have grown.
-            let has_all = |table: &IdTable| run.iter().all(|&(_, number)| (number as usize) < table.len());
-            if !self.id_tables.get(&key).is_some_and(has_all) {
-                let table = self.persevering(|_, connection| connection.ids(&key.0, key.1.clone()))?;
-                self.id_tables.insert(key.clone(), table);
-            }
-            let table = &self.id_tables[&key];
-            for &(_, number) in run {
-                let unknown = || ErrorKind::Stream.because(format!("source `{}` has no node {number}", key.0));
-                ids.push(table.get(number as usize).ok_or_else(unknown)?);
-            }
-        }
-        Ok(ids)
-    }
-
-    /// The numbers of the nodes that have these ids in a source's files. Name the node type if there are several.
-    pub fn node_numbers(
-        &mut self,
-        source: &str,
-        ids: &[OriginalId],
-        node_type: Option<&str>,
-    ) -> Result<Vec<i64>, Error> {
-        let key = (source.to_owned(), node_type.map(str::to_owned));
-        if let Some(numbers) = self.id_tables.get(&key).and_then(|table| table.numbers_of(ids).ok()) {
-            return Ok(numbers);
-        }
-        // The graph may have grown.
-        let table = self.persevering(|_, connection| connection.ids(source, key.1.clone()))?;
-        let numbers = table.numbers_of(ids);
-        self.id_tables.insert(key, table);
-        numbers.map_err(|id| Error::BadArgument(format!("source `{source}` has no node with the id {id:?}")))
-    }
-
-    /// The values of a column of text, by code. Name the node or edge type if several have that column.
-    pub fn categories(&mut self, source: &str, column: &str, type_name: Option<&str>) -> Result<Vec<String>, Error> {
-        let request = CategoriesRequest {
-            source: source.to_owned(),
-            column: column.to_owned(),
-            type_name: type_name.map(str::to_owned),
-            // A request for the trainer's own seeds has shown it the codes of the coming step.
-            step: self.step + u64::from(self.request_place.is_some()),
-            known: self.standing.lock().categories.clone(),
-        };
-        self.persevering(|_, connection| match connection.ask(&Request::Categories(request.clone()))? {
-            Reply::Categories { values } => Ok(values),
-            other => Err(unexpected(&other)),
-        })
-    }
-
     /// Types, counts, column shapes and seeds per source, as docs/socket-protocol.md lays them out.
     pub fn info(&self) -> &Value {
         &self.info
@@ -361,37 +298,7 @@ impl Loader {
         Ok(true)
     }
 
-    /// Runs an exchange that ends in a requested batch, and counts that.
-    pub(super) fn take_requested(
-        &mut self,
-        mut exchange: impl FnMut(&mut Connection, &RequestPlace) -> Result<Requested, Error>,
-    ) -> Result<Batch, Error> {
-        self.follow_parent()?;
-        let place = match self.request_place.take() {
-            Some(place) => place,
-            None => {
-                let categories = parse(&self.state)?["categories"].as_str().unwrap_or("{}").into();
-                RequestPlace { step: self.step, seed: self.random_seed()?.unwrap_or(0), ordinal: 0, categories }
-            }
-        };
-        self.request_place = Some(place.clone());
-        let (batch, info) = self.persevering(|_, connection| exchange(connection, &place))?;
-        self.request_place = Some(RequestPlace { ordinal: place.ordinal + 1, ..place });
-        if *info != self.info {
-            self.move_on(self.step, Some(Arc::unwrap_or_clone(info)), None);
-        }
-        Ok(batch)
-    }
-
-    pub(super) fn request_window(&self) -> usize {
-        self.connection.as_ref().map_or(1, |connection| connection.request_window)
-    }
-
-    pub(super) fn abandon_requests(&mut self) {
-        self.connection.iter_mut().for_each(Connection::abandon_requests);
-    }
-
-    fn random_seed(&self) -> Result<Option<u64>, Error> {
+    pub(super) fn random_seed(&self) -> Result<Option<u64>, Error> {
         let seed = &parse(&self.state)?["seed"];
         // A checkpoint holds a seed of 2^53 or more as a string.
         Ok(seed.as_u64().or_else(|| seed.as_str()?.parse().ok()))
@@ -452,7 +359,7 @@ impl Loader {
     }
 
     /// Runs an exchange with the daemon, over a new connection whenever it goes away, until the timeout.
-    fn persevering<T>(
+    pub(super) fn persevering<T>(
         &mut self,
         mut exchange: impl FnMut(&mut Self, &mut Connection) -> Result<T, Error>,
     ) -> Result<T, Error> {

@@ -4,6 +4,7 @@ mod connection;
 mod error;
 mod ids;
 mod loader;
+mod lookups;
 mod options;
 mod own_daemon;
 mod requests;

@@ -104,3 +104,11 @@ impl Seeds {
         Ok(SeedRequest { values: Some(values), ..request })
     }
 }
+
+/// What the draws of a request without a key follow from, beside the rank.
+#[derive(Clone, Copy)]
+pub(super) struct RequestPlace {
+    pub step: u64,
+    pub seed: u64,
+    pub ordinal: u64,
+}

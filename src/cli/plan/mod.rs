@@ -119,6 +119,6 @@ fn write_table(
         row(&mix.step.to_string(), mix.weights.iter().zip(&mix.counts).map(|(w, n)| cell(*w, *n)).collect())?;
         totals.iter_mut().zip(&mix.counts).for_each(|(total, count)| *total += count);
     }
-    let total_seeds: u64 = totals.iter().sum();
+    let total_seeds: u64 = totals.iter().sum::<u64>().max(1);
     row("total", totals.iter().map(|seeds| cell(*seeds as f64 / total_seeds as f64, *seeds)).collect())
 }

@@ -8,6 +8,7 @@ use std::task::Poll;
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use serde_json::json;
 use tokio::time::{Interval, sleep};
 
 use super::categories::parse_categories;
@@ -35,8 +36,8 @@ pub struct RequestServer {
     slots: SlotStore,
     jobs: Vec<(SlotId, JobReceiver, SharedJob)>,
     has_met_damage: bool,
-    /// The version of the last `sample_info`.
-    described: Weak<Version>,
+    /// What the last `sample_info` was of.
+    described: (Weak<Version>, Categories),
     /// Those of the client's checkpoint.
     known_categories: Categories,
     /// The digest of the last request's version, and the known ones extended by its own.
@@ -62,7 +63,7 @@ impl RequestServer {
             slots: SlotStore::default(),
             jobs: Vec::new(),
             has_met_damage: false,
-            described: Weak::new(),
+            described: Default::default(),
             known_categories: Categories::default(),
             categories: None,
             spare_ticks: spare_ticks(),
@@ -150,13 +151,8 @@ impl RequestServer {
                 }
                 RequestOutput::Announce { slot, slot_bytes } => self.slots.announce(link, slot, slot_bytes).await?,
                 RequestOutput::Batch { id, job, slot, frame_bytes, window } => {
-                    if self.described.as_ptr() != Arc::as_ptr(&job.version) {
-                        let mut info = info::info(&self.run.key.stream, &job.version);
-                        if self.context.resident_features {
-                            sent_columns.send(link, &job.version, &mut info).await?;
-                        }
-                        self.described = Arc::downgrade(&job.version);
-                        link.send(&Reply::SampleInfo { info }).await?;
+                    if self.described.0.as_ptr() != Arc::as_ptr(&job.version) || self.described.1 != job.categories {
+                        self.describe(link, sent_columns, &job).await?;
                     }
                     link.send(&Reply::Sampled { id, slot, bytes: frame_bytes, window }).await?;
                 }
@@ -167,6 +163,17 @@ impl RequestServer {
             }
         }
         Ok(())
+    }
+
+    async fn describe(&mut self, link: &mut Link, sent_columns: &mut SentColumns, job: &RequestJob) -> io::Result<()> {
+        let RequestJob { version, categories, .. } = job;
+        let mut info = info::info(&self.run.key.stream, version);
+        if self.context.resident_features {
+            sent_columns.send(link, version, &mut info).await?;
+        }
+        self.described = (Arc::downgrade(version), categories.clone());
+        let categories = (!categories.is_empty()).then(|| json!(categories).to_string());
+        link.send(&Reply::SampleInfo { info, categories }).await
     }
 }
 
