@@ -4,8 +4,9 @@
 
 use std::ops::Range;
 
-use super::cpu::{Cpu, LINE_BYTES, prefetch};
+use super::cpu::{Cpu, prefetch};
 use super::exclusions::Exclusions;
+use super::look_ahead::{self, ColumnReads, look_ahead};
 use super::node_bits::NodeBits;
 use super::number::{HopSenders, MAX_INDEX, Numberer};
 use super::pick::{InEdges, Picker};
@@ -16,10 +17,6 @@ use super::topology::{Relation, Topology, prefetch_index};
 use crate::config::{Layout, SamplerKind};
 use crate::graph::Indexes;
 
-/// So many columns ahead, their offsets are prefetched.
-const OFFSETS_AHEAD: usize = 16;
-/// So many columns ahead, the arrays that a strategy will search are prefetched.
-const CONTENTS_AHEAD: usize = 4;
 /// Senders are prefetched as they are picked, and loaded once so many wait, by when most have arrived.
 const PICKS_PER_LOAD: usize = 512;
 
@@ -177,9 +174,11 @@ impl Sampler {
                 self.inside.refill(topology.node_count(), nodes.copied());
             }
             let kind = if INDUCES { SamplerKind::Uniform } else { rules.kind };
-            let searches = kind != SamplerKind::Uniform || subgraph.visible.is_some();
+            let reads = ColumnReads { hop, kind, searches_times: subgraph.visible.is_some() };
             for position in span {
-                look_ahead(topology, &out.nodes[position..], searches.then_some(kind));
+                if position % look_ahead::GROUP == 0 {
+                    look_ahead(topology, &out.nodes[position..], reads);
+                }
                 let node = out.nodes[position];
                 for index in topology.incoming(node) {
                     let relation = &topology.relations[index];
@@ -291,39 +290,4 @@ impl Sampler {
             out.span_ends.push(out.nodes.len() as u32);
         }
     }
-}
-
-/// Prefetches for the columns after `nodes[0]`. They may be another graph's, which only wastes the prefetch.
-#[inline(always)]
-fn look_ahead(topology: &Topology<'_>, nodes: &[u32], searching: Option<SamplerKind>) {
-    if let Some(&node) = nodes.get(OFFSETS_AHEAD) {
-        for relation in &topology.relations[topology.incoming(node)] {
-            relation.prefetch_edges_to(node);
-        }
-    }
-    if let (Some(kind), Some(&node)) = (searching, nodes.get(CONTENTS_AHEAD))
-        && (node as usize) < topology.node_count()
-    {
-        for relation in &topology.relations[topology.incoming(node)] {
-            let edges = relation.edges_to(node);
-            relation.times.inspect(|times| prefetch_across(times, edges.clone()));
-            relation.cumulative_weights.inspect(|sums| prefetch_across(sums, edges.clone()));
-            if kind == SamplerKind::Labor {
-                prefetch_across(relation.senders, edges);
-            }
-        }
-    }
-}
-
-/// Prefetches all of a short range, and of a long one the places where a binary search starts.
-#[inline(always)]
-fn prefetch_across<T>(values: &[T], range: Range<usize>) {
-    const MOST_LINES: usize = 8;
-    let step = (range.len() / MOST_LINES).max(LINE_BYTES / size_of::<T>());
-    let mut index = range.start;
-    while index < range.end {
-        prefetch(values, index);
-        index += step;
-    }
-    prefetch(values, range.end.wrapping_sub(1));
 }

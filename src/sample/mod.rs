@@ -6,6 +6,7 @@ pub mod cpu;
 mod exclusions;
 mod hops;
 mod labor;
+mod look_ahead;
 mod node_bits;
 mod number;
 mod pick;

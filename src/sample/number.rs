@@ -1,7 +1,8 @@
 //! Gives the senders that a hop found their positions in the batch.
 //!
-//! A sender that the subgraph already has keeps its first position. The others are appended in ascending order. Two
-//! methods give that same result: a bitmap of the graph's nodes where it is no larger than the hop, and else a sort.
+//! A sender that the subgraph already has keeps its first position. The others are appended in ascending order. Three
+//! methods give that same result: a bitmap of the graph's nodes where it is no larger than the hop, counting for a small
+//! subgraph, and else a sort.
 
 use std::hint::select_unpredictable;
 use std::ops::Range;
@@ -36,6 +37,7 @@ impl HopSenders<'_> {
 #[derive(Default)]
 pub struct Numberer {
     bitmap: ByBitmap,
+    counting: ByCounting,
     sort: BySort,
 }
 
@@ -45,6 +47,7 @@ impl Numberer {
         match hop.edge_count() {
             0 => {}
             edges if hop.node_count / 64 <= edges + hop.known_count() => self.bitmap.number(hop),
+            edges if edges + hop.known_count() <= ByCounting::MAX_ITEMS => self.counting.number(hop),
             _ => self.sort.number(hop),
         }
     }
@@ -172,6 +175,79 @@ impl ByBitmap {
     }
 }
 
+/// Ranks each known node and sender by counting the lower ones. That is quadratic, but runs in vectors with no branch.
+#[derive(Default)]
+struct ByCounting {
+    /// Flat numbers, as signed integers of the same order: the known nodes, then the senders.
+    items: Vec<i32>,
+    ranks: Vec<u32>,
+    /// By rank: a flat number, and its position, [`Self::NEW`] or [`Self::UNUSED`].
+    ranked: Vec<[u32; 2]>,
+}
+
+impl ByCounting {
+    const MAX_ITEMS: usize = 512;
+    const NEW: u32 = u32::MAX;
+    const UNUSED: u32 = u32::MAX - 1;
+
+    #[inline(always)]
+    fn number(&mut self, hop: HopSenders<'_>) {
+        let signed = |node: &u32| (node ^ 1 << 31) as i32;
+        self.items.clear();
+        hop.known.iter().for_each(|run| self.items.extend(hop.nodes[run.clone()].iter().map(signed)));
+        hop.edges.iter().for_each(|edges| self.items.extend(hop.senders[edges.clone()].iter().map(signed)));
+        let count = self.items.len();
+        self.rank();
+
+        let (known_ranks, sender_ranks) = self.ranks[..count].split_at(hop.known_count());
+        self.ranked.clear();
+        self.ranked.resize(count, [0, Self::UNUSED]);
+        let ranked = &mut self.ranked[..];
+        for (&rank, &item) in sender_ranks.iter().zip(&self.items[known_ranks.len()..]) {
+            ranked[rank as usize] = [item as u32 ^ 1 << 31, Self::NEW];
+        }
+        // Backwards, so that a seed drawn twice is left with its first position.
+        for (&rank, position) in known_ranks.iter().rev().zip(hop.known.iter().cloned().flatten().rev()) {
+            ranked[rank as usize][1] = position as u32;
+        }
+
+        let mut next = hop.nodes.len();
+        hop.nodes.resize(next + sender_ranks.len() + 1, 0);
+        let nodes = &mut hop.nodes[..];
+        for [node, position] in ranked.iter_mut() {
+            let is_new = *position == Self::NEW;
+            nodes[next] = *node;
+            *position = select_unpredictable(is_new, next as u32, *position);
+            next += usize::from(is_new);
+        }
+        hop.nodes.truncate(next);
+        let mut sender_ranks = sender_ranks.iter();
+        for edges in hop.edges {
+            for (sender, &rank) in hop.senders[edges.clone()].iter_mut().zip(sender_ranks.by_ref()) {
+                *sender = ranked[rank as usize][1];
+            }
+        }
+    }
+
+    /// Pads the items, so that there may be more ranks than there were items.
+    #[inline(always)]
+    fn rank(&mut self) {
+        const AT_ONCE: usize = 8;
+        // No item is higher than the padding, which spares the vector loop its remainder.
+        self.items.resize(self.items.len().next_multiple_of(AT_ONCE), i32::MAX);
+        self.ranks.clear();
+        for items in self.items.as_chunks::<AT_ONCE>().0 {
+            let mut ranks = [0u32; AT_ONCE];
+            for &other in &self.items {
+                for (rank, &item) in ranks.iter_mut().zip(items) {
+                    *rank += u32::from(other < item);
+                }
+            }
+            self.ranks.extend_from_slice(&ranks);
+        }
+    }
+}
+
 /// Sorts known nodes and senders together. Its time and memory follow the hop alone.
 #[derive(Default)]
 struct BySort {
@@ -218,8 +294,6 @@ impl BySort {
     #[inline(always)]
     fn sort(&mut self, node_count: usize) {
         let widest_digit_bits = match self.items.len() {
-            0..64 => return self.items.sort_unstable(),
-            64..256 => 6,
             // Wide digits save a pass, as long as their buckets are worth clearing and all stay in the cache.
             2_048..65_536 => 11,
             _ => 8,
@@ -256,7 +330,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn both_methods_number_as_a_map_does() {
+    fn all_methods_number_as_a_map_does() {
         let mut numberer = Numberer::default();
         for seed in 0..120 {
             let mut random = fastrand::Rng::with_seed(seed);
@@ -281,16 +355,16 @@ mod tests {
             }
             edges.iter().cloned().flatten().for_each(|edge| expected.1[edge] = positions[&senders[edge]]);
 
-            for by_bitmap in [false, node_count < u32::MAX] {
+            for method in ["sort", "bitmap", "counting"] {
                 let mut found = (nodes.clone(), senders.clone());
                 let (nodes, senders) = (&mut found.0, &mut found.1);
                 let hop = HopSenders { nodes, senders, known: &known, edges: &edges, node_count: node_count as usize };
-                if by_bitmap {
-                    numberer.bitmap.number(hop)
-                } else {
-                    numberer.sort.number(hop)
+                match method {
+                    "bitmap" if node_count < u32::MAX => numberer.bitmap.number(hop),
+                    "counting" if size < 1000 => numberer.counting.number(hop),
+                    _ => numberer.sort.number(hop),
                 }
-                assert!(found == expected, "seed {seed}, by bitmap: {by_bitmap}");
+                assert!(found == expected, "seed {seed}, by {method}");
             }
         }
     }

@@ -22,7 +22,7 @@ pub struct Relation<'a> {
     first_receiver: u32,
     /// The maps under the arrays below.
     pub csc: &'a Csc,
-    offsets: Indexes<'a>,
+    pub offsets: Indexes<'a>,
     pub senders: &'a [u32],
     pub edge_numbers: Indexes<'a>,
     pub times: Option<&'a [i64]>,
