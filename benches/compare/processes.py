@@ -22,7 +22,7 @@ SPARE_MEMORY_BYTES = 2 << 30  # A suite that leaves the host less is given up.
 
 def memory_bytes(file: str, field: str) -> int:
     """A figure from one of the kernel's tables of memory."""
-    return 1024 * int(re.findall(rf"^{field}: +(\d+) kB", Path(file).read_text(), re.MULTILINE)[0])
+    return 1024 * int(re.findall(rf"^{field}:\s+(\d+) kB", Path(file).read_text(), re.MULTILINE)[0])
 
 
 class Process:

@@ -420,6 +420,11 @@ fn random_streams_agree_with_the_reference_on_any_scratch_slot_and_processor() {
             let world_size = random.u32(1..4);
             let spec = step.spec(random.u32(..world_size), world_size);
 
+            // In a small graph, `filter` may leave a seed edge no negative at all.
+            if recipe.sample(&spec, &mut used_scratch).is_err_and(|error| error.to_string().contains("has no negative"))
+            {
+                continue;
+            }
             let batch = make_over(&recipe, &spec, &mut used_scratch, 0);
             compare(&recipe, &[&x, &y, &x], &spec, [&batch, &make(&bind(uninduced).unwrap(), &spec)]);
             let mut portable = Scratch::default();
