@@ -19,19 +19,19 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import psutil
-import pyarrow.parquet as pq
-import torch
-from torch_geometric.data import Data
-from torch_geometric.nn import GraphSAGE
-
 ROOT = Path(__file__).resolve().parent.parent
-sys.path[:0] = [str(ROOT / "benches" / "compare"), str(ROOT / "python")]
+# This folder comes off the path, or PyG would import its `requests.py` as the package of that name.
+sys.path[:1] = [str(ROOT / "benches" / "compare"), str(ROOT / "python")]
 
+import numpy as np  # noqa: E402
+import psutil  # noqa: E402
+import pyarrow.parquet as pq  # noqa: E402
+import torch  # noqa: E402
 from graphs import Graphs  # noqa: E402
 from processes import memory_bytes  # noqa: E402
 from races import FASTEST_ALLOCATOR  # noqa: E402
+from torch_geometric.data import Data  # noqa: E402
+from torch_geometric.nn import GraphSAGE  # noqa: E402
 
 import graphfeed  # noqa: E402
 

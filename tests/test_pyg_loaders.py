@@ -101,6 +101,17 @@ def test_an_induced_subgraph_has_every_edge_among_the_nodes_that_pyg_finds(graph
         assert_same(call(theirs, [0, 1], 0), call(ours, [0, 1], 0), arguments)
 
 
+def test_disjoint_induced_subgraphs_have_the_nodes_and_numbers_of_directional_ones():
+    """PyG refuses these. With a ratio of a half, the two ends of a pair differ in their `batch`."""
+    data, found = random_graph(5, True), []
+    arguments = {"edge_label_index": ("user", "buys", "item"), "disjoint": True, "neg_sampling_ratio": 0.5}
+    for module, kind in [(torch_geometric.loader, "directional"), (graphfeed.pyg, "induced")]:
+        loader = module.LinkNeighborLoader(with_plain_edges(data), [-1] * 3, subgraph_type=kind, **arguments)
+        batch = call(loader, [0, 1, 2, 3], 0)
+        found.append([sorted(zip(it.batch.tolist(), it.n_id.tolist(), strict=True)) for it in batch.node_stores])
+    assert found[0] == found[1]
+
+
 @pytest.mark.long
 @pytest.mark.parametrize(("graph", "task"), GRAPHS_AND_TASKS)
 def test_induced_subgraphs_and_sparse_tensors_are_those_of_torch_sparse(graph, task):

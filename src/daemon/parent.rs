@@ -12,11 +12,11 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 ///
 /// Sandboxes refuse `pidfd_open`, and `PR_SET_PDEATHSIG` would fire when the thread that started us ends.
 #[derive(Clone, Copy)]
-pub struct Parent {
+pub struct ParentProcess {
     id: u32,
 }
 
-impl Parent {
+impl ParentProcess {
     pub fn now() -> Self {
         Self { id: parent_id() }
     }

@@ -16,7 +16,7 @@ use super::blocking::blocking;
 use super::edits::{self, DryRunner, Reloader, StreamLoader};
 use super::graphs::Graphs;
 use super::operator::Operator;
-use super::parent::Parent;
+use super::parent::ParentProcess;
 use super::report::Reporter;
 use super::runs::{Binder, RunRegistry};
 use super::session::{Greeter, TrainerServices};
@@ -48,7 +48,7 @@ pub fn serve(launch: Launch) -> Result<(), StartError> {
 
     let runtime =
         tokio::runtime::Builder::new_current_thread().thread_keep_alive(SPARE_THREAD_LIFETIME).enable_all().build()?;
-    let (scratch_folder, parent) = (launch.scratch_folder.clone(), Parent::now());
+    let (scratch_folder, parent) = (launch.scratch_folder.clone(), ParentProcess::now());
     let outcome = runtime.block_on(run(launch, settings, logging.handle(), activated, parent));
     // A compile in progress is not waited for: it publishes by rename or not at all.
     runtime.shutdown_background();
@@ -65,7 +65,7 @@ async fn run(
     settings: Settings,
     log: logging::LogHandle,
     activated: Option<std::os::unix::net::UnixListener>,
-    parent: Parent,
+    parent: ParentProcess,
 ) -> Result<(), StartError> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let hangup = signal(SignalKind::hangup())?;

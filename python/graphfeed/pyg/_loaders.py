@@ -9,9 +9,10 @@ import torch_geometric.loader as pyg
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.sampler import NeighborSampler
 
-from graphfeed.pyg import _gather, _structure
+from graphfeed.pyg._gather import subgraph
 from graphfeed.pyg._memory import ReusedMemory
 from graphfeed.pyg._sampler import DaemonSampler, draw_random_seed
+from graphfeed.pyg._structure import ends_of, of_data, of_sampler
 from graphfeed.pyg._tables import check_nodes
 
 _SAMPLER_SETTINGS = ("num_neighbors", "replace", "subgraph_type", "disjoint", "temporal_strategy")
@@ -38,7 +39,7 @@ class _OnDaemon(torch.utils.data.DataLoader):  # type: ignore[misc]
         if hasattr(inputs, "node"):
             seeds = [("`input_nodes`", inputs.node, inputs.input_type)]
         else:
-            sender, receiver = _structure.ends_of(inputs.input_type)
+            sender, receiver = ends_of(inputs.input_type)
             seeds = [
                 ("the edges of `edge_label_index`", *end) for end in [(inputs.row, sender), (inputs.col, receiver)]
             ]
@@ -67,7 +68,7 @@ class _OnDaemon(torch.utils.data.DataLoader):  # type: ignore[misc]
             return super().filter_fn(out)  # A `FeatureStore` gathers for itself.
         if self.transform_sampler_output:
             out = self.transform_sampler_output(out)
-        batch = _gather.subgraph(self.data, out, self._memory)
+        batch = subgraph(self.data, out, self._memory)
         self._describe_seeds(batch, *out.metadata)
         return batch if self.transform is None else self.transform(batch)
 
@@ -105,17 +106,17 @@ def _sampler_for(arguments: dict[str, Any]) -> DaemonSampler:
     if isinstance(given, DaemonSampler):
         return given
     if given is not None:
-        return DaemonSampler(_structure.of_sampler(given), *(getattr(given, name) for name in _SAMPLER_SETTINGS))
+        return DaemonSampler(of_sampler(given), *(getattr(given, name) for name in _SAMPLER_SETTINGS))
     settings = {name: arguments[name] for name in _SAMPLER_SETTINGS}
     if not arguments["directed"]:
         warnings.warn("`directed=False` is deprecated in PyG; pass `subgraph_type='induced'`", stacklevel=4)
         settings["subgraph_type"] = "induced"
     attributes = {name: arguments[name] for name in ("time_attr", "weight_attr")}
     if isinstance(data, Data | HeteroData):
-        return DaemonSampler(_structure.of_data(data, **attributes), **settings)
+        return DaemonSampler(of_data(data, **attributes), **settings)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*pyg-lib")  # It only reads the stores.
-        return DaemonSampler(_structure.of_sampler(NeighborSampler(data, [], **attributes)), **settings)
+        return DaemonSampler(of_sampler(NeighborSampler(data, [], **attributes)), **settings)
 
 
 def _store(batch: Any, name: Any) -> Any:
@@ -197,7 +198,7 @@ class LinkNeighborLoader(_OnDaemon, pyg.LinkNeighborLoader):  # type: ignore[mis
         if self.neg_sampling is None or self.neg_sampling.is_binary():
             links["edge_label_index"], links["edge_label"], links["edge_label_time"] = labels[:3]
             return
-        senders, receivers = (_store(batch, name) for name in _structure.ends_of(edge_type))
+        senders, receivers = (_store(batch, name) for name in ends_of(edge_type))
         senders["src_index"], receivers["dst_pos_index"], receivers["dst_neg_index"], times = labels[:4]
         senders["seed_time"] = receivers["seed_time"] = times
         # The graph's own would be about other edges.

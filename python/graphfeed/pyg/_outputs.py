@@ -73,9 +73,8 @@ def sampler_output(structure: Structure, request: Request, batch: Batch, kind: A
     if (dtype := structure.index_dtype) != torch.int64:
         for key in fields.keys() & {"node", "row", "col", "batch"}:
             old = getattr(out, key)
-            setattr(
-                out, key, {name: it.to(dtype) for name, it in old.items()} if structure.is_hetero else old.to(dtype)
-            )
+            new = {name: it.to(dtype) for name, it in old.items()} if structure.is_hetero else old.to(dtype)
+            setattr(out, key, new)
     return out
 
 
@@ -86,10 +85,9 @@ def _subgraph_numbers(batch: Batch, request: Request) -> list[Array]:
         return numbers
     sender_count, *others = map(len, request.nodes.values())
     if others and sender_count % request.link_count:
-        # `node_seed` is the same at both ends of a pair, so each node takes its seed's place from its receiver.
-        places, start = np.arange(len(batch.node_ids)), 0
-        for count in batch.num_sampled_edges:
-            senders, receivers = batch.edge_index[:, start : start + count]
-            places[senders], start = places[receivers], start + count
+        # `node_seed` is the same at both ends of a pair. A seed has its subgraph's lowest place, which spreads outward.
+        places, (senders, receivers) = np.arange(len(batch.node_ids)), batch.edge_index
+        for _ in batch.num_sampled_edges:
+            np.minimum.at(places, senders, places[receivers])
         numbers = [places[batch.node_type == index] for index in range(len(numbers))]
     return [own % request.link_count for own in numbers]

@@ -13,9 +13,9 @@ from torch_geometric.sampler import BaseSampler, NegativeSampling, NumNeighbors
 from torch_geometric.sampler.base import SubgraphType
 
 from graphfeed._seeds import Seeds
-from graphfeed.pyg import _requests, _served
 from graphfeed.pyg._outputs import sampler_output
-from graphfeed.pyg._requests import Request
+from graphfeed.pyg._requests import Request, SeededNegatives, for_links, for_nodes
+from graphfeed.pyg._served import ServedGraph, serve
 from graphfeed.pyg._structure import Structure, ends_of
 from graphfeed.pyg._tables import Tables, TimeKeys
 
@@ -33,7 +33,7 @@ def draw_random_seed(generator: Any = None) -> int:
 class _Served:
     """A structure as the daemon has it."""
 
-    graph: _served.ServedGraph
+    graph: ServedGraph
     node_names: dict[Any, str]
     edge_names: dict[Any, str]
     time_keys: TimeKeys | None
@@ -88,7 +88,7 @@ class DaemonSampler(BaseSampler):  # type: ignore[misc]
         """The output for each `all_inputs[index]`, with the next ones under way."""
         stream, kind = self.stream_for(all_inputs, negatives), SubgraphType(self.subgraph_type)
         if type(negatives) is NegativeSampling:
-            negatives = _requests.SeededNegatives(negatives, random_seed)
+            negatives = SeededNegatives(negatives, random_seed)
         under_way: deque[Request] = deque()
 
         def all_seeds() -> Iterator[Seeds]:
@@ -104,8 +104,8 @@ class DaemonSampler(BaseSampler):  # type: ignore[misc]
 
     def _request(self, stream: _Stream, inputs: Any, negatives: Any) -> Request:
         if hasattr(inputs, "node"):
-            return _requests.for_nodes(self.structure, inputs)
-        return _requests.for_links(self.structure, inputs, negatives, stream.is_disjoint)
+            return for_nodes(self.structure, inputs)
+        return for_links(self.structure, inputs, negatives, stream.is_disjoint)
 
     def stream_for(self, inputs: Any, negatives: Any) -> _Stream:
         """The stream for seeds of this kind. The first call in a process hands the graph over."""
@@ -153,16 +153,15 @@ class DaemonSampler(BaseSampler):  # type: ignore[misc]
         if key not in self._served:
             tables = Tables(structure)
             names = tables.node_names, tables.edge_names
-            self._served[key] = _Served(_served.serve(tables), *names, tables.time_keys, tables.has_weights)
+            self._served[key] = _Served(serve(tables), *names, tables.time_keys, tables.has_weights)
         return self._served[key]
 
     def _fanouts(self) -> dict[Any, list[int]]:
         given = self.num_neighbors if isinstance(self.num_neighbors, NumNeighbors) else NumNeighbors(self.num_neighbors)
         # A `NumNeighbors` remembers its first answer, which may have been for another graph.
         given = NumNeighbors(given.values, given.default)
-        by_type = (
-            given.get_values(list(self.structure.edges)) if self.structure.is_hetero else {None: given.get_values()}
-        )
+        structure = self.structure
+        by_type = given.get_values(list(structure.edges)) if structure.is_hetero else {None: given.get_values()}
         fanouts = {}
         for edge_type, hops in by_type.items():
             if isinstance(hops, dict):
@@ -171,7 +170,7 @@ class DaemonSampler(BaseSampler):  # type: ignore[misc]
                 raise NotImplementedError(
                     f"`num_neighbors` has {len(hops)} hops, and at most {_MOST_HOPS} are supported"
                 )
-            edge_count = len(self.structure.edges[edge_type].senders)
+            edge_count = len(structure.edges[edge_type].senders)
             fanouts[edge_type] = [self._fanout(operator.index(count), edge_count) for count in hops]
         return fanouts
 
