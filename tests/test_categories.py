@@ -170,6 +170,9 @@ def test_changed_text_is_another_version(tmp_path):
     ("nodes", "expected"),
     [
         ("id,label\n0,1\n1,unknown\n2,0\n", "line 3: `label` is `unknown`, but must be a number"),
+        ("id,label\n0,1\n1,?\n2,?\n", "`label` is `?`, but must be a number"),
+        ("id,label\n0,True\n1,False\n2,unsure\n", "list it under `categories`"),
+        ("id,label\n0,['a']\n1,['b']\n2,[]\n", "list it under `categories`"),
         ("id,label\n0,$5\n1,12%\n2,none at all\n", "If its values are categories, list it under `categories`"),
         (b"id,label\n0,caf\xe9\n1,caf\xe8\n2,x\n", "line 2: it is not UTF-8 text; save the file as UTF-8"),
         (f"id,label\n0,a\n1,b\n2,{'c' * 2000}\n", "line 4: `label` has 2000 bytes of text, over the limit of 1024"),
@@ -189,3 +192,24 @@ def test_numbers_are_categories_where_graph_yaml_says_so(cells, expected, tmp_pa
         {"nodes.csv": nodes, "edges.csv": "src,dst\n0,1\n", "graph.yaml": "nodes: [{categories: zip}]"},
     )
     assert whole_pass(write_stream(tmp_path, {}, node_columns=["zip"])).nodes["zip"].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ({"label_column": "label", "negatives": 1}, "whose first value would have the negatives' label 0"),
+        ({}, "all would be served with the label 1"),
+    ],
+)
+def test_a_link_never_gets_a_label_that_means_the_opposite(keys, expected, tmp_path):
+    write(tmp_path / "graph", {"edges.csv": "src,dst,label\n0,1,Yes\n1,2,No\n"})
+    assert expected in refusal(write_stream(tmp_path, {}, task="link", **keys))
+
+
+def test_two_tables_of_one_task_cannot_give_a_label_two_codes(tmp_path):
+    write(tmp_path, {"graph/edges.csv": "src,dst\n0,1\n1,0\n", "a.csv": "id,label\n0,cat\n1,dog\n"})
+    write(tmp_path, {"b.csv": "id,label\n0,dog\n", "c.csv": "id,label\n1,cat\n"})
+    a, b, c = (write_stream(tmp_path, {"seeds": f"{name}.csv"}, name, mode="eval") for name in "abc")
+    refused = pytest.raises(graphfeed.StreamError, match="`label` of source `shop` would have other codes")
+    with graphfeed.Loader.from_file(a), graphfeed.Loader.from_file(c), refused:
+        graphfeed.Loader.from_file(b)

@@ -33,7 +33,7 @@ def shares(nodes):
         ("dst", {"temporal": True}, {0: 2 / 3, 1: 1 / 3}),
         ("src", {"temporal": {"window": 3}}, {3: 1 / 2, 4: 1 / 2}),
         ("src", {"message_time_range": [3, None]}, {3: 1 / 2, 5: 1 / 2}),
-        ("dst", {"message_time_range": [20, None]}, dict.fromkeys(range(7), 1 / 7)),
+        ("dst", {"temporal": {"window": 0.5}}, dict.fromkeys(range(7), 1 / 7)),
     ],
 )
 def test_degrees_count_only_the_edges_that_the_seed_could_see(side, keys, expected, tmp_path):
@@ -140,6 +140,7 @@ def test_triplets_are_given_as_pyg_gives_them(count, triplet, tmp_path):
     [
         {"t.pq": {"src": ["u01", "u02"], "dst": ["i01", "i02"], "hard": [["i03", "i04"], ["i05", "i01"]]}},
         {"t.csv": "src,dst,hard\nu01,i01,\"['i03', 'i04']\"\nu02,i02,\"[i05,i01]\"\n"},
+        {"t.csv": "src,dst,hard\nu01,i01,['i03' 'i04']\nu02,i02,['i05' 'i01']\n"},
     ],
 )
 def test_negatives_come_from_a_column(table, tmp_path):

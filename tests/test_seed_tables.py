@@ -232,3 +232,44 @@ def test_a_table_may_be_wherever_a_graph_may(store, shop, tmp_path, request):
     with support.Daemon(tmp_path, env=env) as daemon, daemon.loader("s") as loader:
         [batch] = loader
     assert (batch.seed_rows.tolist(), batch.node_ids[0], batch.seed_time.tolist()) == ([1], 4, [8])
+
+
+@pytest.mark.parametrize(
+    "keys", [{"temporal": True}, {"temporal": {"inclusive": True}}, {"message_time_range": [0, 2005]}]
+)
+def test_a_listed_pair_is_hidden_whatever_time_its_edge_takes(keys, tmp_path):
+    graph = {"nodes.csv": "id,time\n0,2000\n1,2001\n2,2010\n", "edges.csv": "src,dst\n2,0\n2,1\n"}
+    write(tmp_path / "graph", graph | {"graph.yaml": "edges: [{reverse: cited_by}]"})
+    (tmp_path / "task.csv").write_text("src,dst,time\n2,0,2010\n")
+    file = write_stream(tmp_path, {"seeds": "task.csv"}, task="link", negatives=0, edge_ids=True, **keys)
+    assert whole_pass(file).edge_ids.tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    ("rows", "keys", "is_refused"),
+    [
+        ("1,2,test,1", {}, True),
+        ("1,2,test,1\n2,0,test,0", {"label_column": "label"}, True),
+        ("1,2,test,1", {"message_splits": ["train", "test"]}, False),
+        ("1,2,test,1\n2,0,test,1", {}, False),
+        ("1,2,test,1\n0,1,test,0", {"label_column": "label"}, False),
+    ],
+)
+def test_held_out_pairs_that_would_carry_messages_are_refused(rows, keys, is_refused, tmp_path):
+    write(
+        tmp_path, {"graph/edges.csv": "src,dst\n0,1\n1,2\n", "task.csv": f"src,dst,split,label\n0,1,train,1\n{rows}\n"}
+    )
+    file = write_stream(tmp_path, {"seeds": "task.csv"}, task="link", negatives=0, **keys)
+    done = support.run("validate", "--data", file, check=False)
+    assert (done.returncode, "add `test` to `message_splits`" in done.stderr) == (is_refused, is_refused)
+
+
+def test_a_run_is_told_of_a_part_that_would_move_its_rows(tmp_path, serve):
+    growing.begin(tmp_path, sources=[{"path": "graph", "seeds": "task"}], global_batch_size=1)
+    write(tmp_path, {"task/split=train/0.csv": "id\n1000\n", "task/split=val/0.csv": "id\n999\n"})
+    daemon = serve(tmp_path)
+    with daemon.loader("daily") as loader:
+        write(tmp_path, {"task/split=train/1.csv": "id\n998\n"})
+        daemon.command("reload", check=False)
+        with pytest.warns(UserWarning, match="new parts are not taken.*add parts only at the end of a seed table"):
+            assert rows_of(loader, 60) == [[0]] * 60

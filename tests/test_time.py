@@ -100,6 +100,8 @@ def test_an_inclusive_seed_edge_sees_its_time_but_not_itself(read_graph, tmp_pat
         ("5", {"temporal": {"window": "90d"}}, "so `window` must be one too, such as 7776000 if they count seconds"),
         ("2024-01-31", {"temporal": {"window": 90}}, "its graph's times are timestamps, so `window` needs a unit"),
         ("2024-01-31", {"temporal": {"window": "3 months"}}, "months and years have no one length"),
+        ("2024-01-31", {"temporal": {"window": "6m"}}, "`m` may be minutes or months"),
+        ("5", {"message_time_range": [6, None]}, "has no edge whose time is in `message_time_range`"),
         ("5", {"temporal": {"window": 0}}, "expected a number above 0"),
         ("5", {"message_time_range": ["2024-01-31", None]}, "plain numbers, so `message_time_range` must be too"),
     ],

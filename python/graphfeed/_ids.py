@@ -107,4 +107,34 @@ def register(feed: Feed, is_derived: bool) -> None:
                         f"`{other.info['stream']}`, so the two would disagree; use that loader's derive(), or close it "
                         "first"
                     )
+        _check_seed_codes(feed, other)
     _open_feeds.add(feed)
+
+
+def categories(feed: Feed, source: str, column: str, type_name: str | None) -> list[str]:
+    with feed.lock:
+        # A request for the trainer's own seeds has shown it the codes of the coming step.
+        step = feed.step + (feed.sampled_step == feed.step)
+        keys = {"source": source, "column": column, "type_name": type_name, "step": step, "known": feed.codes}
+        return list(feed.request({"type": "categories", **keys}, "categories")["values"])
+
+
+def _check_seed_codes(feed: Feed, other: Feed) -> None:
+    """A table of training seeds and one of test seeds each code only the labels that they have."""
+    if feed.info["stream"] == other.info["stream"]:
+        return
+    for name in feed.info["sources"].keys() & other.info["sources"].keys():
+        ours, theirs = feed.info["sources"][name], other.info["sources"][name]
+        for column in ours.get("seed_columns", {}).keys() & theirs.get("seed_columns", {}).keys():
+            are_texts = all(source["seed_columns"][column].get("text") for source in (ours, theirs))
+            if are_texts and ours["path"] == theirs["path"] and ours["version"] != theirs["version"]:
+                values = [
+                    categories(one, name, column, one.info["sources"][name]["seed_type"]) for one in (feed, other)
+                ]
+                codes = {value: code for code, value in enumerate(values[0])}
+                if any(codes.get(value, code) != code for code, value in enumerate(values[1])):
+                    raise StreamError(
+                        f"the seeds' `{column}` of source `{name}` would have other codes than in this process's loader "
+                        f"of stream `{other.info['stream']}`; make both tables one with `files: {{train: ..., val: ...}}`"
+                        ", and use derive()"
+                    )

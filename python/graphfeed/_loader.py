@@ -194,11 +194,7 @@ class Loader:
         """The values of a column of text, by code. Name the node or edge type if several have that column."""
         with self._feed.lock:
             self._follow_parent_at_start()
-            message: dict[str, Any] = {"type": "categories", "source": source, "column": column, "type_name": type}
-            # A request for the trainer's own seeds has shown it the codes of the coming step.
-            step = self._feed.step + (self._feed.sampled_step == self._feed.step)
-            message |= {"step": step, "known": self._feed.codes}
-            return list(self._feed.request(message, "categories")["values"])
+            return _ids.categories(self._feed, source, column, type)
 
     def __iter__(self) -> Iterator[Batch]:
         """Continues a training stream, and restarts an `eval` one."""

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use super::link_checks;
 use super::source::Source;
-use crate::config::{BatchConfig, Side, SourceConfig, StreamConfig, Task};
-use crate::graph::{Columns, DROPPED, Graph, ListedNegatives, NodeType, SeedTable, is_every_split};
+use crate::config::{BatchConfig, SourceConfig, StreamConfig, Task};
+use crate::graph::{Columns, Graph, NodeType, is_every_split};
 use crate::mix::Mode;
 use crate::text::listed;
 
@@ -17,7 +18,7 @@ pub fn check(stream: &StreamConfig, sources: &[Source]) -> Result<(), String> {
             check_messages(&stream.batch, source)?;
             match stream.batch.task {
                 Task::Node => check_neighbours(source),
-                Task::Link => check_labels(&stream.batch, source).and_then(|()| check_negatives(&stream.batch, source)),
+                Task::Link => link_checks::check(&stream.batch, source),
             }
         };
         check_source().map_err(|problem| format!("source `{}` {problem}", source.name))?;
@@ -70,6 +71,11 @@ fn check_times(batch: &BatchConfig, config: &SourceConfig, source: &Source) -> R
 }
 
 fn check_messages(batch: &BatchConfig, source: &Source) -> Result<(), String> {
+    let times = || source.graph.edge_types.iter().filter_map(|edges| edges.csc.times()).flatten();
+    if source.visibility.messages.is_some_and(|span| times().next().is_some() && !times().any(|&it| span.contains(it)))
+    {
+        return Err("has no edge whose time is in `message_time_range`; mend or remove it".to_owned());
+    }
     for edges in &source.graph.edge_types {
         let mut fanouts = batch.fanouts.get(&edges.name).into_iter().flatten();
         if edges.count > 0 && edges.csc.senders().is_empty() && fanouts.any(|&fanout| fanout != 0) {
@@ -98,78 +104,6 @@ fn check_neighbours(source: &Source) -> Result<(), String> {
          a seed. In graph.yaml, give the edges a `reverse`, or `undirected: true` within one node type; or write \
          `fanouts: [0]` for seeds alone"
         .to_owned())
-}
-
-/// Labels of 0 and 1 mostly say which of some listed pairs are links at all.
-fn check_labels(batch: &BatchConfig, source: &Source) -> Result<(), String> {
-    let labels = source.columns_of_seeds.role("label").ok().flatten();
-    let Some(labels) =
-        labels.filter(|labels| batch.label_column.is_none() && labels.width.is_none() && labels.texts.is_none())
-    else {
-        return Ok(());
-    };
-    // Events have happened whatever their label, and a user who names that column knows of it.
-    if batch.temporal && labels.alias.is_some() {
-        return Ok(());
-    }
-    let values = || source.seeds.rows().map(|row| labels.number(row).as_f64());
-    if values().all(|value| value == 0.0 || value == 1.0) && values().any(|value| value == 0.0) {
-        let remedy = match source.seed_table {
-            Some(_) => "give its `seeds` `label: false` if all are links",
-            None => {
-                "give the edges `label: false` in graph.yaml if all are links. Listed pairs that are no edges belong in \
-                 a table that the source names under `seeds`, or they carry messages"
-            }
-        };
-        return Err(format!(
-            "has seed edges whose `label` is 0 or 1, and all would be served with the label 1; write \
-             `label_column: label` and `negatives`, or {remedy}"
-        ));
-    }
-    Ok(())
-}
-
-fn check_negatives(batch: &BatchConfig, source: &Source) -> Result<(), String> {
-    let edges = &source.graph.edge_types[source.seeds.type_index];
-    let check_end = |node_type: usize| check_candidates(batch, source, &source.graph.node_types[node_type]);
-    match (source.seed_table.as_deref().zip(source.listed_negatives()), batch.negative_kind.side) {
-        _ if source.seeds.is_empty() => Ok(()),
-        (Some((table, listed)), _) => check_listed_negatives(source, table, listed),
-        _ if batch.negatives == 0 => Ok(()),
-        (None, Side::Dst) => check_end(edges.to),
-        (None, Side::Src) => check_end(edges.from),
-        (None, Side::Both) => check_end(edges.to).and_then(|()| check_end(edges.from)),
-    }
-}
-
-fn check_listed_negatives(source: &Source, table: &SeedTable, listed: &ListedNegatives) -> Result<(), String> {
-    if source.negative_count > listed.width {
-        return Err(format!("has {} negatives for each seed, which is fewer than `count`", listed.width));
-    }
-    source.seeds.rows().find(|&row| listed.of_row(row as u64)[0] == DROPPED).map_or(Ok(()), |row| {
-        Err(format!("has a seed with no negatives in {}; give it some, or leave it out", table.place_of(row as u64)))
-    })
-}
-
-/// `nodes` are those that negatives are drawn from.
-fn check_candidates(batch: &BatchConfig, source: &Source, nodes: &NodeType) -> Result<(), String> {
-    let seeds = &source.seeds;
-    if batch.temporal_nodes {
-        nodes.times().map_err(|fault| format!("cannot tell which nodes exist: {fault}"))?;
-    }
-    if nodes.count < 2 {
-        return Err(format!("can have no negatives, since `{}` has only one node; write `negatives: 0`", nodes.name));
-    }
-    let Some(second_time) = nodes.by_time.as_ref().map(|nodes| nodes.time_of(nodes.all()[1])) else { return Ok(()) };
-    if seeds.earliest_time().is_some_and(|earliest| earliest < second_time) {
-        return Err(format!(
-            "has seeds that can have no negative, since by their `time` fewer than two of the `{}` nodes exist yet; \
-             start its `time_range` at {}, or write `temporal: {{nodes: false}}` if a node's time only dates its label",
-            nodes.name,
-            seeds.show_time(second_time).unwrap_or_default()
-        ));
-    }
-    Ok(())
 }
 
 /// In a temporal stream, says so if the nodes of a type have no times but look like parts of nodes that have.
@@ -233,9 +167,14 @@ fn check_all_are_split(stream: &StreamConfig, sources: &[Source]) -> Result<(), 
     }
 }
 
+fn table_splits(source: &Source) -> impl Iterator<Item = &str> {
+    source.seed_table.iter().filter_map(|table| table.columns.split_names()).flatten().map(String::as_str)
+}
+
 /// The default is exempt, since it also serves graphs whose edges have no splits.
 fn check_message_splits_exist(batch: &BatchConfig, sources: &[Source]) -> Result<(), String> {
-    let known: BTreeSet<_> = sources.iter().flat_map(|source| source.graph.edge_splits()).collect();
+    let known: BTreeSet<_> =
+        sources.iter().flat_map(|source| source.graph.edge_splits().chain(table_splits(source))).collect();
     let unknown = batch.message_splits.iter().find(|name| !known.contains(name.to_ascii_lowercase().as_str()));
     match unknown.filter(|_| batch.message_splits != BatchConfig::default().message_splits) {
         Some(name) => Err(format!(

@@ -13,6 +13,7 @@ mod encode;
 mod error;
 mod expand;
 mod info;
+mod link_checks;
 mod make;
 mod recipe;
 mod request;

@@ -21,7 +21,7 @@ pub enum Hiding {
     Nothing,
     /// All, from the whole batch.
     Pair,
-    /// Those of its own time or of none, from its own subgraphs and its negatives'.
+    /// Those of its own time or with none of their own, from its own subgraphs and its negatives'.
     Itself,
 }
 
@@ -147,10 +147,7 @@ impl Source {
     pub fn hiding(&self, batch: &BatchConfig, row: u64) -> Hiding {
         let edges = &self.graph.edge_types[self.seeds.type_index];
         // A table's pair may or may not be an edge, and hiding one that is not there does no harm.
-        let could_be_seen = || match self.seed_table {
-            Some(_) => self.visibility.messages.zip(self.seeds.time(row)).is_none_or(|(span, it)| span.contains(it)),
-            None => self.carries_messages(edges, row, self.seeds.pair(row)[0]),
-        };
+        let could_be_seen = || self.seed_table.is_some() || self.carries_messages(edges, row, self.seeds.pair(row)[0]);
         match batch.exclude {
             Exclude::All => Hiding::Pair,
             // An edge is never older than itself, so only one with no time of its own can be seen.

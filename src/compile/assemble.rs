@@ -56,6 +56,7 @@ pub fn plain(at: &Location, entry: &Arc<CacheEntry>, catalog: &Catalog) -> io::R
             dropped_count: edges.dropped_count,
             reverse_of: None,
             is_undirected: edges.undirected,
+            has_own_times: edges.columns.times().is_some(),
             columns: columns(entry, &names, &edges.columns, edges.row_count, owner.clone())?,
             csc: all_edges.clone(),
             all_edges,

@@ -144,7 +144,9 @@ impl ColumnCatalog {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TextCatalog {
-    pub counts: TextCounts,
+    pub rows: TextCounts,
+    /// Of the different ones.
+    pub values: TextCounts,
     /// Why it cannot be gathered if it seems to hold numbers. None if it is listed under `categories`.
     pub doubt: Option<String>,
 }
@@ -152,21 +154,22 @@ pub struct TextCatalog {
 impl TextCatalog {
     /// One stray word makes text of a column of numbers, whose codes would be no use and look like numbers.
     pub fn refusal(&self) -> Option<&String> {
-        self.doubt.as_ref().filter(|_| 2 * self.counts.rows_like_numbers >= self.counts.rows.max(1))
+        self.doubt.as_ref().filter(|_| [self.rows, self.values].iter().any(|it| it.others >= it.words.max(1)))
     }
 }
 
-/// Of the rows that are not null.
+/// A mark such as `?` counts as neither.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct TextCounts {
-    pub rows: u64,
-    pub rows_like_numbers: u64,
+    pub words: u64,
+    /// Those that look like numbers, booleans, dates or lists.
+    pub others: u64,
 }
 
 impl std::ops::AddAssign for TextCounts {
     fn add_assign(&mut self, more: Self) {
-        self.rows += more.rows;
-        self.rows_like_numbers += more.rows_like_numbers;
+        self.words += more.words;
+        self.others += more.others;
     }
 }
 

@@ -54,6 +54,9 @@ fn time(node: &Node) -> Result<Option<Time>, ConfigError> {
 
 pub(super) fn window(node: &Node) -> Result<Window, ConfigError> {
     let value = node.value();
+    if value.as_str().and_then(|text| text.strip_suffix('m')).is_some_and(|count| count.trim().parse::<f64>().is_ok()) {
+        return Err(node.error("`m` may be minutes or months; write minutes as in 6min, and months in days"));
+    }
     let nanoseconds = |text: &str| {
         let duration = text.parse::<Span>().ok()?.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
         i64::try_from(duration.as_nanos()).ok().filter(|nanoseconds| *nanoseconds > 0)

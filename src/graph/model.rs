@@ -149,6 +149,8 @@ pub struct EdgeType {
     pub dropped_count: u64,
     pub reverse_of: Option<usize>,
     pub is_undirected: bool,
+    /// Whether its table has a `time`.
+    pub has_own_times: bool,
     /// By edge number. A reverse type shares its edge's numbers and columns.
     pub columns: Columns,
     pub csc: Csc,

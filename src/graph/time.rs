@@ -76,7 +76,9 @@ impl TimeSpan {
     /// Where it lies in a list that is sorted by time.
     #[inline(always)]
     pub fn find_in<T>(self, list: &[T], time_of: impl Fn(&T) -> i64) -> Range<usize> {
-        let end = list.partition_point(|item| time_of(item) <= self.last);
+        let is_early = |item: &T| time_of(item) <= self.last;
+        // The rows of one order or post share its time, and so are all seen.
+        let end = if list.last().is_none_or(is_early) { list.len() } else { list.partition_point(is_early) };
         if self.first == i64::MIN {
             0..end
         } else {

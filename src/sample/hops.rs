@@ -19,6 +19,8 @@ use crate::graph::Indexes;
 
 /// Senders are prefetched as they are picked, and loaded once so many wait, by when most have arrived.
 const PICKS_PER_LOAD: usize = 512;
+/// The senders of a list this short have been prefetched by the time that its column comes.
+const SHORT_LIST: usize = 8;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Rules {
@@ -174,7 +176,14 @@ impl Sampler {
                 self.inside.refill(topology.node_count(), nodes.copied());
             }
             let kind = if INDUCES { SamplerKind::Uniform } else { rules.kind };
-            let reads = ColumnReads { hop, kind, searches_times: subgraph.visible.is_some() };
+            let reads = ColumnReads {
+                hop,
+                kind,
+                searches_times: subgraph.visible.is_some(),
+                needs_edge_numbers: rules.keeps_edge_numbers,
+            };
+            let hides_none = !INDUCES && exclusions.is_empty() && subgraph.own_link.is_none();
+            let takes_all_of_few = hides_none && kind != SamplerKind::Weighted && !rules.replace;
             for position in span {
                 if position % look_ahead::GROUP == 0 {
                     look_ahead(topology, &out.nodes[position..], reads);
@@ -201,16 +210,21 @@ impl Sampler {
                     if !INDUCES && out.senders.len() + self.picker.picks.all().len() + most > max_edges {
                         return Err(OverLimit);
                     }
+                    // With no pick waiting before it, a short list that is taken whole can skip the queue.
+                    if takes_all_of_few && edges.len() <= most.min(SHORT_LIST) && self.picker.picks.all().is_empty() {
+                        add_short_list(rules, relation, edges, out);
+                        continue;
+                    }
                     let column = InEdges { relation, node, first_edge, edges, fanout, key };
                     let own_link = subgraph.own_link.and_then(|link| link.seen_from(node));
                     let has_exclusions = exclusions.may_concern(topology.graph_id, node);
                     let is_inside =
                         |edge: usize| !INDUCES || self.inside.contains(relation.first_sender + relation.senders[edge]);
                     if relation.is_excludable && (has_exclusions || own_link.is_some()) {
+                        let own_times = relation.times.filter(|_| relation.has_own_times);
                         let allowed = |edge: usize| {
                             let sender = relation.first_sender + relation.senders[edge];
-                            let is_own =
-                                |(other, time)| sender == other && relation.times.is_none_or(|it| it[edge] == time);
+                            let is_own = |(other, time)| sender == other && own_times.is_none_or(|it| it[edge] == time);
                             let is_excluded = has_exclusions && exclusions.contains(topology.graph_id, node, sender);
                             is_inside(edge) && !is_excluded && !own_link.is_some_and(is_own)
                         };
@@ -289,5 +303,25 @@ impl Sampler {
             });
             out.span_ends.push(out.nodes.len() as u32);
         }
+    }
+}
+
+/// Copies a fixed number of values and cuts the surplus off, where a loop would be mispredicted for most lists.
+#[inline(always)]
+fn add_short_list(rules: Rules, relation: &Relation<'_>, edges: Range<usize>, out: &mut Subgraphs) {
+    let end = out.senders.len() + edges.len();
+    let flat = |sender: u32| relation.first_sender.wrapping_add(sender);
+    match relation.senders[edges.start..].first_chunk::<SHORT_LIST>() {
+        // Reading on from a lone edge could cost a line that nothing has prefetched.
+        Some(senders) if edges.len() > 1 => out.senders.extend_from_slice(&senders.map(flat)),
+        _ => out.senders.extend(relation.senders[edges.clone()].iter().copied().map(flat)),
+    }
+    out.senders.truncate(end);
+    if rules.keeps_edge_types {
+        out.edge_types.extend_from_slice(&[relation.edge_type; SHORT_LIST]);
+        out.edge_types.truncate(end);
+    }
+    if rules.keeps_edge_numbers {
+        out.edge_numbers.extend(edges.map(|edge| relation.edge_numbers.get(edge)));
     }
 }

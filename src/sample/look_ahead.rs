@@ -18,6 +18,7 @@ pub struct ColumnReads {
     pub hop: usize,
     pub kind: SamplerKind,
     pub searches_times: bool,
+    pub needs_edge_numbers: bool,
 }
 
 /// `nodes` start with a group of columns. It prefetches the contents of the next group, and the offsets of the one
@@ -32,10 +33,7 @@ pub fn look_ahead(topology: &Topology<'_>, nodes: &[u32], reads: ColumnReads) {
     };
     for node in group(2) {
         for relation in sampled(node) {
-            match relation.offsets {
-                Indexes::U32(offsets) => burst.add(offsets, relation.receiver(node) as usize),
-                Indexes::U64(offsets) => burst.add(offsets, relation.receiver(node) as usize),
-            }
+            burst.add_index(relation.offsets, relation.receiver(node) as usize);
         }
     }
     for node in group(1) {
@@ -66,9 +64,21 @@ impl<'a> Burst<'a> {
         if let Some(sums) = relation.cumulative_weights {
             self.add_across(sums, edges.clone());
         }
+        let middle = edges.start + edges.len() / 2;
         match reads.kind {
             SamplerKind::Labor => self.add_across(relation.senders, edges),
-            _ => self.add(relation.senders, edges.start + edges.len() / 2),
+            _ => self.add(relation.senders, middle),
+        }
+        if reads.needs_edge_numbers {
+            self.add_index(relation.edge_numbers, middle);
+        }
+    }
+
+    #[inline(always)]
+    fn add_index(&mut self, indexes: Indexes<'a>, index: usize) {
+        match indexes {
+            Indexes::U32(values) => self.add(values, index),
+            Indexes::U64(values) => self.add(values, index),
         }
     }
 

@@ -16,7 +16,7 @@ pub struct Subgraph {
     pub own_link: Option<OwnLink>,
 }
 
-/// The seed edge of a temporal subgraph, which it must not see: the edges between its ends that have its time, or none.
+/// The seed edge of a temporal subgraph, which it must not see: the edges between its ends that have its time, or none of their own.
 #[derive(Clone, Copy, Debug)]
 pub struct OwnLink {
     /// Flat numbers.

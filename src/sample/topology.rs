@@ -26,6 +26,8 @@ pub struct Relation<'a> {
     pub senders: &'a [u32],
     pub edge_numbers: Indexes<'a>,
     pub times: Option<&'a [i64]>,
+    /// Whether they are the edges' own, and not their senders'.
+    pub has_own_times: bool,
     pub cumulative_weights: Option<&'a [f64]>,
 }
 
@@ -99,6 +101,7 @@ impl<'a> Topology<'a> {
                 senders: edges.csc.senders(),
                 edge_numbers: edges.csc.edge_numbers(),
                 times: edges.csc.times(),
+                has_own_times: edges.has_own_times,
                 cumulative_weights: edges.csc.cumulative_weights(),
             }));
             node_types[to].1 = first..relations.len();

@@ -49,12 +49,9 @@ pub fn merge_columns<'a>(
         if shape(new) != shape(column) || new.feature_names != column.feature_names {
             return refuse(format!("it would turn {name} from {} into {}", shape(column), shape(new)));
         }
-        let (Some(texts), Some(new_texts)) = (&mut column.texts, &new.texts) else {
+        if column.texts.is_none() {
             staging.extend(old.entry, &column.file, staging.map(&new.file)?.bytes())?;
-            continue;
-        };
-        texts.counts += new_texts.counts;
-        if let Err(excess) = texts::append(context, (old.entry, column), new)? {
+        } else if let Err(excess) = texts::append(context, (old.entry, column), new)? {
             let names = column.alias.iter().chain([&column.name]);
             merged.unusable.extend(names.map(|known| (known.clone(), format!("{file}: {name} {excess}"))));
         }

@@ -16,7 +16,7 @@ use super::texts::{self, LocalTexts, NULL_INDEX, TextValues};
 use super::values::{Form, NULL_REMEDY, ValueFault};
 use crate::compile::CompileError;
 use crate::compile::cache::Writer;
-use crate::compile::catalog::{ColumnCatalog, ColumnsCatalog, FileNames, TextCatalog};
+use crate::compile::catalog::{ColumnCatalog, ColumnsCatalog, FileNames};
 use crate::frame::Dtype;
 use crate::graph::Number;
 use crate::graph::{NO_SPLIT, read_rows_ahead, seem_in_memory};
@@ -83,7 +83,11 @@ pub fn convert(input: &Input, rows: &Rows, kept: Option<&UInt32Array>) -> Conver
         }
         let message = |fault: ValueFault| {
             let name = quoted(&table.fields[output.fields[fault.column]].name);
-            format!("{}: {name} {}", rows.places.at(row_of(fault.row)), fault.problem)
+            // Filling would give NaN, which is no time or weight.
+            let needs_values = ["time", "weight"].contains(&output.name.as_str());
+            let problem =
+                if needs_values { fault.problem.replace(NULL_REMEDY, "give every row a value") } else { fault.problem };
+            format!("{}: {name} {problem}", rows.places.at(row_of(fault.row)))
         };
         if matches!(output.form, Form::Text) {
             let texts = if output.is_given_up.load(Relaxed) {
@@ -244,9 +248,7 @@ impl<'a> ColumnWriters<'a> {
                     duration_unit: output.duration_unit,
                     feature_names: output.feature_names[..].into(),
                     file,
-                    texts: values
-                        .as_ref()
-                        .map(|values| TextCatalog { counts: values.counts, doubt: output.doubt.clone() }),
+                    texts: values.as_ref().map(|values| values.catalog(output.doubt.clone())),
                 };
                 let new_indexes = values.map(|values| values.write_sorted(&column.values_file())).transpose()?;
                 files.push((writer, column.file.clone(), form, new_indexes));

@@ -1,12 +1,13 @@
 //! Reads the column of a seed table that has the ids of each row's negatives.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use arrow_array::builder::{LargeListBuilder, LargeStringBuilder};
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, LargeListArray};
 use arrow_buffer::OffsetBuffer;
 use arrow_schema::{DataType, Field};
+use regex::Regex;
 
 use super::finder::ColumnFinder;
 use super::input::Input;
@@ -26,7 +27,7 @@ pub struct NegativeColumn {
     pub width: usize,
     /// 0 if they replace `src`, and 1 for `dst`.
     pub end: usize,
-    /// Whether its text holds lists without brackets.
+    /// Whether its text holds lists of numbers, or any lists, whose items may be parted by spaces.
     has_bare_lists: bool,
 }
 
@@ -105,15 +106,19 @@ impl NegativeColumn {
         })
     }
 
-    /// pandas and JSON put quotes around the strings in a list.
+    /// pandas, numpy and JSON put quotes around the strings in a list. Without them, only commas part two strings.
     fn ids_in<'a>(&self, cell: &'a str) -> Vec<&'a str> {
-        let unquoted = |item: &'a str| {
-            ['\'', '"'].into_iter().find_map(|quote| item.strip_prefix(quote)?.strip_suffix(quote)).unwrap_or(item)
-        };
-        match cell.trim_start().starts_with('[') || self.has_bare_lists {
-            true if is_null_word(cell) => Vec::new(),
-            true => list_items(cell).map(unquoted).collect(),
-            false => vec![cell],
+        static QUOTED: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r#"'[^']*'|"[^"]*""#).expect("the pattern is fixed"));
+        match cell.trim().strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).map(str::trim) {
+            Some("") => Vec::new(),
+            Some(items) if items.starts_with(['\'', '"']) => {
+                QUOTED.find_iter(items).map(|item| &items[item.start() + 1..item.end() - 1]).collect()
+            }
+            _ if self.has_bare_lists && is_null_word(cell) => Vec::new(),
+            _ if self.has_bare_lists => list_items(cell).collect(),
+            Some(items) => items.split(',').map(str::trim).collect(),
+            None => vec![cell],
         }
     }
 }

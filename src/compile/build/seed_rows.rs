@@ -122,7 +122,10 @@ fn number(
     if let Some((row, end)) = (0..rows.places.len).find_map(|row| Some((row, unknown_end(row)?))) {
         if !input.table.config.drops_dangling {
             let problem = ends[end].describe_unknown(ends[end].role, &rows.columns[end], row);
-            let remedy = "mend the row, or set `dangling: drop` under the source's `seeds`";
+            let remedy = match input.table.config.text.needs_last_line_end {
+                true => "mend the row, or add that node to the graph first",
+                false => "mend the row, or set `dangling: drop` under the source's `seeds`",
+            };
             return Err(CompileError::data(rows.places.at(row), format!("{problem}; {remedy}")));
         }
         let (dropped, others): (Vec<_>, Vec<_>) = (0..rows.places.len).partition(|&row| unknown_end(row).is_some());

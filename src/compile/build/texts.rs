@@ -12,10 +12,10 @@ use super::id_set::IdSet;
 use super::values::ValueFault;
 use crate::compile::CompileError;
 use crate::compile::cache::CacheEntry;
-use crate::compile::catalog::{ColumnCatalog, TextCounts};
+use crate::compile::catalog::{ColumnCatalog, TextCatalog, TextCounts};
 use crate::graph::END_OF_TEXT;
 use crate::graph::mapped::Mapped;
-use crate::tables::IdKind;
+use crate::tables::{IdKind, is_null_word};
 use crate::work::ITEM_BYTES;
 
 /// Past these a column is free text or ids, and no model has a use for its codes.
@@ -41,8 +41,7 @@ impl LocalTexts {
                 local.indexes.push(NULL_INDEX);
                 continue;
             };
-            let (index, is_like_a_number) =
-                *known.entry(text).or_insert_with(|| (local.values.len(), is_like_a_number(text)));
+            let (index, count) = *known.entry(text).or_insert_with(|| (local.values.len(), count_of(text)));
             if index == local.values.len() {
                 if text.len() > MAX_VALUE_BYTES {
                     let problem =
@@ -52,40 +51,49 @@ impl LocalTexts {
                 local.values.push(text.to_vec());
             }
             local.indexes.push(index as i32);
-            local.counts.rows += 1;
-            local.counts.rows_like_numbers += u64::from(is_like_a_number);
+            local.counts += count;
         }
         Ok(local)
     }
 }
 
-/// Such as `4.5`, `1e-3`, `$1,200`, `12%` or `2024-01-31T12:00Z`.
-fn is_like_a_number(text: &[u8]) -> bool {
+/// Numbers and dates are such as `4.5`, `1e-3`, `$1,200`, `12%` or `2024-01-31T12:00Z`.
+fn count_of(text: &[u8]) -> TextCounts {
     let text = String::from_utf8_lossy(text);
     let mut letters = text.chars().filter(|character| character.is_alphabetic());
-    text.contains(|character: char| character.is_ascii_digit())
+    let is_like_a_number = text.contains(|character: char| character.is_ascii_digit())
         && !text.starts_with(char::is_alphabetic)
-        && letters.all(|letter| "eETZ".contains(letter))
+        && letters.all(|letter| "eETZ".contains(letter));
+    let is_other = is_like_a_number
+        || text.starts_with('[') && text.ends_with(']')
+        || ["true", "false"].iter().any(|boolean| text.eq_ignore_ascii_case(boolean));
+    let is_word = !is_other && text.contains(char::is_alphanumeric) && !is_null_word(&text);
+    TextCounts { words: is_word.into(), others: is_other.into() }
 }
 
 /// The values of a whole column, in the order met.
 pub struct TextValues<'a> {
     values: IdSet<'a>,
     total_bytes: usize,
-    pub counts: TextCounts,
+    row_counts: TextCounts,
+    value_counts: TextCounts,
 }
 
 impl<'a> TextValues<'a> {
     pub fn new(context: &'a CompileContext<'a>) -> Result<Self, CompileError> {
         let values = IdSet::new(IdList::new(context, IdKind::Text)?)?;
-        Ok(Self { values, total_bytes: 0, counts: TextCounts::default() })
+        Ok(Self { values, total_bytes: 0, row_counts: TextCounts::default(), value_counts: TextCounts::default() })
     }
 
     /// Gives the rows as indexes into its own values.
     pub fn add(&mut self, local: LocalTexts) -> Result<Vec<i32>, CompileError> {
         let new_indexes = self.insert_all(&Vec::from_iter(local.values.iter().map(Vec::as_slice)))?;
-        self.counts += local.counts;
+        self.row_counts += local.counts;
         Ok(local.indexes.into_iter().map(|index| moved(index, &new_indexes)).collect())
+    }
+
+    pub fn catalog(&self, doubt: Option<String>) -> TextCatalog {
+        TextCatalog { rows: self.row_counts, values: self.value_counts, doubt }
     }
 
     /// What follows the column's name in a message, once it has too many values.
@@ -110,7 +118,10 @@ impl<'a> TextValues<'a> {
 
     fn insert_all(&mut self, values: &[&[u8]]) -> Result<Vec<i32>, CompileError> {
         for value in values {
-            self.total_bytes += if self.values.insert(Id::Text(value))? { value.len() } else { 0 };
+            if self.values.insert(Id::Text(value))? {
+                self.total_bytes += value.len();
+                self.value_counts += count_of(value);
+            }
         }
         let indexes = self.values.find_all(values.len(), |at| Some(Id::Text(values[at])));
         Ok(indexes.into_iter().map(|index| index as i32).collect())
@@ -143,7 +154,7 @@ fn write_values(values: &IdList, file: &str) -> Result<(), CompileError> {
 /// [`TextValues::excess`].
 pub fn append<'a>(
     context: &'a CompileContext<'a>,
-    (entry, old): (&CacheEntry, &ColumnCatalog),
+    (entry, old): (&CacheEntry, &mut ColumnCatalog),
     added: &ColumnCatalog,
 ) -> Result<Result<(), String>, CompileError> {
     fn listed(bytes: &[u8]) -> Vec<&[u8]> {
@@ -156,6 +167,10 @@ pub fn append<'a>(
         return Ok(Err(excess));
     }
     write_values(&all.values.ids, &old.values_file())?;
+    if let Some((texts, added)) = old.texts.as_mut().zip(added.texts.as_ref()) {
+        texts.rows += added.rows;
+        texts.values = all.value_counts;
+    }
 
     let rows = recode(context, staging.map(&added.file)?.values(), &new_indexes, &added.file)?;
     staging.extend(entry, &old.file, rows.bytes()).map(Ok)

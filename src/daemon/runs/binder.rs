@@ -119,18 +119,16 @@ impl Binder {
             (machine.newest()?.clone(), machine.waiting_edit().cloned(), machine.skipped_edit().map(str::to_owned))
         };
         let base = waiting.unwrap_or_else(|| running.clone());
-        let graphs = grown_graphs(&self.graphs, self.streams.get(&run.key.stream)?.state(), &base).await?;
-        let bound = match Version::bind(base.text.clone(), base.recipe.config().clone(), graphs).await {
+        let grown = grown_graphs(&self.graphs, self.streams.get(&run.key.stream)?.state(), &base).await?;
+        grown.passed_over.iter().for_each(|reason| warn_of_new_parts(run, reason));
+        let bound = match Version::bind(base.text.clone(), base.recipe.config().clone(), grown.data?).await {
             Ok(version) => self.check_edit(run, running, version).await,
             Err(refusal) => Err(NotTaken::Unfit(refusal)),
         };
         let version = match bound {
             Ok(version) => version,
             Err(NotTaken::Broken(reason) | NotTaken::Unfit(reason)) => {
-                let (RunKey { stream, name, .. }, reason) = (&run.key, format!("new parts are not taken: {reason}"));
-                if run.warnings.add(reason.clone()) {
-                    events::reload_skipped(stream, name, &reason);
-                }
+                warn_of_new_parts(run, &reason.message);
                 return None;
             }
         };
@@ -313,6 +311,13 @@ impl Binder {
                 ));
             }
         }
+    }
+}
+
+fn warn_of_new_parts(run: &LiveRun, reason: &str) {
+    let reason = format!("new parts are not taken: {reason}");
+    if run.warnings.add(reason.clone()) {
+        events::reload_skipped(&run.key.stream, &run.key.name, &reason);
     }
 }
 
