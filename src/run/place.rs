@@ -28,17 +28,18 @@ pub fn load<V: RunVersion>(
     strict: bool,
 ) -> Result<Checkpoint, Refusal> {
     let coming = run.version_at(state.step())?.mixer();
-    if strict {
-        let check = |mixer: &Mixer| mixer.check_fit(&state, &run.shape.overrides);
-        // At a switch, the state is still that of the version before.
-        let before = match state.step().checked_sub(1) {
-            Some(step) => run.version_at(step).ok().map(Remembered::mixer),
-            None => Some(welcomed.mixer()),
-        };
-        check(coming).or_else(|error| before.and_then(|mixer| check(mixer).ok()).ok_or(error)).map_err(refusal)?;
+    let check = |mixer: &Mixer| mixer.check_fit(&state, &run.shape.overrides);
+    // At a switch, the state is still that of the version before.
+    let before = match state.step().checked_sub(1) {
+        Some(step) => run.version_at(step).ok().map(Remembered::mixer),
+        None => Some(welcomed.mixer()),
+    };
+    let fits_before = before.is_some_and(|mixer| check(mixer).is_ok());
+    if strict && !fits_before {
+        check(coming).map_err(refusal)?;
     }
     // An edit may still replace the coming version, so only a step that is really made of it may restart a pass.
-    if !(strict && coming.has_fewer_seeds_than(&state)) {
+    if !((strict || fits_before) && coming.has_fewer_seeds_than(&state)) {
         coming.adopt(&mut state);
     }
     Ok(state)

@@ -1,13 +1,12 @@
 //! Reads the column of a seed table that has the ids of each row's negatives.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use arrow_array::builder::{LargeListBuilder, LargeStringBuilder};
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, LargeListArray};
 use arrow_buffer::OffsetBuffer;
 use arrow_schema::{DataType, Field};
-use regex::Regex;
 
 use super::finder::ColumnFinder;
 use super::input::Input;
@@ -108,19 +107,26 @@ impl NegativeColumn {
 
     /// pandas, numpy and JSON put quotes around the strings in a list. Without them, only commas part two strings.
     fn ids_in<'a>(&self, cell: &'a str) -> Vec<&'a str> {
-        static QUOTED: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r#"'[^']*'|"[^"]*""#).expect("the pattern is fixed"));
         match cell.trim().strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).map(str::trim) {
             Some("") => Vec::new(),
-            Some(items) if items.starts_with(['\'', '"']) => {
-                QUOTED.find_iter(items).map(|item| &items[item.start() + 1..item.end() - 1]).collect()
-            }
+            Some(items) if items.starts_with(['\'', '"']) => quoted_items(items),
             _ if self.has_bare_lists && is_null_word(cell) => Vec::new(),
             _ if self.has_bare_lists => list_items(cell).collect(),
             Some(items) => items.split(',').map(str::trim).collect(),
             None => vec![cell],
         }
     }
+}
+
+/// A quote that is never closed stays in its item, which is then no id.
+fn quoted_items(mut rest: &str) -> Vec<&str> {
+    let mut items = Vec::new();
+    while let Some(start) = rest.find(['\'', '"']) {
+        let (item, after) = rest[start + 1..].split_once(&rest[start..=start]).unwrap_or((&rest[start..], ""));
+        items.push(item);
+        rest = after;
+    }
+    items
 }
 
 fn has_ids(lists: &LargeListArray, row: usize) -> bool {
