@@ -113,6 +113,7 @@ pub fn plain(at: &Location, entry: &Arc<CacheEntry>, catalog: &Catalog) -> io::R
         lineage,
         node_types,
         edge_types,
+        whole: None,
         time_kind,
         seeds: Default::default(),
         size_bytes: entry.size_bytes(),

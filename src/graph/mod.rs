@@ -20,6 +20,7 @@ mod texts;
 mod time;
 mod visible_edges;
 mod watched;
+mod whole;
 
 pub use choose_seeds::is_every_split;
 pub use column::{Column, ColumnData, Columns, NO_SPLIT, Splits, UNMASKED_SPLIT, read_rows_ahead, seem_in_memory};
@@ -37,3 +38,4 @@ pub use texts::{END_OF_TEXT, Texts};
 pub use time::{DurationUnit, TimeKind, TimeSpan};
 pub use visible_edges::{TimedEdge, VisibleEdges};
 pub use watched::WatchedFile;
+pub use whole::{MemberNodes, Members, WholeGraphs};

@@ -13,6 +13,7 @@ use super::seed_set::SeedMemo;
 use super::stored::StoredArray;
 use super::time::TimeKind;
 use super::watched::WatchedFile;
+use super::whole::WholeGraphs;
 use crate::config::{BatchConfig, FeatureDtype, NegativesBy, SamplerKind, Task};
 use crate::mix::Lineage;
 use crate::storage::Location;
@@ -75,6 +76,8 @@ pub struct Graph {
     pub node_types: Vec<NodeType>,
     /// In written order, each reverse type right after its own.
     pub edge_types: Vec<EdgeType>,
+    /// Where the folder holds many small graphs.
+    pub whole: Option<Arc<WholeGraphs>>,
     /// None when nothing has a `time`, or when no unit relates the times.
     pub time_kind: Option<TimeKind>,
     pub seeds: SeedMemo,
