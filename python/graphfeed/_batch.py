@@ -63,8 +63,18 @@ class NodeSet(_Part):
 
     @cached_property
     def node_seed(self) -> Array | None:
-        """The seed whose disjoint subgraph holds each node; -1 in a merged source, and None if all are merged."""
+        """The seed whose subgraph holds each node, or its whole graph; -1 in a merged source, None if all are."""
         return self._optional("node_seed")
+
+    @cached_property
+    def ptr(self) -> Array | None:
+        """For `task: graph`: the position of each graph's first node, and then the number of nodes."""
+        return self._optional("ptr")
+
+    @cached_property
+    def node_mask(self) -> Array | None:
+        """With `pad`, whether each node is real."""
+        return self._optional("node_mask")
 
     @cached_property
     def nodes(self) -> dict[str, Array]:
@@ -89,6 +99,11 @@ class EdgeSet(_Part):
     def edge_ids(self) -> Array | None:
         """Each edge's number in its graph, if the stream has `edge_ids`."""
         return self._optional("edge_ids")
+
+    @cached_property
+    def edge_mask(self) -> Array | None:
+        """With `pad`, whether each edge is real."""
+        return self._optional("edge_mask")
 
     @cached_property
     def edges(self) -> dict[str, Array]:
@@ -188,6 +203,26 @@ class Batch(NodeSet, EdgeSet):
         return self._group("seeds/")
 
     @cached_property
+    def graph_ids(self) -> Array | None:
+        """For `task: graph`, each graph's number in its source."""
+        return self._optional("graph_ids")
+
+    @cached_property
+    def graph_source(self) -> Array | None:
+        """Each graph's index in `sources`."""
+        return self._optional("graph_source")
+
+    @cached_property
+    def graph_mask(self) -> Array | None:
+        """With `pad`, whether each graph is real."""
+        return self._optional("graph_mask")
+
+    @cached_property
+    def graphs(self) -> dict[str, Array]:
+        """The gathered columns of the graphs, by name."""
+        return self._group("graphs/")
+
+    @cached_property
     def node_type(self) -> Array | None:
         """Each node's index in `node_types`, if the graph has several node or edge types."""
         return self._optional("node_type")
@@ -205,25 +240,34 @@ class Batch(NodeSet, EdgeSet):
         return {name: EdgeSet(self._columns, schema.edge_prefix(at)) for at, name in enumerate(schema.edge_types)}
 
     def original_ids(self, node_type: str | None = None) -> pa.Array:
-        """Each node's id in its source's files. Name the type if there are several."""
+        """Each node's id in its source's files, or null if it is spare. Name the type if there are several.
+
+        For `task: graph`, the name `graph` gives each graph's id.
+        """
         if self._ids is None:
             raise Error("a decoded or unpickled batch has no loader to ask for ids; use Loader.original_ids")
         schema = self._columns.schema
         names = list(schema.node_types)
-        if node_type not in names and (node_type is not None or len(names) > 1):
+        if node_type == "graph" and schema.task == "graph" and node_type not in names:
+            start, real_count = "graph", sum(self._list("counts"))
+        elif node_type in names or (node_type is None and len(names) == 1):
+            prefix = schema.node_prefix(0 if node_type is None else names.index(node_type))
+            start, real_count = f"{prefix}node", sum(self._list(f"{prefix}num_sampled_nodes"))
+            # Plain graphs share a batch whatever each calls its one type.
+            node_type = node_type if len(names) > 1 else None
+        else:
             raise BadArgument(f"`node_type` must be one of {names}, not {node_type!r}")
-        prefix = schema.node_prefix(0 if node_type is None else names.index(node_type))
-        arrays = [self._columns.get(prefix + name) for name in ("node_source", "node_ids")]
-        node_source, numbers = (array if isinstance(array, np.ndarray) else array.cpu().numpy() for array in arrays)
-        # Plain graphs share a batch whatever each calls its one type.
-        return self._ids.of_nodes(self.sources, node_type if len(names) > 1 else None, node_source, numbers)
+        arrays = [self._columns.get(f"{start}_{name}") for name in ("source", "ids")]
+        source, numbers = (array if isinstance(array, np.ndarray) else array.cpu().numpy() for array in arrays)
+        ids = self._ids.of_nodes(self.sources, node_type, source[:real_count], numbers[:real_count])
+        return pa.concat_arrays([ids, pa.nulls(len(numbers) - real_count, ids.type)]) if schema.is_padded else ids
 
     def to_pyg(self) -> Any:
-        """The `Data` or `HeteroData` that PyG's own loaders would give, on the same memory."""
+        """The `Data`, `HeteroData` or `Batch` that PyG's own loaders would give, on the same memory."""
         return _to_pyg.to_pyg(self._columns)
 
-    def to_dgl(self) -> list[Any]:
-        """DGL blocks, the input layer first."""
+    def to_dgl(self) -> Any:
+        """A list of DGL blocks, the input layer first; or for `task: graph` one batched graph. Neither is padded."""
         return _adapters.to_dgl(self._columns)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -210,6 +210,8 @@ class Frame:
         length("state")
         length("weights", len(schema.sources), "f")
         length("counts", len(schema.sources))
+        if schema.task == "graph":
+            length("ptr", length("graph_source", length("graph_ids")) + 1)
         hop_count = length("num_sampled_edges")
         for hop in range(hop_count):
             length(f"hop/{hop}/indptr", length(f"hop/{hop}/reverse_column_node_ids") + 1)
@@ -219,7 +221,10 @@ class Frame:
             length(f"{prefix}num_sampled_nodes", hop_count + 1)
         for prefix in {"", *map(schema.edge_prefix, range(len(schema.edge_types)))}:
             length(f"{prefix}num_sampled_edges", hop_count)
-            length(f"{prefix}edge_index", 2 * int(self.host(f"{prefix}num_sampled_edges").sum()))
+            edge_count = int(self.host(f"{prefix}num_sampled_edges").sum())
+            if schema.is_padded:
+                edge_count = max(edge_count, length(f"{prefix}edge_mask", kinds="b"))
+            length(f"{prefix}edge_index", 2 * edge_count)
             if (labels := f"{prefix}edge_label_index") in schema.columns:
                 length(labels, length(labels) // 2 * 2)
 

@@ -68,7 +68,10 @@ class OriginalIds:
 
     def _node_count(self, source: str, node_type: str | None) -> int:
         """0 for a source that has been removed."""
-        types = self._feed.info["sources"].get(source, {}).get("node_types", {})
+        about = self._feed.info["sources"].get(source, {})
+        types = about.get("node_types", {})
+        if node_type == "graph" and node_type not in types:
+            return int(about.get("graphs", {}).get("count", 0))
         return max((nodes["count"] for name, nodes in types.items() if node_type in (name, None)), default=0)
 
     def of_nodes(self, sources: list[str], node_type: str | None, node_source: Array, numbers: Array) -> pa.Array:

@@ -277,8 +277,9 @@ class Loader:
         info = self._feed.info
         steps: int | None = info["steps"]
         limits = [it["max_passes"] * it["seeds"] for it in info["sources"].values() if it.get("max_passes")]
+        most_seeds = info["global_batch_size"] or info["global_batch_nodes"]
         # A trainer may steer to sources that run out.
-        if steps and info["mode"] == "train" and min(limits, default=math.inf) < steps * info["global_batch_size"]:
+        if steps and info["mode"] == "train" and min(limits, default=math.inf) < steps * most_seeds:
             state = self.state_dict()
             return None if state["pending"] or state["sources"]["weight"] else steps
         return steps

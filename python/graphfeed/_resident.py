@@ -81,7 +81,13 @@ class ResidentTables:
             row_ids = tensors[f"{prefix}node_ids"]
             if node_type.first_row_of_source is not None:
                 row_ids = row_ids + node_type.first_row_of_source.index_select(0, tensors[f"{prefix}node_source"])
-            columns = self._gather_type(node_type, present, row_ids, frame.host(f"{prefix}node_source"))
+            node_source = frame.host(f"{prefix}node_source")
+            if schema.is_padded:
+                real = slice(int(frame.host(f"{prefix}num_sampled_nodes").sum()))
+                columns = self._gather_type(node_type, present, row_ids[real], node_source[real])
+                columns = {name: _with_zero_rows(rows, len(row_ids)) for name, rows in columns.items()}
+            else:
+                columns = self._gather_type(node_type, present, row_ids, node_source)
             gathered |= {f"{prefix}nodes/{name}": rows for name, rows in columns.items()}
         return gathered
 
@@ -141,6 +147,11 @@ class ResidentTables:
         bits = [part.view(_INTEGER_OF_SIZE[part.element_size()]) for part in parts]
         # On the CPU a lone file's table stays a view of the read-only file, so it must never reach the user.
         return _Table(parts[0].dtype, (torch.cat(bits) if len(bits) > 1 else bits[0]).to(self._device), files)
+
+
+def _with_zero_rows(rows: torch.Tensor, row_count: int) -> torch.Tensor:
+    bits = rows.view(_INTEGER_OF_SIZE[rows.element_size()])
+    return torch.cat([bits, bits.new_zeros((row_count - len(bits), *bits.shape[1:]))]).view(rows.dtype)
 
 
 def _group_graphs(delivery: Delivery) -> dict[str, list[list[_Graph]]]:

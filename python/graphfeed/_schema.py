@@ -72,6 +72,7 @@ class Schema:
             )
             self.node_count += 2 + depth
             self.buffer_count += 4 + depth
+        self.is_padded = "node_mask" in self.columns
         self._names_under: dict[str, list[str]] = {}
 
     def names_under(self, prefix: str) -> list[str]:

@@ -16,7 +16,11 @@ PYG_NODE_NAMES = {"feat": "x", "label": "y"}
 PYG_EDGE_NAMES = {"feat": "edge_attr", "weight": "edge_weight"}
 _PAIR_KEYS = ("edge_index", "edge_label_index")
 
-# A store's number, a key of it, and a column. Stores are the node types and then the edge types, or else only one.
+_NODE_KEYS = {"n_id": "node_ids", "batch": "node_seed"} | {key: key for key in ("node_source", "ptr", "node_mask")}
+_EDGE_KEYS = {key: key for key in (*_PAIR_KEYS, "edge_mask")} | {"e_id": "edge_ids"}
+_GRAPH_KEYS = {"input_id": "graph_ids", "graph_source": "graph_source", "graph_mask": "graph_mask"}
+
+# A store's number, a key of it, and a column. Stores are the node types, the edge types and then the whole, or only one.
 _Entry = tuple[int, str, str]
 
 
@@ -28,6 +32,7 @@ class _Plan(NamedTuple):
     names: list[tuple[str, bool]]  # each tensor's column, and whether that holds pairs
     lists: list[_Entry]
     triplet_stores: tuple[int, int] | None  # of the seed edges' two ends
+    levels: dict[Any, dict[str, str]]  # for whole graphs, as `_pyg_batch` needs them
 
 
 def to_pyg(columns: Columns) -> Any:
@@ -39,12 +44,11 @@ def to_pyg(columns: Columns) -> Any:
     for store, key, name in plan.lists:
         stores[store][key] = columns.host(name).tolist()
     for store in plan.node_stores:
-        stores[store]["num_nodes"] = sum(stores[store]["num_sampled_nodes"])
-    if schema.layout == "induced":
-        # Its edges belong to no layer, so `trim_to_layer` must not be given these.
-        for store, key, _ in plan.lists:
-            del stores[store][key]
+        stores[store]["num_nodes"] = stores[store]["n_id"].shape[0]
     seeds = stores[plan.seeds_store]
+    if schema.task == "graph":
+        vars(data).update(_levels=plan.levels, _num_graphs=seeds["input_id"].shape[0])
+        return data
     seeds["batch_size"] = sum(columns.host("counts").tolist())
     if plan.triplet_stores and schema.dst_negatives:
         src, dst = plan.triplet_stores
@@ -53,15 +57,25 @@ def to_pyg(columns: Columns) -> Any:
 
 
 @functools.cache
-def _data_makers() -> tuple[Callable[[], Any], Callable[[], Any]]:
-    """For an empty `Data` and an empty `HeteroData`."""
+def _data_maker(is_typed: bool, has_whole_graphs: bool) -> Callable[[], Any]:
+    """For an empty `Data` or `HeteroData`, or a `Batch` of either."""
     from torch_geometric.data import Data, HeteroData
+
+    from graphfeed._pyg_batch import DataBatch, HeteroDataBatch
+
+    data_class: Any = [[Data, DataBatch], [HeteroData, HeteroDataBatch]][is_typed][has_whole_graphs]
+
+    def construct() -> Any:
+        # Calling a subclass of `Batch` would derive yet another class.
+        data = object.__new__(data_class)
+        data_class.__init__(data)
+        return data
 
     model = Data()
     fields, store_class = vars(model), type(model._store)
 
     def make_like_model() -> Any:
-        data, store = object.__new__(Data), object.__new__(store_class)
+        data, store = object.__new__(data_class), object.__new__(store_class)
         store.__dict__.update(_mapping={}, _parent=weakref.ref(data))
         data.__dict__.update(fields, _store=store)
         return data
@@ -69,18 +83,17 @@ def _data_makers() -> tuple[Callable[[], Any], Callable[[], Any]]:
     # The constructor would take a fifth of the time. It is left out only if it is seen to set up nothing else.
     has_only_classes = all(isinstance(value, type) for name, value in fields.items() if name != "_store")
     is_known = has_only_classes and vars(model._store) == {"_mapping": {}, "_parent": weakref.ref(model)}
-    return make_like_model if is_known else Data, HeteroData
+    return make_like_model if is_known and not is_typed else construct
 
 
 def _empty_data(schema: Schema) -> tuple[Any, list[dict[str, Any]]]:
     """With the dictionaries inside its stores. Setting a key through a store takes longer than making its tensor."""
-    make_plain, make_typed = _data_makers()
+    data = _data_maker(schema.typed, schema.task == "graph")()
     if not schema.typed:
-        data = make_plain()
         return data, [data._store._mapping]
-    data = make_typed()
-    stores = [data.get_node_store(name)._mapping for name in schema.node_types]
-    return data, stores + [data.get_edge_store(*triple)._mapping for triple in schema.edge_types]
+    stores = [data.get_node_store(name) for name in schema.node_types]
+    stores += [data.get_edge_store(*triple) for triple in schema.edge_types]
+    return data, [store._mapping for store in (*stores, data._global_store)]
 
 
 def _add_triplets(src: dict[str, Any], dst: dict[str, Any], pairs: Any, seed_count: int, negative_count: int) -> None:
@@ -95,17 +108,18 @@ def _plan(schema: Schema, resident_names: tuple[str, ...]) -> _Plan:
     first_edge_store = len(node_stores) if schema.typed else 0
     edge_stores = range(first_edge_store, first_edge_store + len(schema.edge_types))
     seeds = (edge_stores if is_link else node_stores)[schema.seed_type]
+    if schema.task == "graph" and schema.typed:
+        seeds = edge_stores.stop
     tensors, lists = [], []
     for store in node_stores:
         prefix = schema.node_prefix(store)
-        for key, name in {"n_id": "node_ids", "node_source": "node_source", "batch": "node_seed"}.items():
-            tensors.append((store, key, prefix + name))
+        tensors += [(store, key, prefix + name) for key, name in _NODE_KEYS.items()]
         lists.append((store, "num_sampled_nodes", f"{prefix}num_sampled_nodes"))
     for index, store in enumerate(edge_stores):
         prefix = schema.edge_prefix(index)
-        tensors += [(store, key, prefix + key) for key in _PAIR_KEYS]
-        tensors.append((store, "e_id", f"{prefix}edge_ids"))
+        tensors += [(store, key, prefix + name) for key, name in _EDGE_KEYS.items()]
         lists.append((store, "num_sampled_edges", f"{prefix}num_sampled_edges"))
+    tensors += [(seeds, key, name) for key, name in _GRAPH_KEYS.items()]
     tensors += [(seeds, "edge_label", "edge_label"), (seeds, "input_id", "seed_rows")]
     tensors.append((seeds, "edge_label_time" if is_link else "seed_time", "seed_time"))
     tensors = [(store, key, name) for store, key, name in tensors if name in schema.columns]
@@ -116,11 +130,22 @@ def _plan(schema: Schema, resident_names: tuple[str, ...]) -> _Plan:
     if schema.dst_negatives:
         src, _, dst = schema.edge_types[schema.seed_type]
         triplet_stores = schema.node_types.index(src), schema.node_types.index(dst)
-    plan = _Plan(node_stores, edge_stores, seeds, places, names, lists, triplet_stores)
+    plan = _Plan(node_stores, edge_stores, seeds, places, names, lists, triplet_stores, {})
     for store, key, name in _gathered_entries(schema, [*schema.columns, *resident_names], plan):
         places.append((store, key))
         names.append((name, False))
-    return plan
+    if schema.task == "graph":
+        store_keys = [*schema.node_types, *schema.edge_types, None] if schema.typed else [None]
+        for (store, key), (name, _) in zip(places, names, strict=True):
+            if key not in ("ptr", "batch"):
+                plan.levels.setdefault(store_keys[store], {})[key] = _level_of(name)
+    # These count rows by layer for `trim_to_layer`, which must not be given rows that belong to none.
+    has_layers = schema.layout != "induced" and schema.task != "graph" and not schema.is_padded
+    return plan if has_layers else plan._replace(lists=[])
+
+
+def _level_of(column: str) -> str:
+    return next(level for level in ("graph", "node", "edge") if column.startswith(level))
 
 
 def _gathered_entries(schema: Schema, columns: list[str], plan: _Plan) -> list[_Entry]:
@@ -130,7 +155,8 @@ def _gathered_entries(schema: Schema, columns: list[str], plan: _Plan) -> list[_
     if plan.triplet_stores:
         src, dst = plan.triplet_stores
         taken |= {(src, "src_index"), (dst, "dst_pos_index"), (dst, "dst_neg_index")}
-    groups = [(plan.seeds_store, "seeds/", {"label": "y"}, "seed_")]
+    kind = "graph" if schema.task == "graph" else "seed"
+    groups = [(plan.seeds_store, f"{kind}s/", {"label": "y"}, f"{kind}_")]
     for store in plan.node_stores:
         groups.append((store, f"{schema.node_prefix(store)}nodes/", PYG_NODE_NAMES, "node_"))
     for index, store in enumerate(plan.edge_stores):

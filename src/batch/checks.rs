@@ -18,6 +18,7 @@ pub fn check(stream: &StreamConfig, sources: &[Source]) -> Result<(), String> {
             check_messages(&stream.batch, source)?;
             match stream.batch.task {
                 Task::Node => check_neighbours(source),
+                Task::Graph => Ok(()),
                 Task::Link => link_checks::check(&stream.batch, source),
             }
         };
@@ -58,6 +59,7 @@ fn check_times(batch: &BatchConfig, config: &SourceConfig, source: &Source) -> R
         () if batch.is_temporal_written || batch.message_time_range.is_some() || !in_graph.any(has_times) => {
             return Ok(());
         }
+        () if batch.task == Task::Graph => return Ok(()),
         () if config.time_range.is_some() => "has a `time_range`, which only chooses seeds",
         () if source.seed_table.is_some() && has_times(&source.columns_of_seeds) => {
             "has `seeds` with times, and its graph has times too"

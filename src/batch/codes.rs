@@ -41,7 +41,7 @@ impl TextColumns {
                 let (kind, type_name) = owner_of(source, path, config.batch.task);
                 let name = plain_name(&column.name);
                 let mut group = format!("{kind} column `{name}`");
-                if source.is_typed() {
+                if source.is_typed() && kind != "graph" {
                     group += &format!(" of `{type_name}`");
                 }
                 if config.level == Level::Batch {
@@ -130,6 +130,7 @@ fn owner_of(source: &Source, path: ColumnPath, task: Task) -> (&'static str, &st
         (ColumnPath::Node { node_type, .. }, _) => ("node", &source.graph.node_types[node_type].name),
         (ColumnPath::Edge { edge_type, .. }, _) => ("edge", &source.graph.edge_types[edge_type].name),
         (_, Task::Node) => ("node", source.seed_type_name(task)),
+        (_, Task::Graph) => ("graph", source.seed_type_name(task)),
         (_, Task::Link) => ("edge", source.seed_type_name(task)),
     }
 }

@@ -11,7 +11,7 @@ pub enum BatchError {
     Stream { file: Location, problem: String },
     #[error(
         "{file}: the batch of step {step} is over the frame size limit of {}; lower `fanouts` or `global_batch_size`, \
-         gather fewer columns, or raise the daemon's `--shared-memory-limit`",
+         or `global_batch_nodes` or `pad` where it has those, gather fewer columns, or raise the daemon's `--shared-memory-limit`",
         ByteSize(*limit_bytes as u64)
     )]
     TooLarge { file: Location, step: u64, limit_bytes: usize },

@@ -21,6 +21,7 @@ impl Recipe {
             "layout": batch.layout,
             "fanouts": fanouts,
             "global_batch_size": global_batch_size,
+            "global_batch_nodes": batch.global_batch_nodes,
             "seed": seed,
             "steps": self.mixer().known_end_step(),
             "sources": Map::from_iter(self.sources.iter().zip(sources).map(of_source)),
@@ -39,7 +40,7 @@ fn source_info(source: &Source, config: &SourceConfig, task: Task) -> Value {
         (edges.name.clone(), json!({"from": from, "to": to, "count": edges.count, "columns": columns}))
     });
     let data = &source.data;
-    json!({
+    let mut info = json!({
         "path": config.location.to_string(),
         "version": format!("{:016x}", data.version),
         "numbering": format!("{:016x}", data.numbering),
@@ -51,7 +52,12 @@ fn source_info(source: &Source, config: &SourceConfig, task: Task) -> Value {
         "label_range": source.label_range,
         "node_types": Map::from_iter(nodes),
         "edge_types": Map::from_iter(edges),
-    })
+    });
+    if let Some(whole) = source.graph.whole.as_ref().filter(|_| task == Task::Graph) {
+        let columns = columns_info(source.seed_columns.as_deref().unwrap_or_default(), whole.table.count.into());
+        info["graphs"] = json!({"count": whole.table.count, "columns": columns});
+    }
+    info
 }
 
 fn columns_info(columns: &[Column], rows: u64) -> Value {

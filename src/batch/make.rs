@@ -2,7 +2,7 @@
 
 use super::BatchError;
 use super::encode::{Encoder, FrameFields, FrameInputs, SizedFrame};
-use super::expand::{Expanded, Hops};
+use super::expand::{Expanded, Hops, expand_whole};
 use super::recipe::Recipe;
 use super::request::RequestTarget;
 use super::seeds::{BatchSeeds, MixedSeeds, RequestedSeeds, Turn};
@@ -48,6 +48,8 @@ struct FrameHead<'a> {
     step: &'a u64,
     state_after: Option<&'a Checkpoint>,
     max_frame_bytes: usize,
+    /// That any rank has at any step, where that is known.
+    most_seeds: usize,
 }
 
 /// A worker's memory, which serves any recipe. Once it is warm, a batch allocates nothing large.
@@ -104,6 +106,7 @@ impl Recipe {
             leader,
             step: &mix.step,
             state_after: Some(state_after),
+            most_seeds: self.config.global_batch_size.unwrap_or(0).div_ceil(world_size.into()) as usize,
             max_frame_bytes,
         };
         let too_large = |OverLimit| BatchError::TooLarge {
@@ -136,8 +139,16 @@ impl Recipe {
         let &RequestTarget { source: leader, sources, negative_count, .. } = target;
         let (fields, source) =
             (&target.fields[usize::from(spec.resident_features && request.count > 0)], &sources[leader]);
-        let head =
-            FrameHead { fields, sources, categories, leader, step: &request.step, state_after: None, max_frame_bytes };
+        let head = FrameHead {
+            fields,
+            sources,
+            categories,
+            leader,
+            step: &request.step,
+            state_after: None,
+            max_frame_bytes,
+            most_seeds: 0,
+        };
         let too_large =
             |OverLimit| BatchError::TooManySeeds { seed_count: request.count, limit_bytes: max_frame_bytes };
         let seeds = RequestedSeeds {
@@ -174,7 +185,12 @@ impl Recipe {
     fn take_steps(&self, head: FrameHead<'_>, scratch: &mut Scratch) -> Result<(), OverLimit> {
         let Scratch { seeds, weights, hops, expanded, encoder, usage, .. } = scratch;
         let (edge_details, limit) = (head.fields.edge_details, head.fields.size_limit(head.max_frame_bytes));
-        hops.expand(&self.config.batch, head.sources, seeds, (edge_details, limit), expanded)?;
+        match self.config.batch.task {
+            Task::Graph => expand_whole(head.sources, seeds, (edge_details, limit), expanded)?,
+            Task::Node | Task::Link => {
+                hops.expand(&self.config.batch, head.sources, seeds, (edge_details, limit), expanded)?;
+            }
+        }
         usage.note(expanded.subgraphs.nodes.len() + expanded.subgraphs.senders.len() + expanded.label_index.len());
         let frame_bytes = encoder.lay_out(self.frame_inputs(head, weights, seeds, expanded));
         if frame_bytes > head.max_frame_bytes { Err(OverLimit) } else { Ok(()) }
@@ -182,12 +198,12 @@ impl Recipe {
 
     fn frame_inputs<'a>(
         &'a self,
-        FrameHead { fields, sources, categories, leader, step, state_after, .. }: FrameHead<'a>,
+        FrameHead { fields, sources, categories, leader, step, state_after, most_seeds, .. }: FrameHead<'a>,
         weights: &'a [f64],
         seeds: &'a BatchSeeds,
         expanded: &'a Expanded,
     ) -> FrameInputs<'a> {
-        let (leader, text_columns, digest) = (&sources[leader], &self.text_columns, self.digest());
+        let (text_columns, digest) = (&self.text_columns, self.digest());
         FrameInputs {
             fields,
             sources,
@@ -198,6 +214,7 @@ impl Recipe {
             step,
             state_after,
             digest,
+            most_seeds,
             seeds,
             expanded,
         }
@@ -215,7 +232,7 @@ impl Recipe {
             *if source.is_merged { &mut merged } else { &mut disjoint } += count;
         }
         match self.config.batch.task {
-            Task::Node => limit.edges_beside(merged + disjoint)?,
+            Task::Node | Task::Graph => limit.edges_beside(merged + disjoint)?,
             Task::Link => {
                 // Merged ends may come to few nodes, but every end is in the label index.
                 let pairs = 1 + negatives;

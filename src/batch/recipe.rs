@@ -43,10 +43,14 @@ impl Recipe {
         let seed_count: u64 = sources.iter().map(|source| source.seeds.len()).sum();
         let doubts = sources.iter().filter_map(|source| checks::doubt_timeless_parts(&config.batch, source));
         let mut warnings: Vec<_> = doubts.map(|doubt| format!("{}: {doubt}", config.file)).collect();
-        if config.mode == Mode::Train && config.has_seeds() && config.global_batch_size > seed_count {
+        let (key, size, count, unit) = match config.batch.global_batch_nodes {
+            Some(nodes) => ("global_batch_nodes", nodes, sources.iter().map(|it| it.data.node_count()).sum(), "nodes"),
+            None => ("global_batch_size", config.global_batch_size.unwrap_or(0), seed_count, "seeds"),
+        };
+        if config.mode == Mode::Train && config.has_seeds() && size > count {
             warnings.push(format!(
-                "{}: `global_batch_size` is {}, but the stream has only {seed_count} seeds, so each batch repeats some",
-                config.file, config.global_batch_size
+                "{}: `{key}` is {size}, but the stream has only {count} {unit}, so each batch repeats some",
+                config.file
             ));
         }
         let text_columns = TextColumns::new(&config, &sources);
@@ -121,7 +125,7 @@ impl Recipe {
             .map_err(|problem| BatchError::Stream { file: self.config.file.clone(), problem })?;
         let old = &running.sources[0];
         let new = self.sources.iter().find(|source| source.name != old.name).unwrap_or(&self.sources[0]);
-        match new.mismatch(old, self.config.batch.task).filter(|_| self.config.level == Level::Sample) {
+        match new.mismatch(old, self.config.batch.task).filter(|_| self.config.level != Level::Batch) {
             Some(mismatch) => Err(BatchError::Stream {
                 file: self.config.file.clone(),
                 problem: format!("new sources must match the running ones; {mismatch} as it runs"),
@@ -149,6 +153,10 @@ fn check_type_names(config: &StreamConfig, data: &[OpenSource]) -> Result<(), St
     let edge_types = data.iter().flat_map(|open| &open.graph.edge_types).map(|edges| edges.name.as_str()).collect();
     check("fanouts", &config.batch.fanouts, "edge", &edge_types)?;
     check("edge_columns", &config.batch.edge_columns, "edge", &edge_types)?;
+    if let Some(pad) = &config.batch.pad {
+        check("pad.nodes", &pad.nodes, "node", &node_types)?;
+        check("pad.edges", &pad.edges, "edge", &edge_types)?;
+    }
     config.batch.node_columns.iter().try_for_each(|columns| check("node_columns", columns, "node", &node_types))
 }
 
@@ -156,7 +164,7 @@ fn fields(config: &StreamConfig, sources: &[Source]) -> Result<Vec<Arc<[FrameFie
     let mut fields: Vec<Arc<_>> = Vec::with_capacity(sources.len());
     for source in sources {
         let shared = match (fields.first(), config.level) {
-            (Some(first), Level::Sample) => match sources[0].mismatch(source, config.batch.task) {
+            (Some(first), Level::Sample | Level::Node) => match sources[0].mismatch(source, config.batch.task) {
                 Some(mismatch) => {
                     return Err(format!(
                         "sources that share a batch must match; {mismatch}. Gather only columns that match, or use \

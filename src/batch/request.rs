@@ -87,6 +87,9 @@ fn find_source(sources: &[Source], request: &SeedRequest) -> Result<usize, Strin
 
 fn find_seed_type(source: &Source, config: &SourceConfig, task: Task, request: &SeedRequest) -> Result<usize, String> {
     match (task, request.are_edges, request.negatives) {
+        (Task::Graph, ..) => {
+            return Err("a stream with `task: graph` takes no `Seeds`; choose its graphs by `split`".to_owned());
+        }
         (Task::Node, true, _) | (Task::Node, _, Some(_)) => {
             return Err("this stream's seeds are `nodes`; `edges` need a stream with `task: link`".to_owned());
         }
@@ -119,5 +122,6 @@ fn type_names(source: &Source, task: Task) -> Vec<&String> {
     match task {
         Task::Node => source.graph.node_types.iter().map(|nodes| &nodes.name).collect(),
         Task::Link => source.graph.edge_types.iter().map(|edges| &edges.name).collect(),
+        Task::Graph => Vec::new(),
     }
 }

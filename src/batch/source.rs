@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::columns::{ColumnPath, Gathered, Problem, choose, find, shape, where_present};
+use super::graph_sizes::seed_sizes;
 use super::times::Visibility;
-use crate::config::{BatchConfig, Exclude, SourceConfig, StreamConfig, Task};
+use crate::config::{BatchConfig, Exclude, PerType, SourceConfig, StreamConfig, Task};
 use crate::graph::{
     Column, Columns, EdgeType, Graph, ListedNegatives, OpenSource, SeedSet, SeedTable, TimeKind, TimeSpan,
 };
@@ -54,6 +55,15 @@ pub struct Source {
     /// In a temporal stream.
     pub time_kind: Option<TimeKind>,
     pub visibility: Visibility,
+    pub pad: Option<PadSizes>,
+}
+
+/// The stream's `pad`, with a number for each type.
+#[derive(Clone)]
+pub struct PadSizes {
+    pub nodes: Vec<usize>,
+    pub edges: Vec<usize>,
+    pub graphs: Option<usize>,
 }
 
 impl Source {
@@ -71,7 +81,7 @@ impl Source {
             );
         }
         let seeds = open.seeds(config, batch.task)?;
-        let of_seeds = open.columns_of_seeds(batch.task == Task::Link, seeds.type_index);
+        let of_seeds = open.columns_of_seeds(batch.task, seeds.type_index);
         if batch.temporal && config.has_seeds {
             check_time_kind(&seeds, of_seeds, graph)?;
         } else if batch.temporal && graph.time_kind.is_none() {
@@ -89,12 +99,23 @@ impl Source {
         let label = batch.label_column.as_ref().filter(|_| batch.task == Task::Link);
         let label = label.map(|name| find("label_column", of_seeds, name)).transpose()?;
         let seeds_label = match batch.task {
-            Task::Node => of_seeds.role("label").ok().flatten(),
+            Task::Node | Task::Graph => of_seeds.role("label").ok().flatten(),
             Task::Link => label.as_ref(),
         };
         let time_unit = of_seeds.role("time").ok().flatten().and_then(|times| times.duration_unit);
         let listed_count = open.seed_table.as_ref().and_then(|table| Some(table.negatives.as_ref()?.width));
+        let whole = graph.whole.as_ref().filter(|_| batch.task == Task::Graph);
+        let sizes = whole.map(|whole| seed_sizes(whole, &seeds, batch.global_batch_nodes)).transpose()?;
+        let pad = batch.pad.as_ref().map(|pad| {
+            let nodes = pad_sizes("nodes", &pad.nodes, &node_types)?;
+            Ok::<_, Problem>(PadSizes {
+                nodes,
+                edges: pad_sizes("edges", &pad.edges, &edge_types)?,
+                graphs: pad.graphs,
+            })
+        });
         Ok(Self {
+            pad: pad.transpose()?,
             label_range: seeds_label.and_then(Column::integer_range),
             name: config.name.clone(),
             name_key: Key::of_name(&config.name),
@@ -118,6 +139,7 @@ impl Source {
                 version: open.version(),
                 numbering: graph.numbering(),
                 lineage: open.lineage(),
+                sizes: sizes.map(Arc::new),
             },
             seeds,
             seed_table: open.seed_table.clone(),
@@ -133,7 +155,7 @@ impl Source {
         source.is_excludable = excludable_types(&self.graph, batch, type_index);
         // `filter` knows the source's own seed edges.
         if !is_link || type_index != self.seeds.type_index {
-            source.seeds = OpenSource::from(self.graph.clone()).no_seeds(is_link, type_index);
+            source.seeds = OpenSource::from(self.graph.clone()).no_seeds(batch.task, type_index);
             source.seed_table.take_if(|_| type_index != self.seeds.type_index);
         }
         source
@@ -217,6 +239,7 @@ impl Source {
         match task {
             Task::Node => &self.graph.node_types[self.seeds.type_index].name,
             Task::Link => &self.graph.edge_types[self.seeds.type_index].name,
+            Task::Graph => self.graph.whole.as_ref().map_or("", |whole| &whole.table.name),
         }
     }
 
@@ -256,8 +279,9 @@ impl Source {
             }
         }
         self.seed_columns.as_ref().map(|_| note(4, "the seeds' rows", "sent".to_owned()));
+        let kind = if self.data.sizes.is_some() { "graph" } else { "seed" };
         for column in self.seed_columns.iter().flatten() {
-            note(4, &format!("seed column `{}`", column.name), shape(column));
+            note(4, &format!("{kind} column `{}`", column.name), shape(column));
         }
         self.listed_negatives().map(|_| note(4, "the negatives of each seed", self.negative_count.to_string()));
         self.label.as_ref().map(|label| note(4, "the `label_column`", shape(label)));
@@ -286,10 +310,24 @@ fn check_time_kind(seeds: &SeedSet, columns: &Columns, graph: &Graph) -> Result<
 
 fn seed_columns(stream: &StreamConfig, source: &SourceConfig, all: &Columns) -> Result<Option<Vec<Column>>, Problem> {
     let sharers = if stream.level == Level::Sample { &stream.sources[..] } else { std::slice::from_ref(source) };
-    let names = match &stream.batch.seed_columns {
+    let is_graph = stream.batch.task == Task::Graph;
+    let (key, named) = if is_graph {
+        ("graph_columns", &stream.batch.graph_columns)
+    } else {
+        ("seed_columns", &stream.batch.seed_columns)
+    };
+    let names = match named {
         Some(names) => names.iter().map(String::as_str).collect(),
-        None if sharers.iter().all(|source| source.seed_table.is_none()) => return Ok(None),
+        None if !is_graph && sharers.iter().all(|source| source.seed_table.is_none()) => return Ok(None),
         None => Vec::from_iter((all.has("label") && !all.denies("label")).then_some("label")),
     };
-    names.into_iter().map(|name| find("seed_columns", all, name)).collect::<Result<_, _>>().map(Some)
+    names.into_iter().map(|name| find(key, all, name)).collect::<Result<_, _>>().map(Some)
+}
+
+fn pad_sizes(key: &str, sizes: &PerType<usize>, types: &[(&String, &Columns)]) -> Result<Vec<usize>, Problem> {
+    let size = |(name, _): &(&String, _)| {
+        let missing = || format!("`pad.{key}` has no number for the type `{name}`; add it, or give one number for all");
+        Ok(*sizes.get(name).ok_or_else(missing)?)
+    };
+    types.iter().map(size).collect()
 }

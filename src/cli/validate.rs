@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use super::graphs::StoreArgs;
 use super::outcome::{Outcome, warn};
-use crate::batch::Recipe;
+use crate::batch::{PadAdvice, Recipe};
 use crate::config::{ConfigError, DaemonConfig, GraphConfig, MAX_FILE_BYTES, StreamConfig, yaml};
 use crate::graph::OpenSource;
 use crate::mix::{Mixer, Outlook};
@@ -25,6 +25,9 @@ pub struct Args {
     /// Also opens the graphs, compiling them if need be, and checks the stream against them
     #[arg(long)]
     data: bool,
+    /// The number of ranks that `--data` suggests sizes of `pad` for
+    #[arg(long, value_name = "N", default_value_t = 1, requires = "data", value_parser = clap::value_parser!(u32).range(1..=1 << 20))]
+    world_size: u32,
     #[command(flatten)]
     store: StoreArgs,
 }
@@ -66,8 +69,9 @@ pub fn run(args: Args) -> Outcome {
             *line += &format!(" ({seeds} seeds, {nodes} nodes, {edges} edges)");
         }
         if recipe.mixer().has_limits() {
-            describe_limits(recipe.mixer(), &mut lines);
+            describe_limits(recipe.mixer(), recipe.config().seed, &mut lines);
         }
+        lines.extend(recipe.advise_pad(args.world_size)?.map(|advice| describe_pad(&advice, args.world_size)));
     }
     writeln!(stdout, "{file}: a valid stream file")?;
     lines.iter().try_for_each(|line| writeln!(stdout, "  {}", printable(line)))?;
@@ -75,8 +79,8 @@ pub fn run(args: Args) -> Outcome {
 }
 
 /// `lines` has one for each source.
-fn describe_limits(mixer: &Mixer, lines: &mut Vec<String>) {
-    let Outlook { stop_steps, end_step, unknown_from } = mixer.outlook(None);
+fn describe_limits(mixer: &Mixer, seed: u64, lines: &mut Vec<String>) {
+    let Outlook { stop_steps, end_step, unknown_from } = mixer.outlook(seed, None);
     for (line, stop_step) in lines.iter_mut().zip(stop_steps) {
         line.extend(stop_step.map(|step| format!(", with no pass left after {step} steps")));
     }
@@ -85,4 +89,13 @@ fn describe_limits(mixer: &Mixer, lines: &mut Vec<String>) {
         (None, Some(step)) => format!("the stream has more than {step} steps"),
         (None, None) => "the stream has no end".to_owned(),
     });
+}
+
+fn describe_pad(PadAdvice { pad, batch_count, spare_nodes, spare_edges }: &PadAdvice, world_size: u32) -> String {
+    format!(
+        "for fixed shapes at world size {world_size} ({:.1}% spare nodes and {:.1}% spare edges in {batch_count} \
+         batches), write pad: {pad}",
+        100.0 * spare_nodes,
+        100.0 * spare_edges
+    )
 }

@@ -8,7 +8,8 @@ use crate::channel::{CategoriesRequest, ErrorKind, Reply, Request};
 use crate::frame::Batch;
 
 impl Loader {
-    /// The id that each of a batch's nodes has in its source's files. Name the node type if there are several.
+    /// The id that each of a batch's real nodes has in its source's files. Name the node type if there are several,
+    /// or `graph` for the ids of whole graphs.
     pub fn original_ids(&mut self, batch: &Batch, node_type: Option<&str>) -> Result<Vec<OriginalId>, Error> {
         let nodes = batch.nodes_of_type(node_type).ok_or_else(|| {
             ErrorKind::Stream.because(format!("name one of the batch's node types: {:?}", batch.node_types()))
@@ -17,7 +18,7 @@ impl Loader {
         for run in Vec::from_iter(nodes).chunk_by(|left, right| left.0 == right.0) {
             let source = batch.sources().get(run[0].0 as usize).cloned().unwrap_or_default();
             // Plain graphs share a batch whatever each calls its one type.
-            let key = (source, node_type.filter(|_| batch.node_types().len() > 1).map(str::to_owned));
+            let key = (source, node_type.filter(|name| batch.node_types() != [*name]).map(str::to_owned));
             // The graph may have grown.
             let has_all = |table: &IdTable| run.iter().all(|&(_, number)| (number as usize) < table.len());
             if !self.id_tables.get(&key).is_some_and(has_all) {

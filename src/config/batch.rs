@@ -3,6 +3,8 @@
 use serde::Serialize;
 
 use super::negatives::{self, NegativeKind};
+use super::pad::Pad;
+use super::per_type::PerType;
 use super::times::{TimeRange, Window, time_range, window};
 use super::yaml::{Fields, Node};
 use super::{ConfigError, is_default, keywords};
@@ -27,7 +29,14 @@ pub(super) const KEYS: &[&str] = &[
     "message_splits",
     "message_time_range",
     "seed_columns",
+    "graph_columns",
+    "global_batch_nodes",
+    "pad",
 ];
+/// They say what is sampled around a seed, or choose seeds by other means.
+const NOT_FOR_WHOLE_GRAPHS: [&str; 7] =
+    ["fanouts", "layout", "sampler", "replace", "message_time_range", "seed_columns", "temporal"];
+pub(super) const MAX_BATCH_SIZE: u64 = 1 << 24;
 
 keywords!(Layout {
     /// Each node is expanded once, as in PyG.
@@ -38,7 +47,7 @@ keywords!(Layout {
     Induced = "induced",
 });
 keywords!(SamplerKind { Uniform = "uniform", Weighted = "weighted", Labor = "labor", Recent = "recent" });
-keywords!(Task { Node = "node", Link = "link" });
+keywords!(Task { Node = "node", Link = "link", Graph = "graph" });
 keywords!(FeatureDtype { Float32 = "float32", Float16 = "float16", Bfloat16 = "bfloat16" });
 
 /// Which edges between the two ends of a seed edge are kept out of its batch.
@@ -52,42 +61,6 @@ pub enum Exclude {
     /// Those of every type and time.
     #[serde(rename = "all")]
     All,
-}
-
-/// One value for all node or edge types, or a value for each named type.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(untagged)]
-pub enum PerType<T> {
-    All(T),
-    /// Sorted by name.
-    ByType(Vec<(String, T)>),
-}
-
-impl<T> PerType<T> {
-    /// None if types are named and this one is not.
-    pub fn get(&self, type_name: &str) -> Option<&T> {
-        match self {
-            Self::All(value) => Some(value),
-            Self::ByType(entries) => entries.iter().find(|(name, _)| name == type_name).map(|(_, value)| value),
-        }
-    }
-
-    pub fn values(&self) -> Vec<&T> {
-        match self {
-            Self::All(value) => vec![value],
-            Self::ByType(entries) => entries.iter().map(|(_, value)| value).collect(),
-        }
-    }
-
-    fn read(node: &Node, read: impl Fn(&Node) -> Result<T, ConfigError>) -> Result<Self, ConfigError> {
-        if !node.value().is_mapping() {
-            return read(node).map(Self::All);
-        }
-        let entries = node.entries()?.into_iter().map(|(name, node)| Ok((name, read(&node)?)));
-        let mut entries = entries.collect::<Result<Vec<_>, ConfigError>>()?;
-        entries.sort_by(|a, b| a.0.cmp(&b.0));
-        Ok(Self::ByType(entries))
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -117,6 +90,13 @@ pub struct BatchConfig {
     /// None: `label`, where a seed table has one.
     #[serde(skip_serializing_if = "is_default")]
     pub seed_columns: Option<Vec<String>>,
+    /// None: `label`, where the graphs have one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub graph_columns: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub global_batch_nodes: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub pad: Option<Pad>,
     /// It changes no batch, so an edit may add `temporal: false` while trainers run.
     #[serde(skip)]
     pub is_temporal_written: bool,
@@ -147,6 +127,9 @@ impl Default for BatchConfig {
             temporal_window: None,
             message_time_range: None,
             seed_columns: None,
+            graph_columns: None,
+            global_batch_nodes: None,
+            pad: None,
             is_temporal_written: false,
             task: Task::Node,
             label_column: None,
@@ -186,6 +169,9 @@ impl BatchConfig {
             temporal_window: temporal.window,
             message_time_range: fields.read("message_time_range", time_range)?,
             seed_columns: fields.read("seed_columns", distinct_names)?,
+            graph_columns: fields.read("graph_columns", distinct_names)?,
+            global_batch_nodes: fields.read("global_batch_nodes", |node| node.integer(1..=MAX_BATCH_SIZE))?,
+            pad: fields.read("pad", Pad::read)?,
             is_temporal_written: written_temporal.is_some(),
             task: fields.read("task", |node| node.keyword(Task::KEYWORDS))?.unwrap_or(default.task),
             label_column: fields.read("label_column", Node::text)?,
@@ -195,8 +181,36 @@ impl BatchConfig {
             message_splits: fields.read("message_splits", message_splits)?.unwrap_or(default.message_splits),
         };
         config.message_splits.sort();
+        config.check_task(fields)?;
         config.check_combinations(fields)?;
+        if config.task == Task::Graph {
+            config.fanouts = PerType::All(vec![-1]);
+        }
         Ok(config)
+    }
+
+    /// Refuses the keys of other tasks.
+    fn check_task(&self, fields: &Fields) -> Result<(), ConfigError> {
+        let first_of = |keys: &[&str]| keys.iter().find_map(|key| fields.get(key));
+        let own_keys: [(_, &[_]); 2] = [
+            (Task::Link, &["label_column", "negatives", "exclude"]),
+            (Task::Graph, &["graph_columns", "global_batch_nodes"]),
+        ];
+        for (task, keys) in own_keys.into_iter().filter(|(task, _)| *task != self.task) {
+            if let Some(node) = first_of(keys) {
+                return Err(node.error(format!(
+                    "applies to `task: {task}` only, and this stream has `task: {}`; set the task, or remove the key",
+                    self.task
+                )));
+            }
+        }
+        if self.task != Task::Graph && self.pad.as_ref().is_some_and(|pad| pad.graphs.is_some()) {
+            return Err(fields.require("pad")?.error("`graphs` applies to `task: graph` only; remove it"));
+        }
+        match first_of(&NOT_FOR_WHOLE_GRAPHS).filter(|_| self.task == Task::Graph) {
+            Some(node) => Err(node.error("cannot go with `task: graph`, which takes each graph whole; remove the key")),
+            None => Ok(()),
+        }
     }
 
     fn check_combinations(&self, fields: &Fields) -> Result<(), ConfigError> {
@@ -208,12 +222,6 @@ impl BatchConfig {
             return Err(fields.error(
                 "`sampler: labor` cannot go with `temporal: true`: it saves nodes by sharing them between seeds, and \
                  temporal subgraphs are disjoint",
-            ));
-        }
-        let link_key = ["label_column", "negatives", "exclude"].into_iter().find_map(|key| fields.get(key));
-        if let Some(node) = link_key.filter(|_| self.task == Task::Node) {
-            return Err(node.error(
-                "applies to `task: link` only, and this stream has `task: node`; set the task, or remove the key",
             ));
         }
         if let (Some(node), None) = (fields.get("label_column"), fields.get("negatives")) {

@@ -7,7 +7,7 @@ use super::lists::{check_distinct, one_per_source, positive_number, weight};
 use super::schedule::{self, WrittenWeights};
 use super::times::{TimeRange, time_range};
 use super::yaml::{Fields, Node};
-use super::{BatchConfig, ConfigError, SeedTableConfig};
+use super::{BatchConfig, ConfigError, SeedTableConfig, Task};
 use crate::storage::Location;
 
 const MAX_SOURCES: usize = 1024;
@@ -26,7 +26,7 @@ pub struct SourceConfig {
     /// None: the seeds are the graph's own nodes or edges.
     pub seed_table: Option<SeedTableConfig>,
     pub time_range: Option<TimeRange>,
-    /// Whether its seeds share one subgraph. Never in a temporal stream.
+    /// Whether its seeds share one subgraph. Never in a temporal stream, or for whole graphs.
     pub merged: bool,
     /// The source's own, else the stream's.
     pub max_passes: Option<f64>,
@@ -65,7 +65,7 @@ pub(super) fn read(
         seed_type: None,
         seed_table: None,
         time_range: None,
-        merged: !batch.temporal,
+        merged: !batch.temporal && batch.task != Task::Graph,
         max_passes: fields.read("max_passes", positive_number)?,
     };
     let Some(names_weights) = fields.get("names_weights") else {
@@ -130,6 +130,12 @@ fn read_source(
         return Ok(SourceConfig { name, location: location(entry, data_root)?, ..defaults.clone() });
     }
     let fields = entry.fields(&["path", "split", "type", "seeds", "time_range", "max_passes"])?;
+    if let Some(node) = fields.get("type").or(fields.get("seeds")).filter(|_| batch.task == Task::Graph) {
+        return Err(node.error(
+            "cannot go with `task: graph`, whose seeds are the rows of `graphs`; choose among them by `split` or \
+             `time_range`",
+        ));
+    }
     let has_seeds = fields.get("seeds").is_none_or(|node| node.value().as_bool() != Some(false));
     let read_table = |node: &Node| has_seeds.then(|| SeedTableConfig::read(node, data_root, batch)).transpose();
     Ok(SourceConfig {

@@ -4,12 +4,14 @@ use serde::Serialize;
 use serde_json::{Map, json};
 use serde_yaml::Value;
 
+use super::batch::MAX_BATCH_SIZE;
 use super::yaml::{self, Fields, Node};
-use super::{BatchConfig, ConfigError, SamplerKind, SourceConfig, WrittenSchedule, batch, schedule, sources};
-use crate::mix::{Categories, Level, MAX_STEPS, MixSource, Mixer, Mode, SourceData, Stopping};
+use super::{BatchConfig, ConfigError, SamplerKind, SourceConfig, Task, WrittenSchedule, batch, schedule, sources};
+use crate::mix::{Categories, Level, MAX_STEPS, MixSource, Mixer, Mode, NodeBudget, SourceData, Stopping};
 use crate::storage::Location;
 
-const MAX_BATCH_SIZE: u64 = 1 << 24;
+/// Sources times the graphs that a step may have, where each graph is chosen by itself.
+const MAX_STEP_WORK: u64 = 1 << 28;
 
 const KEYS: &[&str] = &[
     "sources",
@@ -39,7 +41,8 @@ pub struct StreamConfig {
     pub schedule: WrittenSchedule,
     pub level: Level,
     pub mode: Mode,
-    pub global_batch_size: u64,
+    /// None under `global_batch_nodes`.
+    pub global_batch_size: Option<u64>,
     pub total_steps: Option<u64>,
     pub stopping: Stopping,
     /// The stream's own key, which each source without one has already inherited.
@@ -69,6 +72,9 @@ impl StreamConfig {
             if let Some(map) = document.as_mapping_mut().filter(|_| !value.is_null()) {
                 let value = serde_yaml::to_value(value).map_err(|error| ConfigError::new(file, error.to_string()))?;
                 map.insert(key.as_str().into(), value);
+                if key == "global_batch_size" {
+                    map.remove("global_batch_nodes");
+                }
                 overridden.push(key.as_str());
             }
         }
@@ -111,12 +117,17 @@ impl StreamConfig {
         // A checkpoint has the other keys that are not live in their own places, and `split` in its fingerprints.
         let mut settings = json!(self.batch);
         (settings["level"], settings["global_batch_size"]) = (json!(self.level), json!(self.global_batch_size));
+        let size = |MixSource { data, .. }: &MixSource| match self.level {
+            Level::Node => data.node_count(),
+            Level::Sample | Level::Batch => data.seed_count,
+        };
         Mixer {
-            schedule: self.schedule.with_sizes(&Vec::from_iter(sources.iter().map(|source| source.data.seed_count))),
+            schedule: self.schedule.with_sizes(&Vec::from_iter(sources.iter().map(size))),
+            budget: self.batch.global_batch_nodes.map(|nodes| NodeBudget::new(nodes, self.level, &sources)),
             sources,
             level: self.level,
             mode: self.mode,
-            global_batch_size: self.global_batch_size,
+            global_batch_size: self.most_seeds(),
             total_steps: if self.has_seeds() { self.total_steps } else { Some(0) },
             stopping: self.stopping,
             settings: settings.to_string(),
@@ -129,9 +140,20 @@ impl StreamConfig {
         self.sources.iter().any(|source| source.has_seeds)
     }
 
-    /// Whether the counts of a training stream depend on how many seeds its sources have.
+    /// In one step.
+    fn most_seeds(&self) -> u64 {
+        self.global_batch_size.or(self.batch.global_batch_nodes).unwrap_or(1)
+    }
+
+    /// Whether its counts depend on the size of each graph.
+    pub fn counts_by_size(&self) -> bool {
+        self.batch.global_batch_nodes.is_some() || self.level == Level::Node
+    }
+
+    /// Whether the counts of a training stream depend on its sources' data.
     pub fn needs_sizes(&self) -> bool {
         self.schedule.needs_sizes()
+            || self.counts_by_size()
             || self.stopping != Stopping::Never
             || self.sources.iter().any(|source| source.max_passes.is_some())
     }
@@ -171,14 +193,13 @@ impl StreamConfig {
                 return Err(fields.error(format!("`schedule` is missing; {count} sources need it or `names_weights`")));
             }
         };
-        Ok(Self {
+        let config = Self {
             file: file.clone(),
             sources,
             schedule,
-            level: fields.read("level", level)?.unwrap_or(Level::Sample),
+            level: fields.read("level", |node| level(node, batch.task))?.unwrap_or(Level::Sample),
             mode,
-            global_batch_size: (fields.read("global_batch_size", |node| node.integer(1..=MAX_BATCH_SIZE))?)
-                .unwrap_or(1024),
+            global_batch_size: batch_size(&fields, &batch)?,
             total_steps,
             stopping: fields.read("stopping_strategy", stopping)?.unwrap_or_default(),
             split: fields.read("split", Node::text)?,
@@ -186,13 +207,40 @@ impl StreamConfig {
             follow: fields.read("follow", Node::boolean)?.unwrap_or(false),
             batch,
             warnings: warnings.iter().map(|warning| format!("{file}: {warning}")).collect(),
-        })
+        };
+        if config.counts_by_size() && config.most_seeds() * config.sources.len() as u64 > MAX_STEP_WORK {
+            return Err(fields.error(format!(
+                "with {} sources, `global_batch_nodes` or `global_batch_size` may be at most {}; lower it",
+                config.sources.len(),
+                MAX_STEP_WORK / config.sources.len() as u64
+            )));
+        }
+        Ok(config)
     }
 }
 
-/// VeOmni's `token` weighs what the loss is taken over, which here is the seeds.
-fn level(node: &Node) -> Result<Level, ConfigError> {
-    node.keyword(&[("sample", Level::Sample), ("batch", Level::Batch), ("token", Level::Sample)])
+fn batch_size(fields: &Fields, batch: &BatchConfig) -> Result<Option<u64>, ConfigError> {
+    match (fields.get("global_batch_size"), batch.global_batch_nodes) {
+        (Some(node), Some(_)) => Err(node.error("cannot go with `global_batch_nodes`, which replaces it; remove one")),
+        (Some(node), None) => node.integer(1..=MAX_BATCH_SIZE).map(Some),
+        (None, budget) => Ok(budget.is_none().then_some(1024)),
+    }
+}
+
+/// VeOmni's `token` weighs the parts of a sample. Only a whole graph has any.
+fn level(node: &Node, task: Task) -> Result<Level, ConfigError> {
+    let token = if task == Task::Graph { Level::Node } else { Level::Sample };
+    match node.keyword(&[
+        ("sample", Level::Sample),
+        ("batch", Level::Batch),
+        ("node", Level::Node),
+        ("token", token),
+    ])? {
+        Level::Node if task != Task::Graph => {
+            Err(node.error("`node` applies to `task: graph` only; `sample` makes the weights shares of the seeds"))
+        }
+        level => Ok(level),
+    }
 }
 
 fn stopping(node: &Node) -> Result<Stopping, ConfigError> {
@@ -210,8 +258,9 @@ fn check_merging(
     warnings: &mut Vec<String>,
 ) -> Result<(), ConfigError> {
     let flags = fields.read("concat_sources", |node| node.list_of(Node::boolean))?;
-    if batch.temporal && flags.is_some_and(|flags| flags.contains(&true)) {
-        warnings.push("`concat_sources` has no effect: with `temporal`, each seed keeps its own subgraph".into());
+    if (batch.temporal || batch.task == Task::Graph) && flags.is_some_and(|flags| flags.contains(&true)) {
+        let cause = if batch.temporal { "temporal" } else { "task: graph" };
+        warnings.push(format!("`concat_sources` has no effect: with `{cause}`, each seed keeps its own subgraph"));
     }
     match sources.iter().find(|source| !source.merged) {
         Some(source) if batch.sampler == SamplerKind::Labor => Err(fields.error(format!(

@@ -126,6 +126,9 @@ impl SavedGraph {
 impl Outline {
     /// None if only its graphs can tell.
     pub fn restored(saved: Arc<SavedVersion>, config: StreamConfig) -> Option<Arc<Self>> {
+        if config.counts_by_size() {
+            return None;
+        }
         let data: Vec<_> = saved.graphs.iter().map(|graph| graph.data.clone()).collect::<Option<_>>()?;
         Some(Arc::new(Self {
             mixer: config.mixer(data, saved.categories.clone()),

@@ -191,14 +191,18 @@ impl Batch {
         self.required("node_source")
     }
 
-    /// Each node's source and number. None if there is no such type, or none was named where there are several.
+    /// The source and number of each real node, or with the name `graph` of each real graph. None if there is no such
+    /// type, or none was named where there are several.
     pub(crate) fn nodes_of_type(&self, name: Option<&str>) -> Option<impl Iterator<Item = (i32, i64)>> {
         let types = self.node_types();
-        let index = types.iter().position(|known| name.map_or(types.len() == 1, |name| name == known))?;
-        let prefix = if types.len() == 1 { String::new() } else { format!("node_type/{index}/") };
-        let sources = self.values::<i32>(&format!("{prefix}node_source"))?.iter().copied();
-        let numbers = self.values::<i64>(&format!("{prefix}node_ids"))?.iter().copied();
-        Some(sources.zip(numbers))
+        let (start, counts) = match types.iter().position(|known| name.map_or(types.len() == 1, |name| name == known)) {
+            Some(_) if types.len() == 1 => ("node".to_owned(), "num_sampled_nodes".to_owned()),
+            Some(index) => (format!("node_type/{index}/node"), format!("node_type/{index}/num_sampled_nodes")),
+            None => (name.filter(|name| *name == "graph")?.to_owned(), "counts".to_owned()),
+        };
+        let sources = self.values::<i32>(&format!("{start}_source"))?.iter().copied();
+        let numbers = self.values::<i64>(&format!("{start}_ids"))?.iter().copied();
+        Some(sources.zip(numbers).take(self.values::<i64>(&counts)?.iter().sum::<i64>() as usize))
     }
 
     /// The senders' and the receivers' positions in the batch, hop by hop.
@@ -239,6 +243,21 @@ impl Batch {
     /// A gathered column of the seeds' rows.
     pub fn seeds(&self, column: &str) -> Option<&Array> {
         self.array(&format!("seeds/{column}"))
+    }
+
+    /// For `task: graph`, each graph's number in its source.
+    pub fn graph_ids(&self) -> Option<&[i64]> {
+        self.values("graph_ids")
+    }
+
+    /// For `task: graph`, the position of each graph's first node, and then the number of nodes.
+    pub fn ptr(&self) -> Option<&[i64]> {
+        self.values("ptr")
+    }
+
+    /// A gathered column of the graphs.
+    pub fn graphs(&self, column: &str) -> Option<&Array> {
+        self.array(&format!("graphs/{column}"))
     }
 
     /// For a temporal stream, each seed's time.

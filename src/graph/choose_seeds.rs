@@ -8,10 +8,11 @@ use xxhash_rust::xxh3::Xxh3;
 use super::column::{Column, Columns};
 use super::error::GraphError;
 use super::mapped::Mapped;
-use super::model::{DROPPED, Graph};
+use super::model::{DROPPED, Graph, NodeType};
 use super::open_source::OpenSource;
 use super::seed_set::{RowSet, SeedChoice, SeedSet};
 use super::time::TimeKind;
+use super::whole::WholeGraphs;
 use crate::config::{SeedTableConfig, SourceConfig, Task};
 use crate::text::{listed, quoted};
 
@@ -29,6 +30,12 @@ impl Graph {
         let problem = "some `time` columns hold timestamps and others numbers, or only some hold durations, so they \
                        cannot be compared; use one kind, or set `time: false` in graph.yaml where time plays no part";
         self.time_kind.ok_or_else(|| GraphError::at(&self.location, problem))
+    }
+
+    pub fn whole_graphs(&self) -> Result<&WholeGraphs, GraphError> {
+        let problem = "`task: graph` needs a folder of many graphs, with a table `graphs` and a column `graph` in its \
+                       nodes; add them, or name them in graph.yaml";
+        self.whole.as_deref().ok_or_else(|| GraphError::at(&self.location, problem))
     }
 
     /// Whether seeds need no `type`. A reverse edge type does not count.
@@ -59,37 +66,45 @@ impl Graph {
 impl OpenSource {
     /// The source's seeds. They are remembered, so only the first call reads the columns.
     pub fn seeds(&self, source: &SourceConfig, task: Task) -> Result<Arc<SeedSet>, GraphError> {
-        let is_link = task == Task::Link;
-        let type_index = self.graph.seed_type(source, is_link)?;
+        let type_index = match task {
+            Task::Graph => self.graph.whole_graphs().map(|_| 0)?,
+            Task::Node | Task::Link => self.graph.seed_type(source, task == Task::Link)?,
+        };
         if !source.has_seeds {
-            return Ok(self.no_seeds(is_link, type_index));
+            return Ok(self.no_seeds(task, type_index));
         }
-        let columns = self.columns_of_seeds(is_link, type_index);
+        let columns = self.columns_of_seeds(task, type_index);
         let split = choose_split(columns, source.split.as_deref())?;
-        let choice = SeedChoice { is_link, type_index, split, time_keys: self.time_keys(columns, source)? };
+        let choice = SeedChoice { task, type_index, split, time_keys: self.time_keys(columns, source)? };
         let memo = self.seed_table.as_ref().map_or(&self.graph.seeds, |table| &table.seeds);
         Ok(memo.get_or_pick(choice, |choice| self.pick(choice)))
     }
 
     /// For seeds that all come from trainers. It still tells the time of each row.
-    pub fn no_seeds(&self, is_link: bool, type_index: usize) -> Arc<SeedSet> {
+    pub fn no_seeds(&self, task: Task, type_index: usize) -> Arc<SeedSet> {
         Arc::new(SeedSet {
             type_index,
             fingerprint: 0,
             rows: RowSet::new(Vec::new()),
             ends: Vec::new(),
-            times: self.times(self.columns_of_seeds(is_link, type_index)).map_err(|error| error.to_string()),
+            times: self.times(self.columns_of_seeds(task, type_index)).map_err(|error| error.to_string()),
             earliest_time: OnceLock::new(),
             why_empty: "it has `seeds: false`".to_owned(),
         })
     }
 
-    pub fn columns_of_seeds(&self, is_link: bool, type_index: usize) -> &Columns {
-        match (&self.seed_table, is_link) {
+    pub fn columns_of_seeds(&self, task: Task, type_index: usize) -> &Columns {
+        match (&self.seed_table, task) {
             (Some(table), _) => &table.columns,
-            (None, true) => &self.graph.edge_types[type_index].columns,
-            (None, false) => &self.graph.node_types[type_index].columns,
+            (None, Task::Link) => &self.graph.edge_types[type_index].columns,
+            (None, Task::Node | Task::Graph) => &self.numbered_rows(task, type_index).columns,
         }
+    }
+
+    /// The nodes of a type, or the graphs.
+    fn numbered_rows(&self, task: Task, type_index: usize) -> &NodeType {
+        let whole = self.graph.whole.as_ref().filter(|_| task == Task::Graph);
+        whole.map_or(&self.graph.node_types[type_index], |whole| &whole.table)
     }
 
     fn times(&self, columns: &Columns) -> Result<(Column, TimeKind), GraphError> {
@@ -108,6 +123,10 @@ impl OpenSource {
             |kind: &TimeKind| column.bytes().is_empty() || TimeKind::common([*kind, own_kind]) == Some(*kind);
         match self.seed_table {
             Some(_) => Ok((column.clone(), self.graph.time_kind.filter(holds_own).unwrap_or(own_kind))),
+            // The times of whole graphs only choose among them.
+            None if self.graph.whole.as_ref().is_some_and(|whole| std::ptr::eq(&whole.table.columns, columns)) => {
+                Ok((column, own_kind))
+            }
             None => Ok((column, self.graph.common_time_kind()?)),
         }
     }
@@ -124,7 +143,7 @@ impl OpenSource {
 
     fn all_rows(&self, choice: &SeedChoice) -> AllRows {
         let Graph { node_types, edge_types, .. } = &*self.graph;
-        let mut rows = if choice.is_link {
+        let mut rows = if choice.task == Task::Link {
             let edges = &edge_types[choice.type_index];
             AllRows {
                 row_count: edges.src.values::<u32>().len(),
@@ -133,7 +152,7 @@ impl OpenSource {
                 identity: vec![node_types[edges.from].ids_hash, node_types[edges.to].ids_hash, edges.ends_hash],
             }
         } else {
-            let nodes = &node_types[choice.type_index];
+            let nodes = self.numbered_rows(choice.task, choice.type_index);
             AllRows {
                 row_count: nodes.count as usize,
                 dropped_count: 0,
@@ -151,7 +170,7 @@ impl OpenSource {
     }
 
     fn pick(&self, choice: &SeedChoice) -> SeedSet {
-        let columns = self.columns_of_seeds(choice.is_link, choice.type_index);
+        let columns = self.columns_of_seeds(choice.task, choice.type_index);
         let times = self.times(columns).map_err(|error| error.to_string());
         let AllRows { row_count, dropped_count, ends, identity } = self.all_rows(choice);
 
@@ -183,9 +202,10 @@ impl OpenSource {
         let mut hasher = Xxh3::new();
         if let Some(lineage) = self.lineage() {
             // Growth adds seeds only after the others.
-            let SeedChoice { is_link, type_index, split, time_keys } = choice;
+            let SeedChoice { task, type_index, split, time_keys } = choice;
             let split = split.as_ref().map(|split| split.to_ascii_lowercase());
-            hasher.update(json!([lineage.origin(), is_link, type_index, split, time_keys]).to_string().as_bytes());
+            let kind = if *task == Task::Graph { json!(task) } else { json!(*task == Task::Link) };
+            hasher.update(json!([lineage.origin(), kind, type_index, split, time_keys]).to_string().as_bytes());
         } else {
             hasher.update(bytemuck::cast_slice(&identity));
             hasher.update(bytemuck::cast_slice(&words));

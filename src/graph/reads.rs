@@ -24,7 +24,7 @@ impl Graph {
             let columns = nodes.columns.iter().filter(|column| !is_time(column) && !is_gathered(column));
             unread.extend(columns.map(Column::bytes).chain([nodes.ids.map.bytes()]));
         }
-        if task == Task::Node {
+        if task != Task::Link {
             unread.extend(self.edge_types.iter().flat_map(|edges| [edges.src.bytes(), edges.dst.bytes()]));
         }
         // A file that holds several arrays is equal to none of them.

@@ -9,6 +9,7 @@ use super::column::Column;
 use super::error::GraphError;
 use super::mapped::Mapped;
 use super::time::TimeKind;
+use crate::config::Task;
 
 /// Seeds in the order of their rows. The row of a graph's own node or edge is its number.
 #[derive(Debug)]
@@ -86,7 +87,7 @@ impl SeedSet {
 /// What picks a set of seeds.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct SeedChoice {
-    pub(super) is_link: bool,
+    pub(super) task: Task,
     pub(super) type_index: usize,
     pub(super) split: Option<String>,
     pub(super) time_keys: [Option<i64>; 2],

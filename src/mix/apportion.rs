@@ -5,11 +5,11 @@
 
 use std::cmp::Reverse;
 
-/// A number of seeds, with `FRACTION_BITS` bits after the point.
+/// A number of seeds, or with `level: node` of nodes, with `FRACTION_BITS` bits after the point.
 pub type Debt = i128;
 
 pub const FRACTION_BITS: u32 = 64;
-const ONE: Debt = 1 << FRACTION_BITS;
+pub const ONE: Debt = 1 << FRACTION_BITS;
 
 /// A source whose weight at this step is above zero.
 pub struct Claim<'a> {
@@ -33,16 +33,35 @@ pub fn apportion(claims: &mut [Claim], units: u64) {
 fn accrue(claims: &mut [Claim], units: u64) {
     let mut unshared = ONE;
     for claim in claims.iter_mut() {
-        // Converting to 64 bits takes one instruction, and to 128 a call.
-        let scaled = claim.weight * ONE as f64;
-        let share = if claim.weight < 1.0 { Debt::from(scaled as u64) } else { scaled as Debt };
+        let share = rounded_share(claim);
         claim.debt += share * Debt::from(units);
         unshared -= share;
     }
-    // The heaviest absorbs the weights' rounding error, so that a step adds exactly the debt that it pays.
-    if let Some(heaviest) = claims.iter_mut().max_by(|a, b| a.weight.total_cmp(&b.weight).then(b.name.cmp(a.name))) {
-        heaviest.debt += unshared * Debt::from(units);
+    if let Some(heaviest) = heaviest(claims) {
+        claims[heaviest].debt += unshared * Debt::from(units);
     }
+}
+
+/// What each claim's debt grows by with one unit.
+pub fn shares(claims: &[Claim]) -> Vec<Debt> {
+    let mut shares: Vec<_> = claims.iter().map(rounded_share).collect();
+    if let Some(heaviest) = heaviest(claims) {
+        shares[heaviest] += ONE - shares.iter().sum::<Debt>();
+    }
+    shares
+}
+
+fn rounded_share(claim: &Claim) -> Debt {
+    // Converting to 64 bits takes one instruction, and to 128 a call.
+    let scaled = claim.weight * ONE as f64;
+    if claim.weight < 1.0 { Debt::from(scaled as u64) } else { scaled as Debt }
+}
+
+/// It absorbs the weights' rounding error, so that a step adds exactly the debt that it pays.
+fn heaviest(claims: &[Claim]) -> Option<usize> {
+    let by_weight =
+        claims.iter().enumerate().max_by(|(_, a), (_, b)| a.weight.total_cmp(&b.weight).then(b.name.cmp(a.name)));
+    by_weight.map(|(index, _)| index)
 }
 
 /// The same as granting one unit at a time to the largest remaining debt, in time that does not depend on `units`.

@@ -3,9 +3,11 @@
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::apportion::{Claim, apportion};
+use super::budget::NodeBudget;
 use super::calls::Call;
 use super::categories::Categories;
 use super::checkpoint::{Checkpoint, SourcePlace};
+use super::deal::deal;
 use super::schedule::{Schedule, Weights};
 use super::shuffle::{hash, permute};
 use super::source::{Level, MixSource, Mode, Stopping};
@@ -17,7 +19,9 @@ pub struct Mixer {
     pub schedule: Schedule,
     pub level: Level,
     pub mode: Mode,
+    /// Under a budget, the most that a step can have.
     pub global_batch_size: u64,
+    pub budget: Option<NodeBudget>,
     pub total_steps: Option<u64>,
     pub stopping: Stopping,
     /// The keys that shape batches and are not live, as a JSON dictionary. Checkpoints hold it.
@@ -75,20 +79,28 @@ impl Mixer {
     pub fn end_step(&self) -> Option<u64> {
         match self.mode {
             Mode::Train => self.total_steps,
-            Mode::Eval => Some(self.steps_for(self.sources.iter().map(|source| source.data.seed_count))),
+            Mode::Eval => Some(self.pass_steps()),
         }
     }
 
-    /// The steps in which an `eval` pass takes so many seeds from each source.
-    pub(super) fn steps_for(&self, seed_counts: impl Iterator<Item = u64>) -> u64 {
+    pub(super) fn pass_steps(&self) -> u64 {
+        self.budget.map_or_else(|| self.steps_from(std::iter::repeat(0)), |budget| budget.pass_steps)
+    }
+
+    /// The steps that are left of an `eval` pass, given each source's position.
+    pub(super) fn steps_from(&self, positions: impl Iterator<Item = u64>) -> u64 {
+        if let Some(budget) = self.budget {
+            return budget.steps_from(self.level, &self.sources, positions);
+        }
+        let left = self.sources.iter().zip(positions).map(|(source, at)| source.data.seed_count.saturating_sub(at));
         match self.level {
-            Level::Sample => seed_counts.sum::<u64>().div_ceil(self.global_batch_size),
-            Level::Batch => seed_counts.map(|count| count.div_ceil(self.global_batch_size)).sum(),
+            Level::Sample | Level::Node => left.sum::<u64>().div_ceil(self.global_batch_size),
+            Level::Batch => left.map(|count| count.div_ceil(self.global_batch_size)).sum(),
         }
     }
 
     /// Mixes `state.step()` and moves `state` past it; None at the end of the stream. A source with no entry or with
-    /// another fingerprint starts afresh. The cost does not grow with the batch size.
+    /// another fingerprint starts afresh. Unless it [`Self::counts_by_size`], the cost does not grow with the batch.
     pub fn advance(&self, state: &mut Checkpoint) -> Option<StepMix> {
         self.advance_steered(state, None)
     }
@@ -108,7 +120,7 @@ impl Mixer {
         let (weights, counts) = match self.mode {
             Mode::Train => {
                 let weights = normalised.map_or_else(|| self.schedule.weights_at(state.step), Weights::into_vec);
-                self.follow_weights(state.step, weights, places)?
+                self.follow_weights((state.step, state.seed), weights, places)?
             }
             Mode::Eval => self.take_in_order(places)?,
         };
@@ -137,10 +149,28 @@ impl Mixer {
     }
 
     /// Replaces `out` with this rank's share of the step, grouped by source in source order.
-    ///
-    /// The step's seeds are dealt to the ranks in turn. The first rank changes from step to step, or a rare source's
-    /// one seed would always go to the same rank.
     pub fn rank_seeds(&self, mix: &StepMix, rank: u32, world_size: u32, out: &mut Vec<DrawnSeed>) {
+        if world_size == 1 || self.sources.iter().all(|source| source.data.sizes.is_none()) {
+            return self.deal_in_turn(mix, rank, world_size, out);
+        }
+        self.deal_in_turn(mix, 0, 1, out);
+        let sizes = out.iter().map(|seed| self.sources[seed.source as usize].data.size_of(seed.index));
+        let own = deal(sizes, mix.first_seed_of(rank, world_size) as usize, world_size as usize, self.budget.is_none());
+        *out = own.into_iter().map(|index| out[index]).collect();
+    }
+
+    /// Each source's nodes in a step of whole graphs.
+    pub fn node_counts(&self, mix: &StepMix) -> Vec<u64> {
+        let (mut seeds, mut counts) = (Vec::new(), vec![0; self.sources.len()]);
+        self.deal_in_turn(mix, 0, 1, &mut seeds);
+        for DrawnSeed { source, index, .. } in seeds {
+            counts[source as usize] += self.sources[source as usize].data.size_of(index);
+        }
+        counts
+    }
+
+    /// The first rank changes from step to step, or a rare source's one seed would always go to the same rank.
+    fn deal_in_turn(&self, mix: &StepMix, rank: u32, world_size: u32, out: &mut Vec<DrawnSeed>) {
         out.clear();
         // Counted from the start of the current source's group.
         let mut offset = mix.first_seed_of(rank, world_size);
@@ -151,7 +181,7 @@ impl Mixer {
                 let place =
                     SourcePlace { position: mix.positions[number], short_pass: Some(size), ..Default::default() };
                 while offset < mix.counts[number] {
-                    out.push(seed_of_grown(source, number, mix.seed, place.after(offset, source.data.seed_count)));
+                    out.push(shuffled_seed(source, number, mix.seed, place.after(offset, source.data.seed_count)));
                     offset += u64::from(world_size);
                 }
                 offset -= mix.counts[number];
@@ -187,21 +217,28 @@ impl Mixer {
     /// The weights without the sources that have stopped, and each source's seeds. None if the stream has ended.
     fn follow_weights(
         &self,
-        step: u64,
+        (step, seed): (u64, u64),
         mut weights: Vec<f64>,
         places: &mut [SourcePlace],
     ) -> Option<(Vec<f64>, Vec<u64>)> {
         let mut counts = vec![0; weights.len()];
-        if !self.has_limits() {
+        let has_limits = self.has_limits();
+        if has_limits {
+            if self.is_exhausted(step, &weights, places) {
+                return None;
+            }
+            weights = Weights::without(weights, |source| self.seeds_left(source, &places[source]) == 0)?;
+        }
+        if self.counts_by_size() {
+            let counts = self.fill_step(seed, &weights, places);
+            return Some((weights, counts));
+        }
+        if !has_limits {
             settle(self.claims(&weights, self.global_batch_size, places), places, &mut counts);
             return Some((weights, counts));
         }
-        if self.is_exhausted(step, &weights, places) {
-            return None;
-        }
-        let seeds_left: Vec<_> = places.iter().enumerate().map(|(source, it)| self.seeds_left(source, it)).collect();
-        weights = Weights::without(weights, |source| seeds_left[source] == 0)?;
 
+        let seeds_left: Vec<_> = places.iter().enumerate().map(|(source, it)| self.seeds_left(source, it)).collect();
         // A source that runs out within the step gives what it has, and the others share the rest of the step anew.
         let (mut sharers, mut unshared_seeds) = (Some(weights.clone()), self.global_batch_size);
         while let Some(shares) = sharers {
@@ -221,8 +258,8 @@ impl Mixer {
         Some((weights, counts))
     }
 
-    /// Of the sources that have weight, each with the seeds that it is granted and its debt after them.
-    fn claims(&self, weights: &[f64], seed_count: u64, places: &[SourcePlace]) -> Vec<Claim<'_>> {
+    /// Of the sources that have weight, with nothing granted yet.
+    pub(super) fn open_claims(&self, weights: &[f64], places: &[SourcePlace]) -> Vec<Claim<'_>> {
         let mut claims = Vec::with_capacity(weights.len());
         for (number, (source, &weight)) in self.sources.iter().zip(weights).enumerate() {
             if weight > 0.0 && source.data.seed_count > 0 {
@@ -235,8 +272,14 @@ impl Mixer {
                 });
             }
         }
+        claims
+    }
+
+    /// Each with the seeds that it is granted, and its debt after them.
+    pub(super) fn claims(&self, weights: &[f64], seed_count: u64, places: &[SourcePlace]) -> Vec<Claim<'_>> {
+        let mut claims = self.open_claims(weights, places);
         match self.level {
-            Level::Sample => apportion(&mut claims, seed_count),
+            Level::Sample | Level::Node => apportion(&mut claims, seed_count),
             Level::Batch => {
                 apportion(&mut claims, 1);
                 claims.iter_mut().for_each(|claim| claim.granted *= seed_count);
@@ -247,11 +290,16 @@ impl Mixer {
 
     fn take_in_order(&self, places: &[SourcePlace]) -> Option<(Vec<f64>, Vec<u64>)> {
         let mut counts = vec![0; places.len()];
-        let mut taken = 0;
-        for ((count, source), place) in counts.iter_mut().zip(&self.sources).zip(places) {
-            *count = source.data.seed_count.saturating_sub(place.position).min(self.global_batch_size - taken);
+        let (mut taken, mut room) = (0, self.budget.map_or(self.global_batch_size, |budget| budget.nodes));
+        for ((count, MixSource { data, .. }), place) in counts.iter_mut().zip(&self.sources).zip(places) {
+            let left = data.seed_count.saturating_sub(place.position);
+            let mut fits = |index: &u64| room.checked_sub(data.size_of(*index)).map(|rest| room = rest).is_some();
+            *count = match self.budget {
+                Some(_) => (place.position..data.seed_count).take_while(&mut fits).count() as u64,
+                None => left.min(self.global_batch_size - taken),
+            };
             taken += *count;
-            if taken > 0 && self.level == Level::Batch {
+            if *count < left || taken > 0 && self.level == Level::Batch {
                 break;
             }
         }
@@ -259,13 +307,14 @@ impl Mixer {
     }
 }
 
-fn settle(claims: Vec<Claim>, places: &mut [SourcePlace], counts: &mut [u64]) {
+pub(super) fn settle(claims: Vec<Claim>, places: &mut [SourcePlace], counts: &mut [u64]) {
     for claim in claims {
         (places[claim.source].debt, counts[claim.source]) = (claim.debt, claim.granted);
     }
 }
 
-fn seed_of_grown(
+/// Serves a source that has grown too.
+pub(super) fn shuffled_seed(
     source: &MixSource,
     number: usize,
     seed: u64,

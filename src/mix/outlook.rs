@@ -4,7 +4,7 @@ use super::checkpoint::{Checkpoint, MAX_STEPS};
 use super::mixer::Mixer;
 use super::source::Stopping;
 
-/// Sources times steps, which take a few seconds.
+/// As [`Mixer::step_work`] counts it. It takes a few seconds.
 const MAX_WORK: u64 = 30_000_000;
 
 #[derive(Debug, Default, PartialEq)]
@@ -19,11 +19,11 @@ pub struct Outlook {
 
 impl Mixer {
     /// Looks as far as `until`, or else as far as a few seconds' work reaches.
-    pub fn outlook(&self, until: Option<u64>) -> Outlook {
+    pub fn outlook(&self, seed: u64, until: Option<u64>) -> Outlook {
         let mut outlook = Outlook { stop_steps: vec![None; self.sources.len()], ..Outlook::default() };
         let schedule_end = self.schedule.stage_ends().last().map_or(0, |end| *end);
-        let last_step = until.unwrap_or(MAX_WORK / self.sources.len() as u64).min(MAX_STEPS);
-        let mut state = Checkpoint::new(0);
+        let last_step = until.unwrap_or(MAX_WORK / self.step_work()).min(MAX_STEPS);
+        let mut state = Checkpoint::new(seed);
         while state.step() < last_step {
             let Some(mix) = self.advance(&mut state) else {
                 return Outlook { end_step: Some(state.step()), ..outlook };

@@ -8,7 +8,7 @@ use super::categories::Categories;
 use super::checkpoint::{Basis, Checkpoint, KnownSource, SourcePlace};
 use super::error::CheckpointError;
 use super::mixer::Mixer;
-use super::source::{MixSource, Mode};
+use super::source::{Level, MixSource, Mode};
 use crate::text::{listed, shortened};
 
 const MAX_NAMED_DIFFERENCES: usize = 40;
@@ -46,6 +46,11 @@ impl Mixer {
         if state.basis.mode.is_some_and(|mode| mode != self.mode) {
             *state = Checkpoint::new(state.seed).keeping_codes(state.categories());
         }
+        let settings = state.basis.settings.as_deref().and_then(|text| serde_json::from_str::<Value>(text).ok());
+        // A debt of nodes means nothing in seeds.
+        if self.level != Level::Node && settings.is_some_and(|settings| settings["level"] == json!(Level::Node)) {
+            state.places.iter_mut().for_each(|place| place.debt = 0);
+        }
         let had_ended_pass = self.mode == Mode::Eval && self.has_ended_pass(state);
         // An edit may still replace this version, so its text gets codes only with a step that is made of it.
         state.rebase(self.mode, &self.settings, &self.sources, &Categories::default());
@@ -59,9 +64,7 @@ impl Mixer {
         }
         if self.mode == Mode::Eval {
             // With another batch size or other sources, the rest of the pass must still end with its last step.
-            let seed_counts = || self.sources.iter().map(|source| source.data.seed_count);
-            let left = seed_counts().zip(&state.places).map(|(count, place)| count.saturating_sub(place.position));
-            state.step = self.steps_for(seed_counts()) - self.steps_for(left);
+            state.step = self.pass_steps() - self.steps_from(state.places.iter().map(|place| place.position));
         }
     }
 
@@ -88,7 +91,9 @@ fn changed_settings(stored: &str, current: &str, asked: &Map<String, Value>) -> 
     let show = |value: Option<&Value>| value.map_or("its default".into(), |it| shortened(&it.to_string(), 200, "..."));
     let change = |key: &String| {
         let (before, now) = (stored.get(key), current.get(key));
-        let is_change = before != now && !stored.is_empty() && !asked.contains_key(key);
+        // A loader's count takes the place of the file's budget.
+        let asked_key = if key == "global_batch_nodes" { "global_batch_size" } else { key };
+        let is_change = before != now && !stored.is_empty() && !asked.contains_key(asked_key);
         is_change.then(|| format!("`{key}` was {}, and is now {}", show(before), show(now)))
     };
     current.keys().chain(stored.keys().filter(|key| !current.contains_key(*key))).filter_map(change).collect()

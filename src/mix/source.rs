@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::lineage::Lineage;
+use super::sizes::SeedSizes;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -13,6 +14,8 @@ pub enum Level {
     Sample,
     /// Each step takes all its seeds from one source.
     Batch,
+    /// Whole graphs mix inside each batch, and weights are shares of their nodes.
+    Node,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -57,9 +60,23 @@ pub struct SourceData {
     /// Of a graph with `append`. Growth leaves `fingerprint` and `numbering` as they are, and new seeds come last.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lineage: Option<Arc<Lineage>>,
+    /// Where the seeds are whole graphs.
+    #[serde(skip)]
+    pub sizes: Option<Arc<SeedSizes>>,
 }
 
 impl SourceData {
+    /// A seed's nodes.
+    #[inline]
+    pub fn size_of(&self, index: u64) -> u64 {
+        self.sizes.as_ref().map_or(1, |sizes| sizes.of(index))
+    }
+
+    /// Of all its seeds.
+    pub fn node_count(&self) -> u64 {
+        self.sizes.as_ref().map_or(self.seed_count, |sizes| sizes.total())
+    }
+
     /// Whether this is the graph of that version and those parts, or has grown out of it.
     pub fn contains(&self, version: u64, part_counts: Option<&[u32]>) -> bool {
         let earlier = self.lineage.as_ref().zip(part_counts).and_then(|(lineage, counts)| lineage.version_at(counts));

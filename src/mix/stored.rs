@@ -18,8 +18,8 @@ use super::error::{CheckpointError, TYPE};
 use crate::text::shortened;
 
 const VERSION: u64 = 2;
-/// Real debts stay within a few seeds. This bound only keeps the arithmetic from overflowing.
-const MAX_DEBT: Debt = 1 << (FRACTION_BITS + 20);
+/// Real debts stay within a few seeds, or the nodes of a few. This bound only keeps the arithmetic from overflowing.
+const MAX_DEBT: Debt = 1 << (FRACTION_BITS + 40);
 
 const COUNT: &str = "a whole number from 0 to 2^53 - 1";
 const DEBT: &str = "a small fixed-point number in a string";

@@ -7,7 +7,7 @@ use super::version::{Remembered, RunVersion, VersionOutline};
 use crate::channel::{ErrorKind, Refusal};
 use crate::mix::{Calls, Checkpoint, CheckpointError, Mixer};
 
-/// Sources times steps in one leg of a replay, so that a far seek takes its turn with batches.
+/// As [`Mixer::step_work`] counts it, in one leg of a replay, so that a far seek takes its turn with batches.
 const LEG_WORK: u64 = 200_000;
 
 pub fn first_state(version: &impl VersionOutline, seed: u64) -> Checkpoint {
@@ -56,7 +56,7 @@ impl<V: RunVersion> ReplayLeg<V> {
     pub fn after(run: &Run<V>, state: &Checkpoint, step: u64) -> Result<Self, Refusal> {
         let (from, version) = (state.step(), run.version_at(state.step())?.outline.clone());
         let next_switch = run.timeline().versions().map(|(at, _)| at).find(|&at| at > from);
-        let leg_steps = LEG_WORK / version.mixer().sources.len().max(1) as u64;
+        let leg_steps = (LEG_WORK / version.mixer().step_work()).max(1);
         Ok(Self { version, until: step.min(next_switch.unwrap_or(step)).min(from + leg_steps) })
     }
 

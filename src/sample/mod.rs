@@ -17,9 +17,11 @@ mod read_ahead;
 mod subgraphs;
 mod topology;
 mod weighted;
+mod whole;
 
 pub use exclusions::Exclusions;
 pub use hops::{OverLimit, Rules, Sampler, SizeLimit};
 pub use random::{Draws, Key};
 pub use subgraphs::{OwnLink, Subgraph, Subgraphs};
 pub use topology::Topology;
+pub use whole::{EdgeDetails, WholeTaker};

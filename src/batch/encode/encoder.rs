@@ -1,8 +1,11 @@
 //! Says where each of a frame's arrays comes from, and writes them.
 
+use std::collections::BTreeMap;
+
 use super::fields::{ArrayKind, FrameFields, Scope};
 use super::gather::RowNumbers;
 use super::lists::Lists;
+use super::padding::Padding;
 use super::run_lengths::RunLengths;
 use super::values::Values;
 use crate::batch::codes::TextColumns;
@@ -10,7 +13,7 @@ use crate::batch::columns::ColumnPath;
 use crate::batch::expand::Expanded;
 use crate::batch::seeds::BatchSeeds;
 use crate::batch::source::Source;
-use crate::frame::FrameLayout;
+use crate::frame::{Extent, FrameLayout};
 use crate::mix::{Categories, Checkpoint};
 use crate::sample::cpu::Cpu;
 
@@ -21,14 +24,16 @@ pub struct FrameInputs<'a> {
     pub sources: &'a [Source],
     pub text_columns: &'a TextColumns,
     pub categories: &'a Categories,
-    /// A source that the fields fit.
-    pub leader: &'a Source,
+    /// The index of a source that the fields fit.
+    pub leader: usize,
     pub weights: &'a [f64],
     pub step: &'a u64,
     /// None for a trainer's own seeds, which have no place in the stream.
     pub state_after: Option<&'a Checkpoint>,
     /// Of the recipe.
     pub digest: u64,
+    /// That any rank has at any step, or 0 where that is not known.
+    pub most_seeds: usize,
     pub seeds: &'a BatchSeeds,
     pub expanded: &'a Expanded,
 }
@@ -44,6 +49,7 @@ pub struct Encoder {
 #[derive(Default)]
 struct SmallArrays {
     lists: Lists,
+    padding: Padding,
     state: Vec<u8>,
     plan: u64,
     /// Seeds for each source.
@@ -60,11 +66,20 @@ pub struct SizedFrame<'a> {
     inputs: FrameInputs<'a>,
 }
 
+/// A batch's sizes before padding. Types have their names, but a plain graph's have an empty one.
+pub struct BatchCounts {
+    pub nodes: BTreeMap<String, usize>,
+    pub edges: BTreeMap<String, usize>,
+    pub seeds: usize,
+}
+
 impl Encoder {
     /// Returns the frame's size in bytes.
     pub fn lay_out(&mut self, inputs: FrameInputs<'_>) -> usize {
         self.arrays.fill(inputs);
-        let extents = inputs.fields.kinds.iter().map(|&kind| self.arrays.values(inputs, kind).extent());
+        let extents = inputs.fields.kinds.iter().map(|&kind| {
+            self.arrays.padding.rows(kind).map_or_else(|| self.arrays.values(inputs, kind).extent(), Extent::Own)
+        });
         self.layout.arrange(&inputs.fields.schema, extents);
         self.layout.frame_bytes()
     }
@@ -85,28 +100,48 @@ impl SizedFrame<'_> {
         &self.encoder.arrays.counts
     }
 
+    pub fn real_counts(&self) -> BatchCounts {
+        let (lists, graph) = (&self.encoder.arrays.lists, &self.inputs.sources[self.inputs.leader].graph);
+        let named = |index, name: &String| match self.inputs.fields.is_typed {
+            true => (name.clone(), Scope::Type(index)),
+            false => (String::new(), Scope::Whole),
+        };
+        let nodes = graph.node_types.iter().enumerate().map(|(index, nodes)| named(index, &nodes.name));
+        let edges = graph.edge_types.iter().enumerate().map(|(index, edges)| named(index, &edges.name));
+        BatchCounts {
+            nodes: nodes.map(|(name, scope)| (name, lists.nodes(scope).sources.len())).collect(),
+            edges: edges.map(|(name, scope)| (name, lists.edges(scope).sources.len())).collect(),
+            seeds: self.inputs.seeds.seeds.len(),
+        }
+    }
+
     /// Writes the frame at the start of `slot`, which is aligned to at least 8 bytes. It writes every byte of the
     /// frame and reads none, since a trainer may have written to the slot.
     pub fn write(&self, slot: &mut [u8]) {
         let (Encoder { cpu, arrays, layout }, inputs) = (self.encoder, self.inputs);
         let codes = inputs.text_columns.codes(inputs.categories);
         layout.write(&inputs.fields.schema, slot, |field, out| {
-            let values = arrays.values(inputs, inputs.fields.kinds[field]);
+            let kind = inputs.fields.kinds[field];
+            let (values, padded_rows) = (arrays.values(inputs, kind), arrays.padding.rows(kind));
             cpu.run(
                 #[inline(always)]
-                || values.write(*cpu, inputs.sources, codes.as_deref(), out),
+                || values.write(*cpu, (inputs.sources, codes.as_deref()), padded_rows, out),
             );
+            arrays.padding.write(kind, out);
         });
     }
 }
 
 impl SmallArrays {
     fn fill(&mut self, inputs: FrameInputs<'_>) {
-        let FrameInputs { leader, seeds, expanded, .. } = inputs;
+        let (FrameInputs { seeds, expanded, .. }, leader) = (inputs, &inputs.sources[inputs.leader]);
         self.lists.list_all(expanded);
         if inputs.fields.is_typed {
             self.lists.list_by_type(expanded, [leader.graph.node_types.len(), leader.graph.edge_types.len()]);
         }
+        let spares_source = seeds.seeds.last().map_or(inputs.leader as u32, |seed| seed.source);
+        let graphs = inputs.fields.has_whole_graphs.then_some([seeds.seeds.len(), inputs.most_seeds]);
+        self.padding.work_out(&self.lists, leader, spares_source, graphs);
         self.state.clear();
         match inputs.state_after {
             Some(state) => state.write_json(&mut self.state),
@@ -131,8 +166,8 @@ impl SmallArrays {
     }
 
     fn values<'a>(&'a self, inputs: FrameInputs<'a>, kind: ArrayKind) -> Values<'a> {
-        let Self { lists, state, plan, counts, seed_sources, seed_times, seed_rows } = self;
-        let FrameInputs { leader, weights, seeds, expanded, .. } = inputs;
+        let Self { lists, state, plan, counts, seed_sources, seed_times, seed_rows, .. } = self;
+        let (FrameInputs { weights, seeds, expanded, .. }, leader) = (inputs, &inputs.sources[inputs.leader]);
         let subgraphs = &expanded.subgraphs;
         let node_ids = |scope| if inputs.fields.is_typed { &lists.nodes(scope).ids } else { &subgraphs.nodes };
         let edge_numbers =
@@ -148,6 +183,9 @@ impl SmallArrays {
             ArrayKind::SeedColumn(index) => {
                 Values::gather(ColumnPath::Seed { index }, RowNumbers::Edges(seed_rows), seed_sources)
             }
+            ArrayKind::GraphSource => Values::Runs32(seed_sources),
+            ArrayKind::Ptr(scope) => Values::Starts { runs: &lists.nodes(scope).seeds, count: seeds.seeds.len() },
+            ArrayKind::NodeMask(_) | ArrayKind::EdgeMask(_) | ArrayKind::GraphMask => Values::Mask,
             ArrayKind::EdgeLabel => {
                 let (wanted, rows) = (RowNumbers::Edges(seed_rows), seeds.row_count());
                 match leader.label {

@@ -1,13 +1,12 @@
 //! Which arrays a stream's frames have: the tables of docs/frame-format.md.
 
 use crate::batch::columns::Gathered;
-use crate::batch::expand::EdgeDetails;
 use crate::batch::source::Source;
 use crate::config::{Side, StreamConfig, Task};
-use crate::frame::Dtype::{Float32, Float64, Int32, Int64, Uint8, Uint64};
+use crate::frame::Dtype::{Bool, Float32, Float64, Int32, Int64, Uint8, Uint64};
 use crate::frame::{Description, Dtype, Field, FrameSchema};
 use crate::graph::Column;
-use crate::sample::SizeLimit;
+use crate::sample::{EdgeDetails, SizeLimit};
 
 /// The whole batch, or the share of one node or edge type.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,6 +36,12 @@ pub enum ArrayKind {
     SeedTime,
     SeedRows,
     SeedColumn(usize),
+    GraphSource,
+    GraphMask,
+    /// Where each whole graph's nodes start.
+    Ptr(Scope),
+    NodeMask(Scope),
+    EdgeMask(Scope),
     EdgeLabel,
     EdgeLabelIndex(Scope),
     NodeCounts(Scope),
@@ -76,6 +81,7 @@ pub struct FrameFields {
     /// One for each of the schema's fields.
     pub kinds: Vec<ArrayKind>,
     pub is_typed: bool,
+    pub has_whole_graphs: bool,
     pub edge_details: EdgeDetails,
     node_bytes: usize,
     edge_bytes: usize,
@@ -110,6 +116,7 @@ impl FrameFields {
             schema: FrameSchema::new(&description, fields.fields),
             kinds: fields.kinds,
             is_typed: source.is_typed(),
+            has_whole_graphs: config.batch.task == Task::Graph,
             edge_details: EdgeDetails {
                 numbers: config.batch.edge_ids || source.edge_columns.iter().any(|columns| !columns.is_empty()),
                 types: source.is_typed(),
@@ -161,13 +168,19 @@ impl FieldList<'_> {
             self.add("seed_time", kind.dtype(), ArrayKind::SeedTime);
         }
         if let Some(columns) = &source.seed_columns {
-            self.add("seed_rows", Int64, ArrayKind::SeedRows);
+            let (rows, folder) =
+                if batch.task == Task::Graph { ("graph_ids", "graphs") } else { ("seed_rows", "seeds") };
+            self.add(rows, Int64, ArrayKind::SeedRows);
             for (index, column) in columns.iter().enumerate() {
-                self.add_column(format!("seeds/{}", column.name), column, ArrayKind::SeedColumn(index));
+                self.add_column(format!("{folder}/{}", column.name), column, ArrayKind::SeedColumn(index));
             }
         }
         match (batch.task, &source.label) {
             (Task::Node, _) => {}
+            (Task::Graph, _) => {
+                self.add("graph_source", Int32, ArrayKind::GraphSource);
+                batch.pad.iter().for_each(|_| self.add("graph_mask", Bool, ArrayKind::GraphMask));
+            }
             (Task::Link, Some(label)) => self.add_column("edge_label".into(), label, ArrayKind::EdgeLabel),
             (Task::Link, None) => self.add("edge_label", Float32, ArrayKind::EdgeLabel),
         }
@@ -193,6 +206,12 @@ impl FieldList<'_> {
         if has_node_seed(self.config) {
             self.add(format!("{prefix}node_seed"), Int64, ArrayKind::NodeSeed(scope));
         }
+        if self.config.batch.task == Task::Graph {
+            self.add(format!("{prefix}ptr"), Int64, ArrayKind::Ptr(scope));
+        }
+        if self.config.batch.pad.is_some() {
+            self.add(format!("{prefix}node_mask"), Bool, ArrayKind::NodeMask(scope));
+        }
         let (columns, is_sent) = (self.columns_in(scope, &self.source.node_columns), self.is_node_column_sent);
         for (index, column) in columns.iter().enumerate().filter(|(_, column)| is_sent(column)) {
             self.add_column(format!("{prefix}nodes/{}", column.name), column, ArrayKind::NodeColumn(scope, index));
@@ -203,6 +222,9 @@ impl FieldList<'_> {
         let (source, batch) = (self.source, &self.config.batch);
         self.add(format!("{prefix}num_sampled_edges"), Int64, ArrayKind::EdgeCounts(scope));
         self.add(format!("{prefix}edge_index"), Int64, ArrayKind::EdgeIndex(scope));
+        if batch.pad.is_some() {
+            self.add(format!("{prefix}edge_mask"), Bool, ArrayKind::EdgeMask(scope));
+        }
         if batch.edge_ids {
             self.add(format!("{prefix}edge_ids"), Int64, ArrayKind::EdgeIds(scope));
         }

@@ -4,8 +4,9 @@ mod encoder;
 mod fields;
 mod gather;
 mod lists;
+mod padding;
 mod run_lengths;
 mod values;
 
-pub use encoder::{Encoder, FrameInputs, SizedFrame};
+pub use encoder::{BatchCounts, Encoder, FrameInputs, SizedFrame};
 pub use fields::FrameFields;

@@ -35,11 +35,18 @@ pub enum Values<'a> {
     EdgeIndex(&'a Subgraphs),
     Runs32(&'a RunLengths),
     Runs64(&'a RunLengths),
+    /// As int64: where each value's run starts, for all below `count`, and then where the last ends.
+    Starts {
+        runs: &'a RunLengths,
+        count: usize,
+    },
     /// As float32: so many ones, then zeros.
     Ones {
         ones: usize,
         rows: usize,
     },
+    /// Padding writes all of it.
+    Mask,
     /// Rows of the sources' columns, then zeros up to `rows`.
     Gather {
         path: ColumnPath,
@@ -67,26 +74,43 @@ impl<'a> Values<'a> {
             Self::Slice { of, rows } => return Extent::Slice { of, rows },
             Self::Copy { rows, .. } | Self::Ones { rows, .. } | Self::Gather { rows, .. } => rows,
             Self::Widen { values, .. } => values.len(),
+            Self::Starts { count, .. } => count + 1,
+            Self::Mask => 0,
             Self::WidenBoth([first, second]) => first.len() + second.len(),
             Self::EdgeIndex(subgraphs) => 2 * subgraphs.senders.len(),
             Self::Runs32(runs) | Self::Runs64(runs) => runs.len(),
         })
     }
 
-    /// Writes every byte of `out`, and reads none.
+    /// Writes every byte of `out` but those of spare rows, and reads none. A padded array has `padded_rows`.
     #[inline(always)]
-    pub fn write(self, cpu: Cpu, all_sources: &[Source], codes: Option<&Codes>, out: &mut [u8]) {
+    pub fn write(
+        self,
+        cpu: Cpu,
+        (all_sources, codes): (&[Source], Option<&Codes>),
+        padded_rows: Option<usize>,
+        out: &mut [u8],
+    ) {
+        let half = out.len() / size_of::<i64>() / 2;
         match self {
-            Self::Slice { .. } => {}
-            Self::Copy { bytes, .. } => out.copy_from_slice(bytes),
+            Self::Slice { .. } | Self::Mask => {}
+            Self::Copy { bytes, .. } => out[..bytes.len()].copy_from_slice(bytes),
+            Self::Starts { runs, count } => {
+                let (starts, mut next) = (cast_slice_mut(out), 0);
+                for (value, rows) in runs.iter() {
+                    starts[next..=value as usize].fill(rows.start as i64);
+                    next = value as usize + 1;
+                }
+                starts[next..=count].fill(runs.len() as i64);
+            }
             Self::Widen { values, minus } => widen(values, minus, cast_slice_mut(out)),
             Self::WidenBoth([first, second]) => {
-                let (first_out, second_out) = cast_slice_mut(out).split_at_mut(first.len());
+                let (first_out, second_out) = cast_slice_mut(out).split_at_mut(half);
                 widen(first, 0, first_out);
                 widen(second, 0, second_out);
             }
             Self::EdgeIndex(subgraphs) => {
-                let (senders, receivers) = cast_slice_mut(out).split_at_mut(subgraphs.senders.len());
+                let (senders, receivers) = cast_slice_mut(out).split_at_mut(half);
                 widen(&subgraphs.senders, 0, senders);
                 write_receivers(subgraphs, receivers);
             }
@@ -98,7 +122,7 @@ impl<'a> Values<'a> {
                 zeros.fill(0.0);
             }
             Self::Gather { path, wanted, sources, rows } => {
-                let (gathered, zeros) = out.split_at_mut(out.len() / rows * sources.len());
+                let (gathered, zeros) = out.split_at_mut(out.len() / padded_rows.unwrap_or(rows) * sources.len());
                 let runs = || sources.iter().map(|(source, rows)| (source as usize, rows));
                 let column = |source: usize| all_sources[source].column(path);
                 match codes.filter(|_| runs().next().is_some_and(|(source, _)| column(source).texts.is_some())) {
@@ -107,7 +131,9 @@ impl<'a> Values<'a> {
                     }),
                     None => gather(cpu, runs().map(|(source, rows)| (column(source), rows)), wanted, gathered),
                 }
-                zeros.fill(0);
+                if padded_rows.is_none() {
+                    zeros.fill(0);
+                }
             }
         }
     }

@@ -25,6 +25,13 @@ pub struct Expanded {
 }
 
 impl Expanded {
+    pub(super) fn clear(&mut self) {
+        self.subgraphs.clear();
+        self.owners.clear();
+        self.label_index.clear();
+        self.flat_numbers.clear();
+    }
+
     /// The flat numbers of each node type in a subgraph's graph.
     #[inline]
     pub fn node_types_of(&self, subgraph: usize) -> &[Range<u32>] {

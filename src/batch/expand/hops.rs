@@ -7,14 +7,7 @@ use crate::batch::seeds::{BatchSeeds, Purpose, Seed};
 use crate::batch::source::{Hiding, Source};
 use crate::config::BatchConfig;
 use crate::sample::cpu::Cpu;
-use crate::sample::{Exclusions, Key, OverLimit, OwnLink, Rules, Sampler, SizeLimit, Subgraph, Topology};
-
-/// What the encoding will want to know of each edge, beyond its ends.
-#[derive(Clone, Copy)]
-pub struct EdgeDetails {
-    pub numbers: bool,
-    pub types: bool,
-}
+use crate::sample::{EdgeDetails, Exclusions, Key, OverLimit, OwnLink, Rules, Sampler, SizeLimit, Subgraph, Topology};
 
 #[derive(Default)]
 pub struct Hops {
@@ -43,9 +36,7 @@ impl Hops {
         (details, limit): (EdgeDetails, SizeLimit),
         out: &mut Expanded,
     ) -> Result<(), OverLimit> {
-        out.subgraphs.clear();
-        out.owners.clear();
-        out.flat_numbers.clear();
+        out.clear();
         out.label_index.resize(if seeds.links.is_empty() { 0 } else { seeds.nodes.len() }, 0);
         self.exclusions.clear();
 

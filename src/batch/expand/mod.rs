@@ -2,6 +2,8 @@
 
 mod expanded;
 mod hops;
+mod whole;
 
 pub use expanded::{Expanded, Owner};
-pub use hops::{EdgeDetails, Hops};
+pub use hops::Hops;
+pub use whole::expand_whole;

@@ -33,7 +33,7 @@ pub struct BatchSeeds {
     /// One for each seed if they are edges, and else none.
     pub links: Vec<Hiding>,
     /// Node numbers within their types, in blocks that have one for each seed. Seed nodes are one block. Seed edges have
-    /// their `src` and then each round of negatives' `src`, followed by as many blocks of `dst`.
+    /// their `src` and then each round of negatives' `src`, followed by as many blocks of `dst`. Whole graphs have none.
     pub nodes: Vec<u32>,
 }
 

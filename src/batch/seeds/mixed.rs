@@ -40,6 +40,7 @@ impl MixedSeeds {
         out.nodes.clear();
         match config.batch.task {
             Task::Node => out.nodes.extend(out.seeds.iter().map(|it| sources[it.source as usize].seeds.node(it.row))),
+            Task::Graph => {}
             Task::Link => look_up_links(config, sources, out)?,
         }
         Ok(())

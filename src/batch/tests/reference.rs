@@ -321,6 +321,7 @@ fn compare(recipe: &Recipe, models: &[&Model], spec: &BatchSpec<'_>, [batch, sam
     match config.task {
         Task::Node => reference.place_nodes(&drawn),
         Task::Link => reference.place_links(&drawn),
+        Task::Graph => unreachable!("whole graphs are compared with their files instead"),
     }
     reference.levels = vec![0; reference.nodes.len()];
     (0..config.hop_count()).for_each(|hop| reference.expand(hop));

@@ -12,7 +12,7 @@ use super::graphs::StoreArgs;
 use super::outcome::{Outcome, warn};
 use crate::batch::Recipe;
 use crate::config::{MAX_FILE_BYTES, StreamConfig};
-use crate::mix::{Checkpoint, MAX_STEPS, Mode, Outlook, SourceData, StepMix};
+use crate::mix::{Checkpoint, Level, MAX_STEPS, Mixer, Mode, Outlook, SourceData, StepMix};
 use crate::storage::Location;
 
 /// For an endless stream whose schedule is shorter.
@@ -50,13 +50,15 @@ pub fn run(args: Args) -> Outcome {
         );
     }
     warn(&config.warnings);
+    let seed = config.seed;
     let mixer = if config.needs_sizes() {
         let graphs = args.store.graphs()?.open_sources(&config, |_| Ok(()))?;
         Recipe::new(config, graphs)?.mixer().clone()
     } else {
         config.mixer(std::iter::repeat(SourceData { seed_count: 1, ..SourceData::default() }), Default::default())
     };
-    let outlook = if mixer.has_limits() { mixer.outlook(args.steps.or(mixer.total_steps)) } else { Outlook::default() };
+    let outlook =
+        if mixer.has_limits() { mixer.outlook(seed, args.steps.or(mixer.total_steps)) } else { Outlook::default() };
     let end_step = outlook.end_step.or(mixer.total_steps);
     // An endless stream is shown until its weights no longer change.
     let last_change = outlook.stop_steps.iter().flatten().map(|step| step + DEFAULT_STEPS).chain(outlook.unknown_from);
@@ -64,7 +66,7 @@ pub fn run(args: Args) -> Outcome {
     let steps = args.steps.or(end_step).unwrap_or(endless_steps).min(end_step.unwrap_or(MAX_STEPS));
     let names: Vec<_> = mixer.sources.iter().map(|source| source.name.as_str()).collect();
 
-    let mut state = Checkpoint::new(0);
+    let mut state = Checkpoint::new(seed);
     let mixes = (0..steps).map_while(|_| mixer.advance(&mut state));
     let mut out = BufWriter::new(io::stdout().lock());
     if let Some(path) = &args.svg {
@@ -72,9 +74,9 @@ pub fn run(args: Args) -> Outcome {
         std::fs::write(path, picture).map_err(|error| format!("cannot write {}: {error}", path.display()))?;
     }
     if args.json {
-        write_json(&mut out, &names, mixes)?;
+        write_json(&mut out, &names, &mixer, mixes)?;
     } else if args.svg.is_none() {
-        write_table(&mut out, &names, mixes, steps.saturating_mul(mixer.global_batch_size))?;
+        write_table(&mut out, &names, &mixer, mixes, steps)?;
         if mixer.has_limits() && end_step == Some(steps) {
             writeln!(out, "the stream ends after {steps} steps")?;
         }
@@ -83,16 +85,23 @@ pub fn run(args: Args) -> Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
-fn write_json(out: &mut impl Write, names: &[&str], mixes: impl Iterator<Item = StepMix>) -> io::Result<()> {
+fn write_json(
+    out: &mut impl Write,
+    names: &[&str],
+    mixer: &Mixer,
+    mixes: impl Iterator<Item = StepMix>,
+) -> io::Result<()> {
     fn by_name(names: &[&str], values: Vec<impl Into<Value>>) -> Map<String, Value> {
         names.iter().zip(values).map(|(name, value)| (name.to_string(), value.into())).collect()
     }
-    for StepMix { step, weights, counts, .. } in mixes {
-        writeln!(
-            out,
-            "{}",
-            json!({"step": step, "weights": by_name(names, weights), "counts": by_name(names, counts)})
-        )?;
+    for mix in mixes {
+        let node_counts = mixer.counts_by_size().then(|| mixer.node_counts(&mix));
+        let StepMix { step, weights, counts, .. } = mix;
+        let mut line = json!({"step": step, "weights": by_name(names, weights), "counts": by_name(names, counts)});
+        if let Some(node_counts) = node_counts {
+            line["nodes"] = by_name(names, node_counts).into();
+        }
+        writeln!(out, "{line}")?;
     }
     Ok(())
 }
@@ -100,10 +109,13 @@ fn write_json(out: &mut impl Write, names: &[&str], mixes: impl Iterator<Item = 
 fn write_table(
     out: &mut impl Write,
     names: &[&str],
+    mixer: &Mixer,
     mixes: impl Iterator<Item = StepMix>,
-    most_seeds: u64,
+    steps: u64,
 ) -> io::Result<()> {
-    let digits = most_seeds.to_string().len().max("seeds".len());
+    // It counts what the weights are shares of.
+    let unit = if mixer.level == Level::Node { "nodes" } else { "seeds" };
+    let digits = steps.saturating_mul(mixer.global_batch_size).to_string().len().max(unit.len());
     let cell = |weight: f64, seeds: u64| format!("{weight:.4} {seeds:>digits$}");
     let mut row = |first: &str, cells: Vec<String>| {
         write!(out, "{first:>digits$}")?;
@@ -113,9 +125,12 @@ fn write_table(
         writeln!(out)
     };
     row("", names.iter().map(ToString::to_string).collect())?;
-    row("step", vec![format!("weight {:>digits$}", "seeds"); names.len()])?;
+    row("step", vec![format!("weight {unit:>digits$}"); names.len()])?;
     let mut totals = vec![0; names.len()];
-    for mix in mixes {
+    for mut mix in mixes {
+        if mixer.level == Level::Node {
+            mix.counts = mixer.node_counts(&mix);
+        }
         row(&mix.step.to_string(), mix.weights.iter().zip(&mix.counts).map(|(w, n)| cell(*w, *n)).collect())?;
         totals.iter_mut().zip(&mix.counts).for_each(|(total, count)| *total += count);
     }

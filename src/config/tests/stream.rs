@@ -26,7 +26,7 @@ fn sources(config: &StreamConfig) -> Vec<String> {
 #[test]
 fn one_source_needs_nothing_else() {
     let config = config(&[ONE]);
-    assert_eq!((config.level, config.mode, config.global_batch_size), (Level::Sample, Mode::Train, 1024));
+    assert_eq!((config.level, config.mode, config.global_batch_size), (Level::Sample, Mode::Train, Some(1024)));
     assert_eq!((config.total_steps, config.seed, &config.sources[0].split), (None, 0, &None));
     assert_eq!((config.schedule.with_sizes(&[]).weights_at(0), &config.batch), (vec![1.0], &BatchConfig::default()));
     assert_eq!((sources(&config), config.warnings), (vec!["a /s/g true".into()], vec![]));
@@ -130,7 +130,7 @@ fn a_loader_overrides_five_keys_and_no_other() {
         config.sources.iter().map(|source| source.split.as_deref()).collect::<Vec<_>>(),
         [Some("no"), Some("NO")]
     );
-    assert_eq!((config.mode, config.seed, config.global_batch_size), (Mode::Eval, u64::MAX, 9));
+    assert_eq!((config.mode, config.seed, config.global_batch_size), (Mode::Eval, u64::MAX, Some(9)));
     assert_eq!(config.batch.fanouts, PerType::All(vec![-1]));
     assert_eq!(parse_with(text, json!({"seed": null})).unwrap().seed, 1);
 

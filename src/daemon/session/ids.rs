@@ -38,7 +38,10 @@ pub async fn find_source(
 pub fn find_node_type<'a>(graph: &'a Graph, source: &str, name: Option<&str>) -> Result<&'a NodeType, Refusal> {
     let found = match (name, graph.node_types.as_slice()) {
         (None, [only]) => Some(only),
-        (name, all) => all.iter().find(|node_type| Some(node_type.name.as_str()) == name),
+        (name, all) => {
+            let mut tables = all.iter().chain(graph.whole.as_ref().map(|whole| &whole.table));
+            tables.find(|table| Some(table.name.as_str()) == name)
+        }
     };
     found.ok_or_else(|| {
         let names: Vec<_> = graph.node_types.iter().map(|node_type| &node_type.name).collect();

@@ -21,7 +21,7 @@ fn the_others_share_a_stopped_sources_weight_from_its_last_step_on() {
     let mixer = limited(&sources, Stopping::Never, 8);
     assert_eq!(all_counts(&mixer), [[4, 2, 2], [4, 2, 2], [2, 3, 3], [0, 4, 4], [0, 4, 4], [0, 0, 5]]);
     let outlook = Outlook { stop_steps: vec![Some(3), Some(5), Some(6)], end_step: Some(6), unknown_from: None };
-    assert_eq!((mixer.outlook(None), mixer.known_end_step()), (outlook, None));
+    assert_eq!((mixer.outlook(0, None), mixer.known_end_step()), (outlook, None));
 }
 
 #[test]
@@ -52,7 +52,7 @@ fn the_end_is_known_while_some_source_always_goes_on() {
     let mixer =
         Mixer { total_steps: Some(7), ..limited(&[(100, 1.0, Some(0.29)), (3, 1.0, None)], Stopping::Never, 20) };
     assert_eq!(
-        (mixer.known_end_step(), mixer.outlook(None).end_step, mixer.seed_limit(0)),
+        (mixer.known_end_step(), mixer.outlook(0, None).end_step, mixer.seed_limit(0)),
         (Some(7), Some(7), Some(29))
     );
     assert_eq!(Mixer { mode: Mode::Eval, ..mixer }.seed_limit(0), None);

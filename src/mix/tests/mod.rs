@@ -5,6 +5,7 @@ mod growth;
 mod limits;
 mod order;
 mod shares;
+mod sizes;
 mod steering;
 
 use fastrand::Rng;
@@ -16,8 +17,13 @@ fn weights(written: &[f64]) -> Weights {
 }
 
 fn source(name: &str, seed_count: u64) -> MixSource {
-    let data =
-        SourceData { seed_count, fingerprint: u64::MAX - seed_count, version: 0xda7a, numbering: 0x1d5, lineage: None };
+    let data = SourceData {
+        seed_count,
+        fingerprint: u64::MAX - seed_count,
+        version: 0xda7a,
+        numbering: 0x1d5,
+        ..Default::default()
+    };
     MixSource { name: name.into(), data, max_passes: None }
 }
 
@@ -29,6 +35,7 @@ fn constant_mixer(sources: &[(&str, u64, f64)], global_batch_size: u64) -> Mixer
         level: Level::Sample,
         mode: Mode::Train,
         global_batch_size,
+        budget: None,
         total_steps: None,
         stopping: Stopping::Never,
         settings: r#"{"fanouts":[10,5],"level":"sample"}"#.into(),
@@ -55,6 +62,7 @@ fn random_mixer(rng: &mut Rng, max_sources: usize) -> Mixer {
         level: if rng.u8(..4) == 0 { Level::Batch } else { Level::Sample },
         mode: Mode::Train,
         global_batch_size: rng.u64(1..70),
+        budget: None,
         total_steps: None,
         stopping: Stopping::Never,
         settings: r#"{"fanouts":[10,5],"level":"sample"}"#.into(),

@@ -63,6 +63,7 @@ impl PlainVersion {
             level,
             mode,
             global_batch_size,
+            budget: None,
             total_steps: None,
             stopping: Stopping::Never,
             settings,
