@@ -38,7 +38,7 @@ import graphfeed  # noqa: E402
 MODULES = {"PyG": "torch_geometric.loader", "graphfeed": "graphfeed.pyg"}
 SEEDS, FANOUTS = 1024, [15, 10, 5]
 CORES = len(os.sched_getaffinity(0))
-ROUNDS, CORA_ROUNDS, CORA_EPOCHS, LONE_SEEDS = 3, 3, 20, 1000
+ROUNDS, CORA_ROUNDS, CORA_EPOCHS, LONE_SEEDS = 3, 5, 20, 1000
 GIB = 1 << 30
 
 Figures = dict[str, float]
@@ -186,6 +186,7 @@ def in_new_process(part: Callable[..., Figures], *flags: str, variables: dict[st
     print(f"{part.__name__} {' '.join(flags)}", file=sys.stderr)
     # A limit on threads that the caller happens to have set would hold both sides back.
     env = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
+    env.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode, as PyG does.
     with tempfile.TemporaryDirectory() as cache:
         command = [sys.executable, __file__, *sys.argv[1:], "--part", part.__name__, *flags]
         start = time.perf_counter()

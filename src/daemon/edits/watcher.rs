@@ -93,7 +93,9 @@ pub async fn watch(
         }
         let poll_interval = settings.borrow().poll_interval;
         tokio::select! {
-            () = observer.signals.changed.notified() => sleep(EVENT_PAUSE).await,
+            () = observer.signals.changed.notified() => if !are_saves_whole {
+                sleep(EVENT_PAUSE).await;
+            },
             () = sleep(poll_interval) => {}
             1.. = requests.recv_many(&mut asking, usize::MAX) => {}
         }
