@@ -108,7 +108,10 @@ def test_attributes_are_those_that_the_graph_has_when_the_batch_is_taken(tmp_pat
 
 
 def test_memory_is_reused_only_once_nothing_refers_to_it():
-    data = make_graph(nodes=3000, features=64)
+    def slots():
+        return {line.addr for line in psutil.Process().memory_maps(grouped=False) if "graphfeed-slot" in line.path}
+
+    data, earlier_slots = make_graph(nodes=3000, features=64), slots()
     loader = NeighborLoader(data, [-1, -1], batch_size=60)
     kept = [
         (batch.x[5:].numpy(), batch.n_id[5:], batch.edge_index[:, 1:], batch.n_id.clone(), batch.e_id)
@@ -118,8 +121,7 @@ def test_memory_is_reused_only_once_nothing_refers_to_it():
     for x, later_nodes, edge_index, nodes, edges in kept:
         assert len(edges) > 4096 and torch.equal(later_nodes, nodes[5:])
         assert np.array_equal(x, data.x[later_nodes]) and torch.equal(nodes[edge_index], data.edge_index[:, edges[1:]])
-    slots = [line for line in psutil.Process().memory_maps(grouped=False) if "memfd:graphfeed" in line.path]
-    assert 0 < len(slots) < len(kept)
+    assert len(slots() - earlier_slots) < len(kept) and slots()
 
 
 def test_loops_can_be_nested_zipped_abandoned_and_wrapped():
