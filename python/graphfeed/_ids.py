@@ -137,7 +137,7 @@ def _check_seed_codes(feed: Feed, other: Feed) -> None:
                 codes = {value: code for code, value in enumerate(values[0])}
                 if any(codes.get(value, code) != code for code, value in enumerate(values[1])):
                     raise StreamError(
-                        f"the seeds' `{column}` of source `{name}` would have other codes than in this process's loader "
-                        f"of stream `{other.info['stream']}`; make both tables one with `files: {{train: ..., val: ...}}`"
-                        ", and use derive()"
+                        f"the seeds' `{column}` of source `{name}` would have other codes than in this process's "
+                        f"loader of stream `{other.info['stream']}`; make both tables one with "
+                        "`files: {train: ..., val: ...}`, and use derive()"
                     )

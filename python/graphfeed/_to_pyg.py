@@ -20,7 +20,7 @@ _NODE_KEYS = {"n_id": "node_ids", "batch": "node_seed"} | {key: key for key in (
 _EDGE_KEYS = {key: key for key in (*_PAIR_KEYS, "edge_mask")} | {"e_id": "edge_ids"}
 _GRAPH_KEYS = {"input_id": "graph_ids", "graph_source": "graph_source", "graph_mask": "graph_mask"}
 
-# A store's number, a key of it, and a column. Stores are the node types, the edge types and then the whole, or only one.
+# A store's number, a key of it, and a column. Stores are the node types, the edge types and the whole, or only one.
 _Entry = tuple[int, str, str]
 
 
