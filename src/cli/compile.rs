@@ -48,8 +48,13 @@ fn print_outcome(opened: JustOpened, seconds: f64) -> io::Result<()> {
     let (summary, compiled) = match opened {
         JustOpened::Graph(Opened { graph, compiled, .. }) => {
             let (nodes, edges, size) = (graph.node_count(), graph.edge_count(), bytesize::ByteSize(graph.size_bytes));
+            let graphs = graph.whole.as_ref().map_or(String::new(), |whole| format!("{} graphs, ", whole.table.count));
             (
-                format!("{}: {nodes} nodes, {edges} edges{}, {size}", graph.location, dropped(graph.dropped_count())),
+                format!(
+                    "{}: {graphs}{nodes} nodes, {edges} edges{}, {size}",
+                    graph.location,
+                    dropped(graph.dropped_count())
+                ),
                 compiled,
             )
         }

@@ -8,10 +8,12 @@ use serde_json::json;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::cache::CacheEntry;
-use super::catalog::{Catalog, ColumnCatalog, ColumnsCatalog, FileNames, TextCatalog, title};
+use super::catalog::{Catalog, ColumnCatalog, ColumnsCatalog, FileNames, NodeCatalog, TextCatalog, title};
 use super::leaks;
 use crate::graph::mapped::Mapped;
-use crate::graph::{Column, ColumnData, Columns, Csc, EdgeType, Graph, NodeType, Splits, Texts, TimeKind};
+use crate::graph::{
+    Column, ColumnData, Columns, Csc, EdgeType, Graph, Members, NodeType, Splits, Texts, TimeKind, WholeGraphs,
+};
 use crate::storage::Location;
 
 /// The graph as it was compiled: all its edges, and its columns as they were stored.
@@ -22,15 +24,7 @@ pub fn plain(at: &Location, entry: &Arc<CacheEntry>, catalog: &Catalog) -> io::R
         let names = FileNames::nodes(index);
         let owner = format!("{at}: {}", title("nodes", &nodes.name, catalog.nodes.len()));
         contents.push(json!([nodes.name, nodes.ids_hash, digest(entry, &names, &nodes.columns)?]));
-        node_types.push(NodeType {
-            name: nodes.name.clone(),
-            count: nodes.count,
-            columns: columns(entry, &names, &nodes.columns, nodes.count.into(), owner)?,
-            id_type: nodes.id_type.clone(),
-            ids: entry.stored(&names.ids())?,
-            ids_hash: nodes.ids_hash,
-            by_time: None,
-        });
+        node_types.push(node_type(entry, &names, nodes, owner)?);
     }
 
     let mut edge_types = Vec::new();
@@ -101,6 +95,7 @@ pub fn plain(at: &Location, entry: &Arc<CacheEntry>, catalog: &Catalog) -> io::R
     let lineage = catalog.growth.as_ref().map(|growth| Arc::new(growth.lineage()));
     let grown_hash = lineage.as_ref().and_then(|lineage| lineage.version_at(&lineage.part_counts));
     let hash_of_numbers = xxh3_64(&serde_json::to_vec(&contents)?);
+    contents.extend(catalog.graphs.as_ref().map(|graphs| digest_of_graphs(entry, catalog, graphs)).transpose()?);
     let has_text = |columns: &ColumnsCatalog| columns.usable.iter().any(|column| column.texts.is_some());
     for (index, (columns, _)) in catalog.all_columns().enumerate().filter(|(_, (columns, _))| has_text(columns)) {
         contents.push(json!([index, digest_of_texts(entry, columns)?]));
@@ -113,13 +108,50 @@ pub fn plain(at: &Location, entry: &Arc<CacheEntry>, catalog: &Catalog) -> io::R
         lineage,
         node_types,
         edge_types,
-        whole: None,
+        whole: catalog.graphs.as_ref().map(|graphs| whole_graphs(at, entry, catalog, graphs)).transpose()?,
         time_kind,
         seeds: Default::default(),
         size_bytes: entry.size_bytes(),
         files: entry.files().cloned().collect(),
         holds: vec![entry.clone()],
     })
+}
+
+fn node_type(entry: &CacheEntry, names: &FileNames, nodes: &NodeCatalog, owner: String) -> io::Result<NodeType> {
+    Ok(NodeType {
+        name: nodes.name.clone(),
+        count: nodes.count,
+        columns: columns(entry, names, &nodes.columns, nodes.count.into(), owner)?,
+        id_type: nodes.id_type.clone(),
+        ids: entry.stored(&names.ids())?,
+        ids_hash: nodes.ids_hash,
+        by_time: None,
+    })
+}
+
+fn whole_graphs(
+    at: &Location,
+    entry: &CacheEntry,
+    catalog: &Catalog,
+    graphs: &NodeCatalog,
+) -> io::Result<Arc<WholeGraphs>> {
+    let members = catalog.nodes.iter().enumerate().map(|(index, nodes)| {
+        let (names, start_count) = (FileNames::nodes(index), u64::from(graphs.count) + 1);
+        let listed = Some(names.file("listed")).filter(|file| entry.stored(file).is_ok());
+        Ok(Members {
+            starts: entry.array(&names.file("starts"), start_count, 4)?,
+            listed: listed.map(|file| entry.array(&file, nodes.count.into(), 4)).transpose()?,
+        })
+    });
+    let table = node_type(entry, &FileNames::graphs(), graphs, format!("{at}: the graphs"))?;
+    Ok(Arc::new(WholeGraphs { table, members: members.collect::<io::Result<_>>()? }))
+}
+
+/// Their table, and which nodes each has.
+fn digest_of_graphs(entry: &CacheEntry, catalog: &Catalog, graphs: &NodeCatalog) -> io::Result<serde_json::Value> {
+    let of_type = |index| ["starts", "listed"].map(|kind| entry.checksum(&FileNames::nodes(index).file(kind)).ok());
+    let members: Vec<_> = (0..catalog.nodes.len()).map(of_type).collect();
+    Ok(json!([graphs.ids_hash, digest(entry, &FileNames::graphs(), &graphs.columns)?, members]))
 }
 
 /// What a type's columns of numbers hold, whatever their order.

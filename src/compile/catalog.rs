@@ -15,19 +15,23 @@ pub const CATALOG_VERSION: u64 = 5;
 /// In the cache, this stands for the graph's folder at the start of a message. No path holds it.
 const FOLDER_MARK: &str = "\0";
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Catalog {
     pub nodes: Vec<NodeCatalog>,
     pub edges: Vec<EdgeCatalog>,
+    /// Where the folder holds many small graphs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub graphs: Option<NodeCatalog>,
     /// With `append`.
     pub growth: Option<Growth>,
 }
 
 impl Catalog {
-    /// Each type's columns, with its number of rows.
+    /// Each type's columns and then the graphs', with their numbers of rows.
     pub fn all_columns(&self) -> impl Iterator<Item = (&ColumnsCatalog, u64)> {
         let of_nodes = self.nodes.iter().map(|nodes| (&nodes.columns, nodes.count.into()));
-        of_nodes.chain(self.edges.iter().map(|edges| (&edges.columns, edges.row_count)))
+        let of_graphs = self.graphs.iter().map(|graphs| (&graphs.columns, graphs.count.into()));
+        of_nodes.chain(self.edges.iter().map(|edges| (&edges.columns, edges.row_count))).chain(of_graphs)
     }
 
     /// As the cache keeps it, so that the same tables in two folders are one entry.
@@ -40,7 +44,7 @@ impl Catalog {
     }
 
     fn with_folders_replaced(mut self, old: &str, new: &str) -> Self {
-        let of_nodes = self.nodes.iter_mut().map(|nodes| &mut nodes.columns);
+        let of_nodes = self.nodes.iter_mut().chain(&mut self.graphs).map(|nodes| &mut nodes.columns);
         for columns in of_nodes.chain(self.edges.iter_mut().map(|edges| &mut edges.columns)) {
             let doubts = columns.usable.iter_mut().filter_map(|column| column.texts.as_mut()?.doubt.as_mut());
             let reasons = columns.unusable.iter_mut().chain(&mut columns.unfit).map(|(_, message)| message);
@@ -216,6 +220,10 @@ impl FileNames {
         Self::new(format!("edges{index}"))
     }
 
+    pub fn graphs() -> Self {
+        Self::new("graphs".to_owned())
+    }
+
     pub fn seeds() -> Self {
         Self::new("seeds".to_owned())
     }
@@ -225,7 +233,8 @@ impl FileNames {
         if is_reverse { Self::new(self.file("reverse")) } else { self }
     }
 
-    /// `src`, `dst` and `split`; `offsets`, `senders`, `numbers`, `times` and `weights`; `by_time`.
+    /// `src`, `dst` and `split`; `offsets`, `senders`, `numbers`, `times` and `weights`; `by_time`; `graph`,
+    /// `starts` and `listed`.
     pub fn file(&self, kind: &str) -> String {
         format!("{}.{kind}", self.of_type)
     }

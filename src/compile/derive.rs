@@ -69,8 +69,11 @@ impl Deriver<'_> {
         let of_nodes = of_nodes.map(|(index, nodes)| (FileNames::nodes(index), &mut nodes.columns));
         let of_edges =
             graph.edge_types.iter_mut().map(|edges| (FileNames::edges(edges.table_index), &mut edges.columns));
+        // Nobody else holds a graph that is being put together.
+        let whole = graph.whole.as_mut().and_then(Arc::get_mut);
+        let of_graphs = whole.map(|whole| (FileNames::graphs(), &mut whole.table.columns));
         let mut wanted = Vec::new();
-        for (names, Columns { usable, owner, .. }) in of_nodes.chain(of_edges) {
+        for (names, Columns { usable, owner, .. }) in of_nodes.chain(of_edges).chain(of_graphs) {
             let features =
                 usable.iter_mut().enumerate().filter(|(_, column)| column.is_feature() && column.dtype != to);
             wanted.extend(features.map(|(index, column)| (names.column(index), column, owner.clone())));

@@ -17,7 +17,7 @@ const START_ANEW: &str = "To take the tables as they are, which may change node 
 pub struct Growth {
     /// Of `graph.yaml`.
     pub description_hash: u64,
-    /// The node types' tables, then the edge types'.
+    /// The node types' tables, then the edge types', then that of the graphs.
     pub tables: Vec<GrownTable>,
     /// The entry that it has grown from, if it has the same columns. What was derived of those need not be again.
     pub grown_from: Option<String>,
@@ -51,6 +51,13 @@ impl Growth {
         pipeline: Pipeline,
         progress: &Progress,
     ) -> Result<Self, CompileError> {
+        if let Some(old) = earlier.filter(|old| old.tables.len() != listing.tables().count()) {
+            let problem = match old.tables.len() < listing.tables().count() {
+                true => "it has had no table `graphs` so far, and with `append` none can come later; move it away",
+                false => "its table `graphs` is gone, but with `append` parts are only ever added; put it back",
+            };
+            return Err(CompileError::data(&listing.folder, format!("{problem}. {START_ANEW}")));
+        }
         let mut tables = Vec::new();
         for (index, parts) in listing.tables().enumerate() {
             let earlier = earlier.and_then(|earlier| earlier.tables.get(index));
@@ -117,8 +124,12 @@ impl Growth {
     /// `nulls: fill` of a column that had no values.
     pub fn changes_old_rows(&self, old: &Self, listing: &Listing) -> bool {
         let config = &listing.config;
-        let configs =
-            config.nodes.iter().map(|nodes| &nodes.table).chain(config.edges.iter().map(|edges| &edges.table));
+        let configs = config
+            .nodes
+            .iter()
+            .map(|nodes| &nodes.table)
+            .chain(config.edges.iter().map(|edges| &edges.table))
+            .chain([&config.graphs.table]);
         self.tables.iter().zip(&old.tables).zip(configs).any(|((new, old), config)| match (&old.shape, &new.shape) {
             (None, _) => new.parts.len() > old.parts.len(),
             (Some(old), Some(new)) => config.fills_nulls && new.typed_column_count() > old.typed_column_count(),

@@ -3,16 +3,18 @@
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::ConfigError;
+use super::graphs::{GraphsConfig, read_sizes};
 use super::table::{TABLE_KEYS, TableConfig};
 use super::yaml::{self, Fields, Node};
+use super::{ConfigError, is_default};
 use crate::storage::Location;
 
 const MAX_TYPES: usize = 256;
-const MAX_JOINS: usize = 64;
-const NODE_ROLES: [&str; 5] = ["id", "feat", "label", "split", "time"];
-const EDGE_ROLES: [&str; 7] = ["src", "dst", "feat", "label", "split", "time", "weight"];
-const EDGE_KEYS: [&str; 8] = ["type", "from", "to", "reverse", "undirected", "directed", "dangling", "adjacency"];
+const NODE_ROLES: [&str; 6] = ["id", "feat", "label", "split", "time", "graph"];
+const EDGE_ROLES: [&str; 8] = ["src", "dst", "feat", "label", "split", "time", "weight", "graph"];
+const JOINED_EDGE_ROLES: [&str; 5] = ["feat", "label", "split", "time", "weight"];
+const TYPE_KEYS: [&str; 3] = ["type", "join", "graph_sizes"];
+const EDGE_KEYS: [&str; 7] = ["from", "to", "reverse", "undirected", "directed", "dangling", "adjacency"];
 const PLAIN_NODE_TYPE: &str = "node";
 const PLAIN_EDGE_TYPE: &str = "edge";
 
@@ -26,6 +28,9 @@ pub struct GraphConfig {
     pub description_hash: u64,
     pub nodes: Vec<NodeConfig>,
     pub edges: Vec<EdgeConfig>,
+    /// Left out where it has its default, as are the types' keys for graphs, so that the cache's keys stay.
+    #[serde(skip_serializing_if = "is_default")]
+    pub graphs: GraphsConfig,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -34,6 +39,9 @@ pub struct NodeConfig {
     pub table: TableConfig,
     /// Tables with more of its columns.
     pub joins: Vec<TableConfig>,
+    /// Says how many of its rows each graph has.
+    #[serde(skip_serializing_if = "is_default")]
+    pub graph_sizes: Option<TableConfig>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -47,49 +55,60 @@ pub struct EdgeConfig {
     /// The user's word that a row the other way, in this table or another, is a different fact.
     pub directed: bool,
     pub table: TableConfig,
+    /// Tables with more of its columns, row by row.
+    #[serde(skip_serializing_if = "is_default")]
+    pub joins: Vec<TableConfig>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub graph_sizes: Option<TableConfig>,
 }
 
 /// What a folder with no `graph.yaml` is taken to be.
 impl Default for GraphConfig {
     fn default() -> Self {
         let nodes = vec![NodeConfig::plain(PLAIN_NODE_TYPE.to_owned())];
-        Self { numbered: false, append: false, description_hash: 0, nodes, edges: vec![EdgeConfig::plain()] }
+        Self {
+            numbered: false,
+            append: false,
+            description_hash: 0,
+            nodes,
+            edges: vec![EdgeConfig::plain()],
+            graphs: GraphsConfig::default(),
+        }
     }
 }
 
 impl NodeConfig {
     fn plain(name: String) -> Self {
-        Self { name, table: TableConfig::default(), joins: Vec::new() }
+        Self { name, table: TableConfig::default(), joins: Vec::new(), graph_sizes: None }
     }
 
     fn read(fields: &Fields, name: String) -> Result<Self, ConfigError> {
         let table = TableConfig::read(fields, &NODE_ROLES)?;
-        let joins = fields.read("join", Node::list)?.unwrap_or_default();
-        if joins.len() > MAX_JOINS {
-            return Err(fields.error(format!("`join` has {} tables, over the limit of {MAX_JOINS}", joins.len())));
-        }
-        let read_join = |node: &Node| {
-            if node.value().is_string() {
-                return Ok(TableConfig::of_path(node.text()?).joined_to(&table));
-            }
-            let fields = node.fields(&[&TABLE_KEYS[..], &["dangling"], &NODE_ROLES].concat())?;
-            fields.require("files")?;
-            Ok(TableConfig::read(&fields, &NODE_ROLES)?.joined_to(&table))
-        };
-        let joins = joins.iter().map(read_join).collect::<Result<_, _>>()?;
-        Ok(Self { name, table, joins })
+        let joins = table.read_joins(fields, &["dangling"], &NODE_ROLES)?;
+        let graph_sizes = sizes_of(fields, [&table].into_iter().chain(&joins))?;
+        Ok(Self { name, table, joins, graph_sizes })
     }
 }
 
 impl EdgeConfig {
     fn plain() -> Self {
         let (name, table) = (PLAIN_EDGE_TYPE.to_owned(), TableConfig::default());
-        Self { name, from: 0, to: 0, reverse: None, undirected: false, directed: false, table }
+        Self {
+            name,
+            from: 0,
+            to: 0,
+            reverse: None,
+            undirected: false,
+            directed: false,
+            table,
+            joins: Vec::new(),
+            graph_sizes: None,
+        }
     }
 }
 
 impl GraphConfig {
-    pub const KEYS: &[&str] = &["numbered", "append", "nodes", "edges"];
+    pub const KEYS: &[&str] = &["numbered", "append", "nodes", "edges", "graphs", "local_ids"];
 
     pub fn parse(bytes: &[u8], file: &Location) -> Result<Self, ConfigError> {
         let document = yaml::parse(bytes, file)?;
@@ -99,11 +118,12 @@ impl GraphConfig {
         let mut described = serde_json::to_value(&document).unwrap_or_default();
         described.sort_all_objects();
         let description_hash = if append { xxh3_64(described.to_string().as_bytes()) } else { 0 };
-        let mut config = Self { numbered, append, description_hash, nodes: Vec::new(), edges: Vec::new() };
+        let graphs = GraphsConfig::read(&fields)?;
+        let mut config = Self { numbered, append, description_hash, nodes: Vec::new(), edges: Vec::new(), graphs };
 
         let entries = fields.read("nodes", type_entries)?.unwrap_or_default();
         for entry in &entries {
-            let fields = entry.fields(&[&["type", "join"], &TABLE_KEYS[..], &NODE_ROLES].concat())?;
+            let fields = entry.fields(&[&TYPE_KEYS[..], &TABLE_KEYS, &NODE_ROLES].concat())?;
             let name = type_name(&fields, entries.len(), PLAIN_NODE_TYPE)?;
             if config.nodes.iter().any(|nodes| nodes.name == name) {
                 return Err(entry.error(format!("the node type {name:?} is listed twice; give `files` a list instead")));
@@ -114,7 +134,7 @@ impl GraphConfig {
         let listed_count = config.nodes.len();
         let entries = fields.read("edges", type_entries)?.unwrap_or_default();
         for entry in &entries {
-            let fields = entry.fields(&[&TABLE_KEYS[..], &EDGE_KEYS, &EDGE_ROLES].concat())?;
+            let fields = entry.fields(&[&TYPE_KEYS[..], &TABLE_KEYS, &EDGE_KEYS, &EDGE_ROLES].concat())?;
             let name = type_name(&fields, entries.len(), PLAIN_EDGE_TYPE)?;
             let edges = config.read_edges(&fields, name, listed_count)?;
             config.edges.push(edges);
@@ -127,13 +147,14 @@ impl GraphConfig {
             super::lists::check_distinct(entry, &names)?;
         }
 
-        if config.edges.is_empty() {
-            if listed_count > 1 {
-                return Err(fields.error("`edges` is missing; with several node types, list each edge type there"));
-            }
+        config.graphs.lists_no_edges = entries.is_empty() && fields.get("edges").is_some();
+        config.settle_graphs(&fields)?;
+        if config.edges.is_empty() && listed_count <= 1 {
             config.edges.push(EdgeConfig::plain());
+        } else if config.edges.is_empty() && !(config.graphs.lists_no_edges && config.graphs.is_meant != Some(false)) {
+            return Err(fields.error("`edges` is missing; with several node types, list each edge type there"));
         }
-        if append && (numbered || config.nodes.iter().any(|nodes| !nodes.joins.is_empty())) {
+        if append && (numbered || config.tables_mut().any(|table| table.is_joined)) {
             return Err(
                 fields.error("`append` cannot go with `numbered` or `join`, which need whole tables; remove one")
             );
@@ -144,7 +165,47 @@ impl GraphConfig {
         Ok(config)
     }
 
+    /// Those of the types and of the graphs, with the joined ones.
+    pub fn tables_mut(&mut self) -> impl Iterator<Item = &mut TableConfig> {
+        let of_nodes = self.nodes.iter_mut().map(|nodes| (&mut nodes.table, &mut nodes.joins));
+        let of_edges = self.edges.iter_mut().map(|edges| (&mut edges.table, &mut edges.joins));
+        let all = of_nodes.chain(of_edges).chain([(&mut self.graphs.table, &mut self.graphs.joins)]);
+        all.flat_map(|(own, joins)| [own].into_iter().chain(joins))
+    }
+
+    /// Any key about graphs says that the folder holds many. Refuses those that contradict each other.
+    fn settle_graphs(&mut self, fields: &Fields) -> Result<(), ConfigError> {
+        let counts_nodes = self.nodes.iter().any(|nodes| nodes.graph_sizes.is_some());
+        let has_sizes = counts_nodes || self.edges.iter().any(|edges| edges.graph_sizes.is_some());
+        let (has_local_ids, names_role) =
+            (self.graphs.has_local_ids(), self.tables_mut().any(|table| table.columns_of("graph").is_some()));
+        let is_implied = has_sizes || has_local_ids || names_role;
+        let problem = match () {
+            () if is_implied && self.graphs.is_meant == Some(false) => {
+                "`graphs: false` says that the folder is one graph, so `graph`, `graph_sizes` and `local_ids` have no \
+                 meaning; remove it or them"
+            }
+            () if self.append && (has_sizes || has_local_ids) => {
+                "`append` cannot go with `graph_sizes` or `local_ids`; give each node a `graph`, and an id that no other \
+                 node of its type has"
+            }
+            () if self.numbered && has_local_ids => {
+                "with `numbered` the edges hold node numbers, so it cannot go with `local_ids`; remove one"
+            }
+            () if counts_nodes && self.graphs.local_ids.is_none() && !self.graphs.lists_no_edges => {
+                "beside `graph_sizes`, edges may count the nodes of their own graph, as OGB's do, or those of all \
+                 graphs; at the top, write `local_ids: true` or `local_ids: false`"
+            }
+            () => {
+                self.graphs.is_meant = self.graphs.is_meant.or(is_implied.then_some(true));
+                return Ok(());
+            }
+        };
+        Err(fields.error(problem))
+    }
+
     fn read_edges(&mut self, fields: &Fields, name: String, listed_count: usize) -> Result<EdgeConfig, ConfigError> {
+        let table = TableConfig::read(fields, &EDGE_ROLES)?;
         let mut edges = EdgeConfig {
             name,
             from: self.end_type(fields, "from", listed_count)?,
@@ -152,8 +213,20 @@ impl GraphConfig {
             reverse: fields.read("reverse", read_name)?,
             undirected: fields.read("undirected", Node::boolean)?.unwrap_or(false),
             directed: fields.read("directed", Node::boolean)?.unwrap_or(false),
-            table: TableConfig::read(fields, &EDGE_ROLES)?,
+            joins: table.read_joins(fields, &[], &JOINED_EDGE_ROLES)?,
+            graph_sizes: sizes_of(fields, [&table].into_iter())?,
+            table,
         };
+        if !edges.joins.is_empty() && edges.table.drops_dangling {
+            return Err(
+                fields.error("`join` matches edges row by row, so it cannot go with `dangling: drop`; remove one")
+            );
+        }
+        if edges.joins.iter().any(|join| join.has_split_files() || join.id_from_row.is_some()) {
+            return Err(fields.error(
+                "`join` matches edges row by row, so its tables can have no `id_from_row` and no map of `files`",
+            ));
+        }
         // A table with a foreign key is listed twice, and its rows have the same ids both times.
         let mut ends = [edges.from, edges.to].into_iter().map(|end| &self.nodes[end].table);
         if let Some(own) = ends.find(|nodes| !nodes.files.is_empty() && nodes.files == edges.table.files) {
@@ -197,6 +270,18 @@ impl GraphConfig {
         self.nodes.push(NodeConfig::plain(name));
         Ok(self.nodes.len() - 1)
     }
+}
+
+/// `tables` are the type's.
+fn sizes_of<'a>(
+    fields: &Fields,
+    mut tables: impl Iterator<Item = &'a TableConfig>,
+) -> Result<Option<TableConfig>, ConfigError> {
+    let sizes = fields.read("graph_sizes", read_sizes)?;
+    if sizes.is_some() && tables.any(|table| table.columns_of("graph").is_some()) {
+        return Err(fields.error("`graph` and `graph_sizes` both give each row its graph; remove one"));
+    }
+    Ok(sizes)
 }
 
 fn type_entries<'a>(node: &Node<'a>) -> Result<Vec<Node<'a>>, ConfigError> {

@@ -4,6 +4,7 @@ mod batch;
 mod changes;
 mod daemon;
 mod graph;
+mod graphs;
 mod lists;
 mod negatives;
 mod schedule;
@@ -25,7 +26,7 @@ pub use schedule::WrittenSchedule;
 pub use seed_table::SeedTableConfig;
 pub use sources::SourceConfig;
 pub use stream::StreamConfig;
-pub use table::{ColumnRef, Quotes, TableConfig, WrittenRoles};
+pub use table::{ColumnRef, Quotes, TableConfig, WIDE_ROLES, WrittenRoles};
 pub use times::{Time, TimeRange, Window};
 
 /// The largest stream, graph or daemon file.

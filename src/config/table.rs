@@ -3,14 +3,17 @@
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
-use super::ConfigError;
 use super::yaml::{Fields, Node};
+use super::{ConfigError, is_default};
 
+const MAX_JOINS: usize = 64;
 const MAX_POSITION: usize = 1 << 20;
 /// The skipped lines at a file's end are held in memory until it ends.
 const MAX_LAST_LINES: usize = 1000;
 /// The roles for which `false` says that no column plays them.
-const DENIABLE_ROLES: [&str; 3] = ["label", "split", "time"];
+const DENIABLE_ROLES: [&str; 4] = ["label", "split", "time", "graph"];
+/// The roles that several columns may play side by side.
+pub const WIDE_ROLES: [&str; 2] = ["feat", "label"];
 pub const TABLE_KEYS: [&str; 14] = [
     "files",
     "header",
@@ -28,7 +31,7 @@ pub const TABLE_KEYS: [&str; 14] = [
     "partition_timezone",
 ];
 
-/// Such as `src`, with the column that plays that role. Only `feat` may have several.
+/// Such as `src`, with the column that plays that role. Only [`WIDE_ROLES`] may have several.
 pub type WrittenRoles = Vec<(&'static str, Vec<ColumnRef>)>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -42,6 +45,9 @@ pub struct TableConfig {
     pub drops_dangling: bool,
     /// Whether it adds columns to the nodes of another table.
     pub is_joined: bool,
+    /// Whether graph.yaml says that the folder holds many graphs, so that a column `graph` is no feature.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_of_graphs: bool,
     /// The zone of the times in folders' names.
     pub partition_timezone: Option<String>,
     /// The columns that are categories, though they look like numbers.
@@ -106,6 +112,15 @@ impl TableConfig {
         self.files.iter().any(|(_, split)| split.is_some())
     }
 
+    /// Whether its keys call for a table. Beside `joins`, they may all be about those.
+    pub fn is_described(&self, joins: &[Self]) -> bool {
+        if joins.is_empty() {
+            *self != Self::default()
+        } else {
+            self.id_from_row.is_some() || self.columns_of("id").is_some()
+        }
+    }
+
     pub fn partition_zone(&self) -> Option<TimeZone> {
         TimeZone::get(self.partition_timezone.as_ref()?).ok()
     }
@@ -114,8 +129,30 @@ impl TableConfig {
         Self { files: vec![(path, None)], ..Self::default() }
     }
 
-    /// What the node type says of its values holds for the joined ones too.
-    pub(super) fn joined_to(mut self, nodes: &Self) -> Self {
+    /// The tables under its `join`. They may have `more_keys` besides a table's and their roles.
+    pub(super) fn read_joins(
+        &self,
+        fields: &Fields,
+        more_keys: &[&str],
+        roles: &[&'static str],
+    ) -> Result<Vec<Self>, ConfigError> {
+        let joins = fields.read("join", Node::list)?.unwrap_or_default();
+        if joins.len() > MAX_JOINS {
+            return Err(fields.error(format!("`join` has {} tables, over the limit of {MAX_JOINS}", joins.len())));
+        }
+        let read_join = |node: &Node| {
+            if node.value().is_string() {
+                return Ok(Self::of_path(node.text()?).joined_to(self));
+            }
+            let fields = node.fields(&[&TABLE_KEYS[..], more_keys, roles].concat())?;
+            fields.require("files")?;
+            Ok(Self::read(&fields, roles)?.joined_to(self))
+        };
+        joins.iter().map(read_join).collect()
+    }
+
+    /// What the type says of its values holds for the joined ones too.
+    fn joined_to(mut self, nodes: &Self) -> Self {
         self.is_joined = true;
         self.fills_nulls |= nodes.fills_nulls;
         self.text.has_string_ids |= nodes.text.has_string_ids;
@@ -133,6 +170,7 @@ impl TableConfig {
             fills_nulls: choice("nulls", "fill")?.unwrap_or(false),
             drops_dangling: choice("dangling", "drop")?.unwrap_or(false),
             is_joined: false,
+            is_of_graphs: false,
             partition_timezone: fields.read("partition_timezone", zone_name)?,
             categories: fields.read("categories", |node| one_or_more(node, column))?.unwrap_or_default(),
             roles: Vec::new(),
@@ -144,7 +182,9 @@ impl TableConfig {
                 table.denied_roles.push(role);
                 continue;
             }
-            let read = |node: &Node| if role == "feat" { one_or_more(node, column) } else { Ok(vec![column(node)?]) };
+            let read = |node: &Node| {
+                if WIDE_ROLES.contains(&role) { one_or_more(node, column) } else { Ok(vec![column(node)?]) }
+            };
             table.roles.extend(fields.read(role, read)?.map(|columns| (role, columns)));
         }
 

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::{Columns, EdgeType, Graph};
+use super::{Columns, EdgeType, Graph, NodeType, WholeGraphs};
 use crate::frame::Dtype;
 use crate::storage::Location;
 use crate::text::printable;
@@ -17,6 +17,9 @@ pub struct Summary {
     /// Reverse types are not counted again.
     edges: u64,
     cache_bytes: u64,
+    /// Where the folder holds many small ones.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    graphs: Option<GraphsSummary>,
     node_types: BTreeMap<String, NodeSummary>,
     edge_types: BTreeMap<String, EdgeSummary>,
 }
@@ -27,6 +30,21 @@ struct NodeSummary {
     id_type: String,
     #[serde(flatten)]
     columns: ColumnsSummary,
+}
+
+#[derive(Debug, Serialize)]
+struct GraphsSummary {
+    #[serde(flatten)]
+    table: NodeSummary,
+    /// Of all types.
+    nodes_per_graph: NodesPerGraph,
+}
+
+#[derive(Debug, Serialize)]
+struct NodesPerGraph {
+    min: u32,
+    mean: f64,
+    max: u32,
 }
 
 #[derive(Debug, Serialize)]
@@ -83,15 +101,13 @@ impl Graph {
 
     /// Reads all the edges, for their degrees.
     pub fn summary(&self) -> Summary {
-        let node_types = self.node_types.iter().map(|nodes| {
-            let columns = ColumnsSummary::new(&nodes.columns);
-            (nodes.name.clone(), NodeSummary { count: nodes.count, id_type: nodes.id_type.clone(), columns })
-        });
+        let node_types = self.node_types.iter().map(|nodes| (nodes.name.clone(), NodeSummary::new(nodes)));
         Summary {
             graph: self.location.clone(),
             nodes: self.node_count(),
             edges: self.edge_count(),
             cache_bytes: self.size_bytes,
+            graphs: self.whole.as_ref().map(|whole| GraphsSummary::new(whole, self.node_count())),
             node_types: node_types.collect(),
             edge_types: self.edge_types.iter().map(|edges| (edges.name.clone(), self.edge_summary(edges))).collect(),
         }
@@ -113,6 +129,24 @@ impl Graph {
             out_degree: Degrees::new(out_degrees),
             in_degree: Degrees::new((0..to.count).map(|node| edges.csc.in_degree(node)).collect()),
         }
+    }
+}
+
+impl NodeSummary {
+    fn new(nodes: &NodeType) -> Self {
+        Self { count: nodes.count, id_type: nodes.id_type.clone(), columns: ColumnsSummary::new(&nodes.columns) }
+    }
+}
+
+impl GraphsSummary {
+    fn new(whole: &WholeGraphs, node_count: u64) -> Self {
+        let sizes = || (0..whole.table.count).map(|graph| whole.node_count(graph));
+        let nodes_per_graph = NodesPerGraph {
+            min: sizes().min().unwrap_or(0),
+            mean: node_count as f64 / f64::from(whole.table.count.max(1)),
+            max: sizes().max().unwrap_or(0),
+        };
+        Self { table: NodeSummary::new(&whole.table), nodes_per_graph }
     }
 }
 
@@ -147,6 +181,10 @@ impl fmt::Display for Summary {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let size = bytesize::ByteSize(self.cache_bytes);
         writeln!(out, "{}: {} nodes, {} edges, {size} compiled", self.graph, self.nodes, self.edges)?;
+        if let Some(GraphsSummary { table, nodes_per_graph: NodesPerGraph { min, mean, max } }) = &self.graphs {
+            write!(out, "\ngraphs: {} graphs, {} ids\n{}", table.count, table.id_type, table.columns)?;
+            writeln!(out, "  nodes each  min {min}, mean {mean:.1}, max {max}")?;
+        }
         for (name, nodes) in &self.node_types {
             write!(out, "\nnode type {name}: {} nodes, {} ids\n{}", nodes.count, nodes.id_type, nodes.columns)?;
         }

@@ -47,6 +47,8 @@ pub struct Piece {
     pub part: usize,
     pub group: usize,
     pub first_row: u64,
+    /// Those of the parts before its own.
+    pub rows_before: u64,
 }
 
 /// What the first parts of a growing table have made of it.
@@ -134,7 +136,7 @@ impl<'a> Layout<'a> {
         let shared = self.parts.last().map(|last| &last.origins).filter(|last| ***last == origins).cloned();
         let mut first_row = 0u64;
         for (group, row_count) in row_counts.into_iter().enumerate() {
-            self.pieces.push(Piece { part: self.parts.len(), group, first_row });
+            self.pieces.push(Piece { part: self.parts.len(), group, first_row, rows_before: self.row_count });
             first_row = first_row.saturating_add(row_count);
         }
         self.row_count = self.row_count.saturating_add(first_row);

@@ -7,6 +7,7 @@ mod field;
 mod file_name;
 mod folders;
 mod format;
+mod graphs_listing;
 mod implied;
 mod ipc;
 mod kind;
@@ -22,6 +23,7 @@ mod slices;
 mod strays;
 mod survey;
 mod table;
+mod table_finder;
 mod text;
 
 pub use cell::{is_null_word, is_text_only, list_items, whole_number};

@@ -17,6 +17,8 @@ pub struct Rows<'a> {
 pub struct Places<'a> {
     pub file: &'a Location,
     pub(super) first_row: u64,
+    /// The first one's row among those of all parts.
+    pub table_row: usize,
     pub len: usize,
     /// In a text file.
     pub(super) lines: Option<Lines>,
@@ -43,14 +45,14 @@ impl Places<'_> {
 impl Rows<'_> {
     /// The same rows, at most `len` at a time.
     pub fn slices(&self, len: usize) -> impl Iterator<Item = Self> {
-        let Places { file, first_row, len: total, lines } = &self.places;
+        let Places { file, first_row, table_row, len: total, lines } = &self.places;
         (0..*total).step_by(len).map(move |start| {
             let len = len.min(total - start);
             let lines = lines.as_ref().map(|lines| match lines {
                 Lines::From(first) => Lines::From(first + start as u64),
                 Lines::Listed(lines) => Lines::Listed(lines.slice(start, len)),
             });
-            let places = Places { file, first_row: first_row + start as u64, len, lines };
+            let places = Places { file, first_row: first_row + start as u64, table_row: table_row + start, len, lines };
             Self { columns: self.columns.iter().map(|column| column.slice(start, len)).collect(), places }
         })
     }

@@ -227,7 +227,7 @@ impl<'a> Table<'a> {
         positions.sort_unstable();
         positions.dedup();
 
-        let mut first_row = piece.first_row;
+        let (mut first_row, rows_before) = (piece.first_row, piece.rows_before);
         Ok(self.reader.read(&part.location, format, piece.group, &positions)?.map(move |stored| {
             let StoredRows { columns, len, lines } = stored?;
             let column = |field: &usize| {
@@ -239,7 +239,13 @@ impl<'a> Table<'a> {
             };
             let rows = Rows {
                 columns: fields.iter().map(column).collect(),
-                places: Places { file: &part.location, first_row, len, lines },
+                places: Places {
+                    file: &part.location,
+                    first_row,
+                    table_row: rows_before.saturating_add(first_row) as usize,
+                    len,
+                    lines,
+                },
             };
             first_row += len as u64;
             Ok(rows)

@@ -3,33 +3,24 @@
 //! With no earlier graph all parts are new, so a compile from nothing takes the same path as one in steps.
 
 use super::appended_columns::{ColumnsSoFar, check_same_types, merge_columns, usable_count};
+use super::appended_graphs::GrowingGraphs;
+use super::appended_nodes::{Earlier, NewRows, append_nodes};
 use super::context::CompileContext;
+use super::edge_graphs::EdgeGraphs;
 use super::edge_rows::Edges;
 use super::edge_tables::EdgeTable;
 use super::graph::{find_leaks, reading};
-use super::id_file::{read_ids, write_ids};
-use super::id_list::IdList;
-use super::input::Input;
+use super::graph_sources::has_graphs;
 use super::node_tables::NodeTables;
-use super::nodes::{self, Numbered};
-use super::nodes_of_edges::from_edges_by_part;
 use super::numbering::Numbering;
-use super::{adjacency, edges};
+use super::{adjacency, edges, graph_sizes};
 use crate::compile::CompileError;
 use crate::compile::assemble::csc;
-use crate::compile::cache::CacheEntry;
-use crate::compile::catalog::{Catalog, EdgeCatalog, FileNames, NodeCatalog, title};
+use crate::compile::catalog::{Catalog, EdgeCatalog, FileNames, title};
 use crate::compile::growth::{GrownTable, Growth};
 use crate::config::{GraphConfig, TableConfig};
 use crate::storage::Storage;
-use crate::tables::{IdKind, Listing, Part, Reading, Table};
-
-/// The graph as it was before the new parts.
-#[derive(Clone, Copy)]
-pub struct Earlier<'a> {
-    pub entry: &'a CacheEntry,
-    pub catalog: &'a Catalog,
-}
+use crate::tables::{Listing, Part, Reading, Table};
 
 pub fn compile_appended<'a>(
     storage: &'a Storage,
@@ -39,7 +30,8 @@ pub fn compile_appended<'a>(
 ) -> Result<Catalog, CompileError> {
     check_layout(listing)?;
     context.staging.allow_growth();
-    let (config, reading) = (&listing.config, reading(storage, context));
+    let reading = reading(storage, context);
+    graph_sizes::refuse_unnamed(reading, listing)?;
     let old_growth = earlier.and_then(|earlier| earlier.catalog.growth.as_ref());
     let old_growth = old_growth.filter(|old| !old.has_mended_part(listing));
     let before = earlier.filter(|_| old_growth.is_some());
@@ -49,28 +41,7 @@ pub fn compile_appended<'a>(
     if old_growth.is_some_and(|old| growth.changes_old_rows(old, listing)) {
         (tables, earlier) = (open_tables(reading, listing, None, &mut growth)?, None);
     }
-    let mut tables = tables.into_iter();
-    let of_nodes = |(index, table): (usize, Option<Table<'a>>)| {
-        Ok(NodeTables::of(table.into_iter().collect(), listing, index)?.own)
-    };
-    let node_tables =
-        tables.by_ref().take(config.nodes.len()).enumerate().map(of_nodes).collect::<Result<Vec<_>, CompileError>>()?;
-    let of_edges = |(index, table): (usize, Option<Table<'a>>)| {
-        table.map(|table| EdgeTable::of(table, listing, index)).transpose()
-    };
-    let edge_tables = tables.enumerate().map(of_edges).collect::<Result<Vec<_>, _>>()?;
-
-    let mut catalog = Catalog { nodes: Vec::new(), edges: Vec::new(), growth: None };
-    let mut numberings = Vec::new();
-    for (index, input) in node_tables.iter().enumerate() {
-        let (nodes, ids) = append_nodes(context, listing, index, input.as_ref(), &edge_tables, earlier)?;
-        catalog.nodes.push(nodes);
-        numberings.push(Numbering::new(context, ids)?);
-    }
-    for (index, table) in edge_tables.into_iter().enumerate() {
-        catalog.edges.push(append_edges(context, listing, index, table, &numberings, earlier)?);
-    }
-    drop(numberings);
+    let mut catalog = append_rows(context, reading, listing, tables, earlier, before)?;
     (0..catalog.edges.len()).try_for_each(|index| write_adjacencies(context, &catalog, index, earlier))?;
     find_leaks(context, &mut catalog)?;
     if let Some((before, old_growth)) = before.zip(old_growth) {
@@ -81,6 +52,62 @@ pub fn compile_appended<'a>(
         }
     }
     catalog.growth = Some(growth);
+    Ok(catalog)
+}
+
+/// `tables` has the parts that `earlier` lacks. `before` is the last version, even where all parts are read again.
+fn append_rows<'a>(
+    context: &'a CompileContext<'a>,
+    reading: Reading<'a>,
+    listing: &'a Listing,
+    tables: Vec<Option<Table<'a>>>,
+    earlier: Option<Earlier>,
+    before: Option<Earlier>,
+) -> Result<Catalog, CompileError> {
+    let (config, mut tables) = (&listing.config, tables.into_iter());
+    let of_nodes = config.nodes.iter().zip(tables.by_ref()).map(|(nodes, table)| {
+        let title = title("nodes", &nodes.name, config.nodes.len());
+        NodeTables::of(table.into_iter().collect(), &nodes.table, &title, "node")
+    });
+    let node_tables = of_nodes.collect::<Result<Vec<_>, _>>()?;
+    let of_edges = (0..config.edges.len()).zip(tables.by_ref());
+    let of_edges =
+        of_edges.map(|(index, table)| table.map(|table| EdgeTable::of(vec![table], listing, index)).transpose());
+    let edge_tables = of_edges.collect::<Result<Vec<_>, _>>()?;
+    let graphs = has_graphs(listing, &node_tables)?
+        .then(|| GrowingGraphs::append(context, reading, listing, tables.next().flatten(), earlier, before));
+    let mut graphs = graphs.transpose()?;
+
+    let (mut catalog, mut numberings) = (Catalog::default(), Vec::new());
+    for (index, tables) in node_tables.iter().enumerate() {
+        let naming = config.edges.iter().zip(&edge_tables).filter(|(edges, _)| [edges.from, edges.to].contains(&index));
+        let mut naming =
+            naming.filter_map(|(edges, table)| Some(NewRows::OfEdges(index, edges, &table.as_ref()?.input)));
+        let new_rows =
+            tables.own.as_ref().map(NewRows::Own).or(naming.next().filter(|_| listing.nodes[index].is_empty()));
+        let old = earlier.map(|earlier| (earlier.entry, &earlier.catalog.nodes[index]));
+        let nodes = append_nodes(context, &FileNames::nodes(index), &config.nodes[index].name, new_rows, old)?;
+        if let Some(graphs) = &mut graphs {
+            graphs.append_members(index, tables, nodes.new_rows.as_deref())?;
+        }
+        catalog.nodes.push(nodes.catalog);
+        numberings.push(Numbering::new(context, nodes.ids)?);
+    }
+    graphs.iter().try_for_each(GrowingGraphs::check_last_part)?;
+    for (index, table) in edge_tables.iter().enumerate() {
+        let of_edges = graphs.as_ref().zip(table.as_ref()).map(|(graphs, table)| graphs.of_edges(index, table));
+        let of_edges = of_edges.transpose()?;
+        catalog.edges.push(append_edges(
+            context,
+            listing,
+            index,
+            table.as_ref(),
+            &numberings,
+            of_edges.as_ref(),
+            earlier,
+        )?);
+    }
+    catalog.graphs = graphs.map(GrowingGraphs::into_catalog);
     Ok(catalog)
 }
 
@@ -113,13 +140,18 @@ fn open_tables<'a>(
     old: Option<&Growth>,
     growth: &mut Growth,
 ) -> Result<Vec<Option<Table<'a>>>, CompileError> {
-    let GraphConfig { nodes, edges, .. } = &listing.config;
+    let GraphConfig { nodes, edges, graphs, .. } = &listing.config;
     let of_nodes = nodes.iter().map(|it| (&it.table, title("nodes", &it.name, nodes.len())));
     let of_edges = edges.iter().map(|it| (&it.table, title("edges", &it.name, edges.len())));
     let open = |(index, (parts, (config, title))): (usize, (&'a Vec<Part>, (_, String)))| {
         open_new_parts(reading, parts, config, &title, old.map(|old| &old.tables[index]), &mut growth.tables[index])
     };
-    listing.tables().zip(of_nodes.chain(of_edges)).enumerate().map(open).collect()
+    listing
+        .tables()
+        .zip(of_nodes.chain(of_edges).chain([(&graphs.table, "the graphs".to_owned())]))
+        .enumerate()
+        .map(open)
+        .collect()
 }
 
 /// None if the table has no parts, or an earlier graph has all its rows. Notes the table's shape in `grown`.
@@ -149,66 +181,18 @@ fn open_new_parts<'a>(
     Ok(Some(table))
 }
 
-/// Returns all the type's ids too.
-fn append_nodes<'a>(
-    context: &'a CompileContext<'a>,
-    listing: &Listing,
-    index: usize,
-    input: Option<&Input>,
-    edge_tables: &[Option<EdgeTable>],
-    earlier: Option<Earlier>,
-) -> Result<(NodeCatalog, IdList<'a>), CompileError> {
-    let (config, names) = (&listing.config, FileNames::nodes(index));
-    let old = earlier.map(|earlier| (earlier.entry, &earlier.catalog.nodes[index]));
-    let old_ids = old.map(|(entry, nodes)| {
-        let stored = entry.stored(&names.ids()).map_err(|error| context.staging.error(error))?;
-        read_ids(context, &stored, &nodes.id_type)
-    });
-    let old_ids = old_ids.transpose()?;
-    let naming = config.edges.iter().zip(edge_tables).filter(|(edges, _)| [edges.from, edges.to].contains(&index));
-    let naming = naming.filter_map(|(edges, table)| Some((edges, table.as_ref()?)));
-    let new_names = if old.is_some() { names.added() } else { names.clone() };
-
-    let (added, file) = match (input, naming.into_iter().next().filter(|_| listing.nodes[index].is_empty())) {
-        (Some(input), _) => {
-            (Some(nodes::from_table_by_part(context, input, &new_names, old_ids.as_ref())?), Some(input))
-        }
-        (None, Some((edges, table))) => {
-            (Some(from_edges_by_part(context, index, edges, &table.input, old_ids.as_ref())?), Some(&table.input))
-        }
-        (None, None) => (None, None),
-    };
-    let (mut ids, mut columns) = (old_ids, None);
-    if let (Some(Numbered { ids: new_ids, columns: new_columns, .. }), Some(input)) = (added, file) {
-        columns = Some((new_columns, input.table.first_file()));
-        match &mut ids {
-            Some(ids) => (0..new_ids.len()).try_for_each(|row| ids.push(new_ids.get(row)))?,
-            None => ids = Some(new_ids),
-        }
-    }
-    let ids = ids.map_or_else(|| IdList::new(context, IdKind::Signed), Ok)?;
-
-    let mut catalog = write_ids(context, &names, &config.nodes[index].name, &ids)?;
-    catalog.columns = match old {
-        Some((entry, nodes)) => {
-            merge_columns(context, &names, ColumnsSoFar { entry, catalog: &nodes.columns }, columns)?
-        }
-        None => columns.map(|(columns, _)| columns).unwrap_or_default(),
-    };
-    Ok((catalog, ids))
-}
-
 fn append_edges(
     context: &CompileContext,
     listing: &Listing,
     index: usize,
-    table: Option<EdgeTable>,
+    table: Option<&EdgeTable>,
     numberings: &[Numbering],
+    graphs: Option<&EdgeGraphs>,
     earlier: Option<Earlier>,
 ) -> Result<EdgeCatalog, CompileError> {
     let names = FileNames::edges(index);
     let new_names = if earlier.is_some() { names.added() } else { names.clone() };
-    let added = table.as_ref().map(|table| edges::read(context, table, &listing.config, index, &new_names, numberings));
+    let added = table.map(|table| edges::read(context, table, &listing.config, index, &new_names, numberings, graphs));
     let (Earlier { entry, catalog }, added) = match (earlier, added.transpose()?) {
         (Some(earlier), added) => (earlier, added),
         (None, Some((edges, _))) => return Ok(EdgeCatalog { is_sorted: false, ..edges }),
@@ -219,7 +203,7 @@ fn append_edges(
         added.iter().try_for_each(|_| context.staging.remove(&new_names.file(kind)))?;
     }
     let mut edges = catalog.edges[index].clone();
-    let columns = added.zip(table.as_ref()).map(|((added, _), table)| {
+    let columns = added.zip(table).map(|((added, _), table)| {
         (edges.row_count, edges.dropped_count) =
             (edges.row_count + added.row_count, edges.dropped_count + added.dropped_count);
         (added.columns, table.input.table.first_file())

@@ -93,7 +93,8 @@ pub fn usable_count(catalog: &Catalog) -> isize {
 
 /// For a graph that has grown, but had to be compiled whole.
 pub fn check_same_types(listing: &Listing, old: &Catalog, new: &Catalog) -> Result<(), CompileError> {
-    let ids = old.nodes.iter().zip(&new.nodes).filter(|(old, _)| old.count > 0);
+    let ids =
+        old.nodes.iter().chain(&old.graphs).zip(new.nodes.iter().chain(&new.graphs)).filter(|(old, _)| old.count > 0);
     let ids =
         ids.map(|(old, new)| (format!("the ids of {}", quoted(&old.name)), old.id_type.clone(), new.id_type.clone()));
     let tables = old.all_columns().zip(new.all_columns()).filter(|((_, row_count), _)| *row_count > 0);

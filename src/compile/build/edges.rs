@@ -4,13 +4,15 @@ use arrow_array::UInt32Array;
 
 use super::columns::{self, ColumnWriters, Converted};
 use super::context::CompileContext;
+use super::edge_graphs::EdgeGraphs;
 use super::edge_tables::EdgeTable;
 use super::id_batch::shown;
 use super::input::Input;
 use super::numbering::Numbering;
+use super::{joins, node_tables};
 use crate::compile::CompileError;
-use crate::compile::catalog::{EdgeCatalog, FileNames, title};
-use crate::config::GraphConfig;
+use crate::compile::catalog::{ColumnsCatalog, EdgeCatalog, FileNames, title};
+use crate::config::{EdgeConfig, GraphConfig};
 use crate::graph::DROPPED;
 use crate::graph::mapped::Mapped;
 use crate::tables::{IdKind, Places, Rows, is_null_word};
@@ -33,6 +35,7 @@ pub fn read(
     index: usize,
     names: &FileNames,
     numberings: &[Numbering],
+    graphs: Option<&EdgeGraphs>,
 ) -> Result<(EdgeCatalog, [Mapped; 2]), CompileError> {
     let config = &graph.edges[index];
     let EdgeTable { input, is_undirected, .. } = table;
@@ -44,7 +47,7 @@ pub fn read(
 
     let convert = |rows, emit: Emit<_>| {
         Rows::slices(&rows, input.roles.rows_per_item())
-            .try_for_each(|rows| Ok(emit(number(table, graph, index, numberings, rows)?)?))
+            .try_for_each(|rows| Ok(emit(number(table, graph, index, numberings, graphs, rows)?)?))
     };
     input.table.scan(input.reading(), &input.roles.fields(), convert, |item: Item| {
         if is_sorted {
@@ -73,22 +76,41 @@ pub fn read(
         )));
     }
 
-    let catalog = EdgeCatalog {
+    let joined =
+        table.joined.iter().enumerate().map(|(at, input)| joins::write_by_row(context, input, &names.joined(at), None));
+    let columns = [writers.finish(None)].into_iter().chain(joined).collect::<Result<_, _>>()?;
+    let columns = node_tables::merge(context, names, row_count as usize, columns)?;
+    let catalog =
+        EdgeCatalog { undirected: *is_undirected, row_count, dropped_count, is_sorted, columns, ..empty(config) };
+    Ok((catalog, [src.finish()?, dst.finish()?]))
+}
+
+/// For graphs that have no table of edges.
+pub fn write_none(
+    context: &CompileContext,
+    config: &EdgeConfig,
+    names: &FileNames,
+) -> Result<(EdgeCatalog, [Mapped; 2]), CompileError> {
+    let [src, dst] = ["src", "dst"].map(|end| context.staging.create(&names.file(end))?.finish());
+    Ok((empty(config), [src?, dst?]))
+}
+
+fn empty(config: &EdgeConfig) -> EdgeCatalog {
+    EdgeCatalog {
         name: config.name.clone(),
         from: config.from,
         to: config.to,
         reverse: config.reverse.clone(),
-        undirected: *is_undirected,
+        undirected: config.undirected,
         directed: config.directed,
-        row_count,
-        dropped_count,
-        is_sorted,
-        columns: writers.finish(None)?,
+        row_count: 0,
+        dropped_count: 0,
+        is_sorted: true,
+        columns: ColumnsCatalog::default(),
         mirrors: Vec::new(),
         split_link: None,
         split_event: None,
-    };
-    Ok((catalog, [src.finish()?, dst.finish()?]))
+    }
 }
 
 /// A matrix's rows count from 1, so beside nodes that count from 0 each edge would end at the next node.
@@ -137,11 +159,15 @@ fn number<'a>(
     graph: &GraphConfig,
     index: usize,
     numberings: &[Numbering],
+    graphs: Option<&EdgeGraphs>,
     rows: Rows<'a>,
 ) -> Result<Item<'a>, CompileError> {
     let (config, input) = (&graph.edges[index], &table.input);
-    let mut src = numberings[config.from].numbers(&rows.columns[0]);
-    let mut dst = numberings[config.to].numbers(&rows.columns[1]);
+    let [mut src, mut dst] = [(0, config.from), (1, config.to)].map(|(end, node_type)| {
+        let local = graphs.and_then(|graphs| graphs.local_numbers(end, &rows));
+        local.unwrap_or_else(|| numberings[node_type].numbers(&rows.columns[end]))
+    });
+    graphs.into_iter().try_for_each(|graphs| graphs.check(&rows, [&src, &dst]))?;
     let is_dangling = |row: &usize| src[*row] == DROPPED || dst[*row] == DROPPED;
     // With no early end, the look at all rows is a few wide instructions.
     let has_dangling = src.iter().chain(&dst).fold(false, |has, &number| has | (number == DROPPED));
@@ -163,6 +189,9 @@ fn number<'a>(
         Some(value) if graph.numbered => format!("`{role}` is {value}, which is not the number of one of {nodes}"),
         Some(value) => format!("`{role}` is {value}, which is not the id of one of {nodes}"),
     };
+    if let Some(graphs) = graphs.filter(|_| graph.graphs.has_local_ids()) {
+        problem += &format!(" of the graph {}", graphs.stated_id(&rows, first)?);
+    }
     if numberings[node_type].kind() == IdKind::Text && input.id_kind(end) != IdKind::Text {
         problem += " (their ids are strings, and these are numbers)";
     }

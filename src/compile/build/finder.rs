@@ -6,7 +6,7 @@ use globset::Glob;
 
 use super::splits::{MASKS, SplitColumns};
 use crate::compile::CompileError;
-use crate::config::{ColumnRef, WrittenRoles};
+use crate::config::{ColumnRef, WIDE_ROLES, WrittenRoles};
 use crate::tables::{Kind, Table};
 use crate::text::{listed, plain_name, quoted};
 
@@ -72,7 +72,7 @@ impl<'a> ColumnFinder<'a> {
         numbered.into_iter().map(|(_, index)| index).collect()
     }
 
-    /// At least one field. A pattern, which only `feat` may have, leaves out `unmatched`.
+    /// At least one field. A pattern, which only `feat` and `label` may have, leaves out `unmatched`.
     pub fn resolve(&self, role: &str, column: &ColumnRef, unmatched: &[usize]) -> Result<Vec<usize>, CompileError> {
         let fields = &self.table.fields;
         let name = match column {
@@ -81,7 +81,7 @@ impl<'a> ColumnFinder<'a> {
             ColumnRef::Name(name) => plain_name(name),
         };
         let mut found: Vec<_> = self.named(&name)?.into_iter().collect();
-        if let (true, "feat", Ok(pattern)) = (found.is_empty(), role, Glob::new(&name)) {
+        if let (true, Ok(pattern)) = (found.is_empty() && WIDE_ROLES.contains(&role), Glob::new(&name)) {
             let pattern = pattern.compile_matcher();
             let is_candidate = |index: &usize| !unmatched.contains(index) && !self.is_leftover(*index);
             found.extend((0..fields.len()).filter(|index| pattern.is_match(&fields[*index].name)).filter(is_candidate));

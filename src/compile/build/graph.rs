@@ -1,18 +1,17 @@
 //! The order of a compile's steps.
 
 use super::context::CompileContext;
+use super::edge_graphs::EdgeGraphs;
 use super::edge_rows::Edges;
 use super::edge_tables::EdgeTable;
-use super::id_file::write_ids;
-use super::joins::{self, JoinedTo};
-use super::node_tables::{self, NodeTables};
-use super::nodes::{self, Numbered};
-use super::nodes_of_edges::from_edges;
+use super::graph_ids::ClosedGraphs;
+use super::graph_sources::{GraphSource, has_graphs};
+use super::node_tables::NodeTables;
+use super::node_types::{CompiledNodes, compile_graphs, compile_members, compile_nodes};
 use super::numbering::Numbering;
-use super::{adjacency, edges, links, mirrors, split_links};
+use super::{adjacency, edges, graph_sizes, links, mirrors, split_links};
 use crate::compile::CompileError;
-use crate::compile::catalog::{Catalog, FileNames, NodeCatalog};
-use crate::config::GraphConfig;
+use crate::compile::catalog::{Catalog, FileNames};
 use crate::storage::Storage;
 use crate::tables::{Listing, Reading};
 
@@ -20,27 +19,65 @@ use crate::tables::{Listing, Reading};
 pub fn compile(storage: &Storage, listing: &Listing, context: &CompileContext) -> Result<Catalog, CompileError> {
     let config = &listing.config;
     let reading = reading(storage, context);
+    graph_sizes::refuse_unnamed(reading, listing)?;
     // Every table is opened before any is read, so that a wrong column name is reported at once.
     let node_tables = (0..config.nodes.len()).map(|index| NodeTables::open(reading, listing, index));
     let node_tables = node_tables.collect::<Result<Vec<_>, _>>()?;
-    let edge_tables = (0..config.edges.len()).map(|index| EdgeTable::open(reading, listing, index));
-    let edge_tables = edge_tables.collect::<Result<Vec<_>, _>>()?;
+    let edge_tables = (0..config.edges.len()).filter(|_| !listing.lacks_edges());
+    let edge_tables =
+        edge_tables.map(|index| EdgeTable::open(reading, listing, index)).collect::<Result<Vec<_>, _>>()?;
+    let (mut node_sources, mut edge_sources, mut graphs) = (Vec::new(), Vec::new(), None);
+    if has_graphs(listing, &node_tables)? {
+        for (index, tables) in node_tables.iter().enumerate() {
+            node_sources.push(GraphSource::of_nodes(reading, listing, index, tables)?);
+        }
+        for (index, table) in edge_tables.iter().enumerate() {
+            edge_sources.push(GraphSource::of_edges(reading, listing, index, &table.input)?);
+        }
+        graphs = Some(compile_graphs(context, config, &NodeTables::open_graphs(reading, listing)?, &node_sources)?);
+    }
 
-    let mut catalog = Catalog { nodes: Vec::new(), edges: Vec::new(), growth: None };
-    let mut numberings = Vec::new();
-    for (index, tables) in node_tables.into_iter().enumerate() {
-        let (nodes, numbering) = compile_nodes(context, config, index, &tables, &edge_tables)?;
+    let (mut catalog, mut numberings, mut memberships) = (Catalog::default(), Vec::new(), Vec::new());
+    for (index, tables) in node_tables.iter().enumerate() {
+        let CompiledNodes { catalog: nodes, numbering, .. } = match &graphs {
+            None => compile_nodes(context, config, index, tables, &edge_tables)?,
+            Some(graphs) => {
+                let (nodes, membership) =
+                    compile_members(graphs, config, index, tables, &node_sources[index], &edge_tables)?;
+                memberships.push(membership);
+                nodes
+            }
+        };
         numberings.push(if config.numbered { Numbering::identity(nodes.count as usize) } else { numbering });
         catalog.nodes.push(nodes);
     }
+    drop(node_sources);
+    drop(node_tables);
 
     let mut all_ends = Vec::new();
-    for (index, table) in edge_tables.into_iter().enumerate() {
-        let (edges, ends) = edges::read(context, &table, config, index, &FileNames::edges(index), &numberings)?;
+    for (index, edge_config) in config.edges.iter().enumerate() {
+        let names = FileNames::edges(index);
+        let (edges, ends) = match edge_tables.get(index) {
+            None => edges::write_none(context, edge_config, &names)?,
+            Some(table) => {
+                let of_edges = graphs.as_ref().map(|graphs| {
+                    EdgeGraphs::new(
+                        graphs,
+                        &memberships,
+                        edge_config,
+                        edge_sources[index].as_ref(),
+                        ClosedGraphs::default(),
+                    )
+                });
+                edges::read(context, table, config, index, &names, &numberings, of_edges.transpose()?.as_ref())?
+            }
+        };
         catalog.edges.push(edges);
         all_ends.push(ends);
     }
-    drop(numberings);
+    catalog.graphs = graphs.map(|graphs| graphs.catalog);
+    drop((edge_sources, numberings, memberships));
+    drop(edge_tables);
 
     for (index, [src, dst]) in all_ends.iter().enumerate() {
         for is_reverse in [false, true].into_iter().take(1 + usize::from(catalog.edges[index].reverse.is_some())) {
@@ -55,31 +92,6 @@ pub fn compile(storage: &Storage, listing: &Listing, context: &CompileContext) -
 pub fn reading<'a>(storage: &'a Storage, context: &CompileContext<'a>) -> Reading<'a> {
     let CompileContext { pipeline, progress, staging, .. } = *context;
     Reading { storage, pipeline, progress, scratch_folder: staging.scratch_folder() }
-}
-
-fn compile_nodes<'a>(
-    context: &'a CompileContext<'a>,
-    config: &GraphConfig,
-    index: usize,
-    tables: &NodeTables,
-    edge_tables: &[EdgeTable],
-) -> Result<(NodeCatalog, Numbering<'a>), CompileError> {
-    let names = FileNames::nodes(index);
-    let Numbered { ids, rows, columns } = match &tables.own {
-        Some(input) => nodes::from_table(context, input, &names, config.numbered)?,
-        None => from_edges(context, index, &config.edges, edge_tables)?,
-    };
-    let (catalog, count) = (write_ids(context, &names, &config.nodes[index].name, &ids)?, ids.len());
-    let needs_ids = !config.numbered || !tables.joined.is_empty();
-    let numbering = if needs_ids { Numbering::new(context, ids)? } else { Numbering::identity(count) };
-
-    let nodes = JoinedTo { numbering: &numbering, count, own: tables.own.as_ref().map(|own| (own, rows.as_deref())) };
-    let joined =
-        tables.joined.iter().enumerate().map(|(at, input)| joins::write(context, input, &nodes, &names.joined(at)));
-    let columns = [Ok(columns)].into_iter().chain(joined).collect::<Result<_, _>>()?;
-    let mut columns = node_tables::merge(context, &names, count, columns)?;
-    columns.denied_roles = config.nodes[index].table.denied_roles.iter().map(|role| role.to_string()).collect();
-    Ok((NodeCatalog { columns, ..catalog }, numbering))
 }
 
 /// Notes the ways in which a held-out edge could get into batches. Each stream decides whether they matter to it.

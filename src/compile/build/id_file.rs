@@ -13,7 +13,7 @@ use super::id_batch::{Id, IdBatch};
 use super::id_list::IdList;
 use crate::compile::CompileError;
 use crate::compile::catalog::{ColumnsCatalog, FileNames, NodeCatalog};
-use crate::graph::StoredArray;
+use crate::graph::mapped::Mapped;
 use crate::tables::IdKind;
 use crate::work::ITEM_BYTES;
 
@@ -60,16 +60,12 @@ pub fn write_ids(
     })
 }
 
-pub fn read_ids<'a>(
-    context: &'a CompileContext<'a>,
-    stored: &StoredArray,
-    id_type: &str,
-) -> Result<IdList<'a>, CompileError> {
+pub fn read_ids<'a>(context: &'a CompileContext<'a>, file: &Mapped, id_type: &str) -> Result<IdList<'a>, CompileError> {
     let kinds = [IdKind::Signed, IdKind::Unsigned, IdKind::Text];
     let kind = kinds.into_iter().find(|kind| kind.name() == id_type).unwrap_or(IdKind::Text);
     let damaged = |error| context.staging.error(io::Error::new(io::ErrorKind::InvalidData, error));
     let mut ids = IdList::new(context, kind)?;
-    for rows in StreamReader::try_new(Cursor::new(stored.map.bytes()), None).map_err(damaged)? {
+    for rows in StreamReader::try_new(Cursor::new(file.bytes()), None).map_err(damaged)? {
         let batch = IdBatch::new(rows.map_err(damaged)?.column(0), kind);
         (0..batch.len()).filter_map(|row| batch.get(row)).try_for_each(|id| ids.push(id))?;
     }

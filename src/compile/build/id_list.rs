@@ -25,6 +25,16 @@ impl<'a> IdList<'a> {
         Ok(Self { context, kind, words: SpillVec::zeroed(context, 0)?, text: SpillVec::zeroed(context, 0)? })
     }
 
+    /// For what has no other ids than its place.
+    pub fn of_places(
+        context: &'a CompileContext<'a>,
+        mut places: impl Iterator<Item = u32>,
+    ) -> Result<Self, CompileError> {
+        let mut ids = Self::new(context, IdKind::Signed)?;
+        places.try_for_each(|place| ids.push(Id::Integer(u64::from(place) ^ SIGN_BIT)))?;
+        Ok(ids)
+    }
+
     pub fn keep_off_heap(&mut self) {
         self.words.keep_off_heap();
         self.text.keep_off_heap();

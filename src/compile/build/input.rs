@@ -14,6 +14,9 @@ pub struct Input<'a> {
     pub roles: Roles,
     /// Such as "the `user` nodes", for progress.
     pub title: String,
+    /// What a row stands for in messages: "node", "edge" or "graph".
+    pub noun: &'static str,
+    written: WrittenRoles,
 }
 
 pub fn open_table<'a>(
@@ -39,7 +42,17 @@ impl<'a> Input<'a> {
     ) -> Result<Self, CompileError> {
         let finder = ColumnFinder::new(&table, written);
         let roles = Roles::new(&finder, keys::find(&finder, keys)?)?;
-        Ok(Self { roles, table, title })
+        Ok(Self { roles, table, title, noun: "node", written: written.clone() })
+    }
+
+    pub fn finder(&self) -> ColumnFinder<'_> {
+        ColumnFinder::new(&self.table, &self.written)
+    }
+
+    /// Whether a column may say which graph each row is in.
+    pub fn has_graph_column(&self) -> bool {
+        let has_name = self.table.fields.iter().any(|field| field.name == "graph");
+        !self.table.config.denied_roles.contains(&"graph") && (has_name || self.finder().written("graph").is_some())
     }
 
     pub fn id_kind(&self, key: usize) -> IdKind {

@@ -1,4 +1,4 @@
-//! Adds the columns of other tables to a node type.
+//! Adds the columns of other tables to a type, or to the graphs.
 
 use arrow_array::UInt32Array;
 
@@ -32,16 +32,10 @@ pub fn write(
     nodes: &JoinedTo,
     names: &FileNames,
 ) -> Result<ColumnsCatalog, CompileError> {
-    let mut writers = ColumnWriters::new(context, &input.roles, names)?;
     if input.roles.keys.is_empty() {
-        let order = check_rows_match(input, nodes)?;
-        let convert = |rows: Rows<'_>, emit: Emit<_>| {
-            rows.slices(input.roles.rows_per_item())
-                .try_for_each(|rows| Ok(emit(columns::convert(input, &rows, None))?))
-        };
-        input.table.scan(input.reading(), &input.roles.fields(), convert, |converted| writers.append(converted))?;
-        return writers.finish(order);
+        return write_by_row(context, input, names, check_rows_match(input, nodes)?);
     }
+    let (mut writers, noun) = (ColumnWriters::new(context, &input.roles, names)?, input.noun);
 
     if input.table.row_count >= u64::from(UNMATCHED) {
         return Err(CompileError::data(input.table.first_file(), format!("it is over the limit of {UNMATCHED} rows")));
@@ -57,7 +51,7 @@ pub fn write(
             let earlier = std::mem::replace(&mut order[number as usize], row_count + index as u32);
             if earlier != UNMATCHED {
                 let (first_place, id) = locate(input, earlier as usize)?;
-                let problem = format!("the id {id} is a duplicate of that in {first_place}; give each node one row");
+                let problem = format!("the id {id} is a duplicate of that in {first_place}; give each {noun} one row");
                 return Err(CompileError::data(places.at(index), problem));
             }
             matched_count += 1;
@@ -68,15 +62,30 @@ pub fn write(
     if matched_count == 0 && row_count > 0 {
         return Err(CompileError::data(
             input.table.first_file(),
-            "none of its ids is a node's; check `id` in graph.yaml",
+            format!("none of its ids is a {noun}'s; check `id` in graph.yaml"),
         ));
     }
     if matched_count < nodes.count {
         let found =
-            format!("{}: it has rows for {matched_count} of the {} nodes", input.table.first_file(), nodes.count);
+            format!("{}: it has rows for {matched_count} of the {} {noun}s", input.table.first_file(), nodes.count);
         writers.note_unmatched(&found)?;
     }
     writers.finish(Some(&order))
+}
+
+/// For a table with no ids. `order` is as for [`ColumnWriters::finish`].
+pub fn write_by_row(
+    context: &CompileContext,
+    input: &Input,
+    names: &FileNames,
+    order: Option<&[u32]>,
+) -> Result<ColumnsCatalog, CompileError> {
+    let mut writers = ColumnWriters::new(context, &input.roles, names)?;
+    let convert = |rows: Rows<'_>, emit: Emit<_>| {
+        rows.slices(input.roles.rows_per_item()).try_for_each(|rows| Ok(emit(columns::convert(input, &rows, None))?))
+    };
+    input.table.scan(input.reading(), &input.roles.fields(), convert, |converted| writers.append(converted))?;
+    writers.finish(order)
 }
 
 fn number<'a>(
@@ -95,7 +104,8 @@ fn number<'a>(
             )
         }),
         Some(row) => {
-            let id = shown(&rows.columns[0], row).map_or("null".to_owned(), |id| format!("{id}, which no node has"));
+            let id = shown(&rows.columns[0], row)
+                .map_or("null".to_owned(), |id| format!("{id}, which no {} has", input.noun));
             let problem = format!("the id is {id}; mend the row, or set `dangling: drop` for this table in graph.yaml");
             return Err(CompileError::data(rows.places.at(row), problem));
         }
@@ -105,12 +115,13 @@ fn number<'a>(
 
 /// For a table with no ids. Returns each node's row, unless that is its number.
 fn check_rows_match<'a>(input: &Input, nodes: &JoinedTo<'a>) -> Result<Option<&'a [u32]>, CompileError> {
-    let (table, count) = (&input.table, nodes.count);
+    let (table, count, noun) = (&input.table, nodes.count, input.noun);
     let refuse = |problem: String| Err(CompileError::data(table.first_file(), problem));
     let Some((own, order)) = nodes.own else {
-        let problem = "it has no `id`, and the nodes have no table whose rows it could follow; in graph.yaml, set `id` or \
-                       `id_from_row` for it";
-        return refuse(problem.to_owned());
+        return refuse(format!(
+            "it has no `id`, and the {noun}s have no table whose rows it could follow; in graph.yaml, set `id` or \
+             `id_from_row` for it"
+        ));
     };
     if table.row_count != count as u64 {
         return refuse(format!(
@@ -123,7 +134,7 @@ fn check_rows_match<'a>(input: &Input, nodes: &JoinedTo<'a>) -> Result<Option<&'
     for field in input.roles.possible_ids.iter().copied() {
         if has_ids_in_other_order(input, field, nodes, order)? {
             return refuse(format!(
-                "it has no `id`, so its rows would follow the nodes' own, but its column {} holds ids of nodes in another \
+                "it has no `id`, so its rows would follow the {noun}s' own, but its column {} holds ids of {noun}s in another \
                  order. In graph.yaml, set `id` for it, or `id_from_row` if its rows do follow the ids",
                 quoted(&table.fields[field].name)
             ));

@@ -87,7 +87,7 @@ fn check_header(finder: &ColumnFinder, key: Option<(&str, usize)>) -> Result<(),
     Err(CompileError::data(table.first_file(), problem))
 }
 
-fn check_ids(finder: &ColumnFinder, role: &str, index: usize) -> Result<(), CompileError> {
+pub fn check_ids(finder: &ColumnFinder, role: &str, index: usize) -> Result<(), CompileError> {
     let (table, field) = (finder.table, &finder.table.fields[index]);
     let text = &table.config.text;
     if let Some(part) = table.part_without(index) {

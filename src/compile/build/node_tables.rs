@@ -1,62 +1,100 @@
-//! The tables of one node type, its own and the joined ones, and which of them gives each column.
+//! The tables of one node type or of the graphs, its own and the joined ones, and which of them gives each column.
 
 use std::ops::Range;
 
 use super::context::CompileContext;
 use super::finder::ColumnFinder;
 use super::input::{Input, open_table};
+use super::joins::{self, JoinedTo};
 use super::keys::IdColumn;
 use super::values::Form;
 use crate::compile::CompileError;
 use crate::compile::catalog::{ColumnCatalog, ColumnsCatalog, FileNames, title};
-use crate::config::{ColumnRef, WrittenRoles};
+use crate::config::{ColumnRef, TableConfig, WrittenRoles};
 use crate::frame::Dtype;
-use crate::tables::{Listing, Reading, Table};
+use crate::tables::{Listing, Part, Reading, Table};
 use crate::text::quoted;
 use crate::work::ITEM_BYTES;
 
 pub struct NodeTables<'a> {
     pub own: Option<Input<'a>>,
     pub joined: Vec<Input<'a>>,
+    config: &'a TableConfig,
 }
 
 impl<'a> NodeTables<'a> {
     pub fn open(reading: Reading<'a>, listing: &'a Listing, index: usize) -> Result<Self, CompileError> {
-        let (config, own_parts) = (&listing.config.nodes[index], &listing.nodes[index]);
+        let config = &listing.config.nodes[index];
         let title = title("nodes", &config.name, listing.nodes.len());
-        let has_own = !own_parts.is_empty();
-        let all = has_own
-            .then_some((&config.table, own_parts))
-            .into_iter()
-            .chain(config.joins.iter().zip(&listing.joins[index]));
-        let tables =
-            all.map(|(config, parts)| open_table(reading, parts, config, &title)).collect::<Result<Vec<_>, _>>()?;
-        Self::of(tables, listing, index)
+        let (own, joins) = ((&config.table, &listing.nodes[index]), config.joins.iter().zip(&listing.joins[index]));
+        Self::of(open_all(reading, own, joins, &title)?, &config.table, &title, "node")
+    }
+
+    pub fn open_graphs(reading: Reading<'a>, listing: &'a Listing) -> Result<Self, CompileError> {
+        let (config, files) = (&listing.config.graphs, &listing.graphs);
+        let (own, joins) = ((&config.table, &files.parts), config.joins.iter().zip(&files.joins));
+        Self::of(open_all(reading, own, joins, "the graphs")?, &config.table, "the graphs", "graph")
     }
 
     /// `tables` has the type's own first, if it has one.
-    pub fn of(tables: Vec<Table<'a>>, listing: &Listing, index: usize) -> Result<Self, CompileError> {
-        let config = &listing.config.nodes[index];
-        let title = title("nodes", &config.name, listing.nodes.len());
+    pub fn of(
+        tables: Vec<Table<'a>>,
+        config: &'a TableConfig,
+        title: &str,
+        noun: &'static str,
+    ) -> Result<Self, CompileError> {
         let has_own = tables.first().is_some_and(|table| !table.config.is_joined);
-        let roles = share_out(&config.table.roles, &tables)?;
+        let roles = share_out(&config.roles, &tables)?;
 
         let mut inputs = Vec::new();
         for (table, written) in tables.into_iter().zip(&roles) {
             let key = match table.config.is_joined {
-                true => key_of_joined(&ColumnFinder::new(&table, written), config.table.columns_of("id"))?,
+                true => key_of_joined(&ColumnFinder::new(&table, written), config.columns_of("id"))?,
                 false => Some(IdColumn { role: "id", position: 0, fallback: None }),
             };
-            inputs.push(Input::new(table, written, key.as_slice(), title.clone())?);
+            let mut input = Input::new(table, written, key.as_slice(), title.to_owned())?;
+            input.noun = noun;
+            inputs.push(input);
         }
-        settle_roles(&mut inputs, &roles)?;
+        settle_roles(&mut inputs, &roles, &["label", "split", "time"])?;
         let own = has_own.then(|| inputs.remove(0));
-        Ok(Self { own, joined: inputs })
+        Ok(Self { own, joined: inputs, config })
+    }
+
+    pub fn inputs(&self) -> impl Iterator<Item = &Input<'a>> {
+        self.own.iter().chain(&self.joined)
+    }
+
+    /// Writes the joined tables' columns, and puts them beside those of the own table.
+    pub fn join(
+        &self,
+        context: &CompileContext,
+        names: &FileNames,
+        nodes: &JoinedTo,
+        own_columns: ColumnsCatalog,
+    ) -> Result<ColumnsCatalog, CompileError> {
+        let joined =
+            self.joined.iter().enumerate().map(|(at, input)| joins::write(context, input, nodes, &names.joined(at)));
+        let columns = [Ok(own_columns)].into_iter().chain(joined).collect::<Result<_, _>>()?;
+        let mut columns = merge(context, names, nodes.count, columns)?;
+        columns.denied_roles = self.config.denied_roles.iter().map(|role| role.to_string()).collect();
+        Ok(columns)
     }
 }
 
+/// The own table, unless it has no parts, and then the joined ones.
+pub fn open_all<'a>(
+    reading: Reading<'a>,
+    own: (&'a TableConfig, &'a Vec<Part>),
+    joins: impl Iterator<Item = (&'a TableConfig, &'a Vec<Part>)>,
+    title: &str,
+) -> Result<Vec<Table<'a>>, CompileError> {
+    let all = Some(own).filter(|(_, parts)| !parts.is_empty()).into_iter().chain(joins);
+    all.map(|(config, parts)| open_table(reading, parts, config, title)).collect()
+}
+
 /// Each table's roles. A column that the type names is that of the first table that has it.
-fn share_out(of_type: &WrittenRoles, tables: &[Table]) -> Result<Vec<WrittenRoles>, CompileError> {
+pub fn share_out(of_type: &WrittenRoles, tables: &[Table]) -> Result<Vec<WrittenRoles>, CompileError> {
     let own_roles = |table: &Table| if table.config.is_joined { table.config.roles.clone() } else { Vec::new() };
     let mut shares: Vec<_> = tables.iter().map(own_roles).collect();
     let finders: Vec<_> = tables.iter().map(|table| ColumnFinder::new(table, of_type)).collect();
@@ -76,7 +114,7 @@ fn share_out(of_type: &WrittenRoles, tables: &[Table]) -> Result<Vec<WrittenRole
             }
             match shares[owner].iter_mut().find(|(name, _)| name == role) {
                 Some((_, known)) if known.contains(column) && tables[owner].config.is_joined => {}
-                Some((_, known)) if *role == "feat" => known.push(column.clone()),
+                Some((_, known)) if *role == "feat" || columns.len() > 1 => known.push(column.clone()),
                 Some(_) => {
                     return Err(CompileError::data(
                         tables[owner].first_file(),
@@ -127,9 +165,9 @@ fn key_of_joined(finder: &ColumnFinder, own_id: Option<&[ColumnRef]>) -> Result<
     }
 }
 
-/// Leaves each role to one table. Features are put side by side, and so must all be float32.
-fn settle_roles(inputs: &mut [Input], written: &[WrittenRoles]) -> Result<(), CompileError> {
-    for role in ["label", "split", "time"] {
+/// Leaves each of `roles` to one table. Features are put side by side, and so must all be float32.
+pub fn settle_roles(inputs: &mut [Input], written: &[WrittenRoles], roles: &[&str]) -> Result<(), CompileError> {
+    for &role in roles {
         let is_written = |index: &usize| {
             written[*index].iter().any(|(name, _)| *name == role)
                 || role == "split" && inputs[*index].table.config.has_split_files()

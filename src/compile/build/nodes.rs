@@ -6,6 +6,7 @@ use super::id_batch::{IdBatch, shown};
 use super::id_list::IdList;
 use super::id_set::IdSet;
 use super::input::Input;
+use super::local_ids;
 use super::spill::SpillVec;
 use crate::compile::CompileError;
 use crate::compile::catalog::{ColumnsCatalog, FileNames};
@@ -28,7 +29,17 @@ pub fn from_table<'a>(
     names: &FileNames,
     is_numbered: bool,
 ) -> Result<Numbered<'a>, CompileError> {
-    read_table(context, input, names, is_numbered, &[])
+    read_table(context, input, names, is_numbered, &[], None)
+}
+
+/// For ids that are local to each graph. What it returns as ids are each node's [`local_ids::key`].
+pub fn from_table_by_graph<'a>(
+    context: &'a CompileContext<'a>,
+    input: &Input,
+    names: &FileNames,
+    graph_by_row: &[u32],
+) -> Result<Numbered<'a>, CompileError> {
+    read_table(context, input, names, false, &[], Some(graph_by_row))
 }
 
 /// For new parts, whose nodes come after the `earlier` ones.
@@ -40,7 +51,7 @@ pub fn from_table_by_part<'a>(
 ) -> Result<Numbered<'a>, CompileError> {
     check_id_kind(input, input.id_kind(0), earlier)?;
     let part_ends = input.table.part_ends();
-    let numbered = read_table(context, input, names, false, &part_ends)?;
+    let numbered = read_table(context, input, names, false, &part_ends, None)?;
     if let Some(earlier) = earlier {
         let mut added = IdSet::new(IdList::new(context, earlier.kind)?)?;
         (0..numbered.ids.len()).try_for_each(|number| added.insert(numbered.ids.get(number)).map(drop))?;
@@ -49,7 +60,8 @@ pub fn from_table_by_part<'a>(
             let Some(number) = numbers.into_iter().find(|&number| number != DROPPED) else { continue };
             let (place, id) =
                 locate(input, numbered.rows.as_ref().map_or(number, |rows| rows[number as usize]) as usize)?;
-            let problem = format!("the id {id} is a duplicate of one in an earlier part; give each node one row");
+            let problem =
+                format!("the id {id} is a duplicate of one in an earlier part; give each {} one row", input.noun);
             return Err(CompileError::data(place, problem));
         }
     }
@@ -73,9 +85,10 @@ fn read_table<'a>(
     names: &FileNames,
     is_numbered: bool,
     part_ends: &[usize],
+    graph_by_row: Option<&[u32]>,
 ) -> Result<Numbered<'a>, CompileError> {
-    let Input { table, roles, title } = input;
-    let kind = input.id_kind(0);
+    let Input { table, roles, title, noun, .. } = input;
+    let kind = if graph_by_row.is_some() { IdKind::Unsigned } else { input.id_kind(0) };
     let mut ids = IdList::new(context, kind)?;
     if is_numbered {
         ids.keep_off_heap();
@@ -85,10 +98,13 @@ fn read_table<'a>(
 
     let convert = |rows: Rows<'_>, emit: Emit<_>| {
         rows.slices(roles.rows_per_item()).try_for_each(|rows| {
-            let batch = IdBatch::new(&rows.columns[0], kind);
+            let batch = match graph_by_row {
+                Some(graph_by_row) => local_ids::keys(&rows, graph_by_row)?,
+                None => IdBatch::new(&rows.columns[0], kind),
+            };
             if let Some(row) = (0..rows.places.len).find(|&row| batch.get(row).is_none()) {
                 let value = shown(&rows.columns[0], row).unwrap_or("null".to_owned());
-                let problem = format!("the id is {value}, but every node needs a 64-bit integer or a string");
+                let problem = format!("the id is {value}, but every {noun} needs a 64-bit integer or a string");
                 return Err(CompileError::data(rows.places.at(row), problem));
             }
             Ok(emit((batch, columns::convert(input, &rows, None)))?)
@@ -115,9 +131,12 @@ fn read_table<'a>(
     let repeats = (1..sorted.len()).filter(|&number| sorted.get(number - 1) == sorted.get(number));
     if let Some(number) = repeats.min_by_key(|&number| order[number]) {
         let (first_place, value) = locate(input, order[number - 1] as usize)?;
-        let mut problem = format!("the id {value} is a duplicate of that in {first_place}; give each node one row");
+        let mut problem = format!("the id {value} is a duplicate of that in {first_place}; give each {noun} one row");
         if table.config.is_headerless() {
-            problem += ", or if a node's id is its row, set `id_from_row` in graph.yaml to 0 or 1";
+            problem += &format!(", or if a {noun}'s id is its row, set `id_from_row` in graph.yaml to 0 or 1");
+        }
+        if input.has_graph_column() && graph_by_row.is_none() && *noun == "node" {
+            problem += ", or if ids start anew in each graph, set `local_ids: true` in graph.yaml";
         }
         return Err(CompileError::data(locate(input, order[number] as usize)?.0, problem));
     }

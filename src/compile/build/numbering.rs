@@ -157,6 +157,11 @@ impl<'a> Numbering<'a> {
         Self::Consecutive { kind: IdKind::Signed, first: SIGN_BIT, count: count as u64 }
     }
 
+    /// The values of a column of counts or places, with [`DROPPED`] for one that is null or no such number.
+    pub fn whole_numbers(column: &ArrayRef) -> Vec<u32> {
+        Self::identity(DROPPED as usize).numbers(column)
+    }
+
     pub fn kind(&self) -> IdKind {
         match self {
             Self::Consecutive { kind, .. } | Self::Dense { kind, .. } => *kind,

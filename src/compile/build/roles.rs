@@ -57,7 +57,7 @@ impl Roles {
         let mut roles = Self { keys, ..Self::default() };
         let mut taken: HashSet<_> = roles.keys.iter().copied().collect();
         let mut not_features = roles.keys.clone();
-        for role in ["label", "split", "time"] {
+        for role in ["split", "time"].into_iter().chain(table.config.is_of_graphs.then_some("graph")) {
             not_features.extend(finder.role(role, &[])?);
         }
         let denied = &table.config.denied_roles;
@@ -74,9 +74,13 @@ impl Roles {
             roles.date_columns = dates::columns(table, &roles.keys)?;
         }
 
+        let labels = finder.role("label", &not_features)?;
+        not_features.extend(&labels);
+
         let mut names = HashSet::new();
-        for role in ["feat", "label", "split", "time", "weight"] {
-            let fields = finder.role(role, &not_features)?;
+        let graph = finder.written("graph").map(|_| "graph");
+        for role in ["feat", "label", "split", "time", "weight"].into_iter().chain(graph) {
+            let fields = if role == "label" { labels.clone() } else { finder.role(role, &not_features)? };
             let Some(&first) = fields.first() else { continue };
             taken.extend(&fields);
             names.insert(role);

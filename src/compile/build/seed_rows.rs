@@ -52,7 +52,7 @@ pub fn compile_seeds<'a>(
 
     let end = |&(role, node_type): &(_, usize)| {
         let NodeType { name, ids, id_type, .. } = &graph.node_types[node_type];
-        let numbering = Numbering::new(context, read_ids(context, ids, id_type)?)?;
+        let numbering = Numbering::new(context, read_ids(context, &ids.map, id_type)?)?;
         let nodes = format!("{} of {}", title("nodes", name, graph.node_types.len()), graph.location);
         Ok(End { role, numbering, nodes })
     };
