@@ -11,12 +11,18 @@ from graphfeed._errors import Error
 _Starts = dict[str, list[int]]
 
 
-class _WholeGraphs(Batch):  # type: ignore[misc]
+class _BothMetaclasses(type(Batch), type(Data)):  # type: ignore[misc]
+    pass
+
+
+class _WholeGraphs(Batch, metaclass=_BothMetaclasses):  # type: ignore[misc]
     """`_levels` says, by store, whether each attribute has a row for each graph, node or edge."""
 
     def get_example(self, idx: int) -> Any:
+        if "_levels" not in vars(self):  # `from_data_list` has made it.
+            return super().get_example(idx)
         if "_starts" not in vars(self):
-            vars(self)["_starts"] = {store._key: self._find_starts(store) for store in self.stores}
+            object.__setattr__(self, "_starts", {store._key: self._find_starts(store) for store in self.stores})
         data, index = HeteroData() if isinstance(self, HeteroData) else Data(), range(self.num_graphs)[idx]
         for store in self.stores:
             own = data if store._key is None else data[store._key]

@@ -52,8 +52,8 @@ impl Mixer {
             state.places.iter_mut().for_each(|place| place.debt = 0);
         }
         let had_ended_pass = self.mode == Mode::Eval && self.has_ended_pass(state);
-        // An edit may still replace this version, so its text gets codes only with a step that is made of it.
-        state.rebase(self.mode, &self.settings, &self.sources, &Categories::default());
+        // An edit may still replace this version, so only a step that is made of it codes its text or restarts a pass.
+        state.rebase(self.mode, &self.settings, &self.sources_no_smaller_than(state), &Categories::default());
         if had_ended_pass {
             // Sources that have come or changed since must wait for the next pass, or they would make one alone.
             state
@@ -68,11 +68,15 @@ impl Mixer {
         }
     }
 
-    /// Whether a source that is trained on had grown further in `state`.
-    pub fn has_fewer_seeds_than(&self, state: &Checkpoint) -> bool {
-        let counts: HashMap<_, _> = self.sources.iter().map(|source| (&source.name, source.data.seed_count)).collect();
-        let was_larger = |known: &KnownSource| counts.get(&known.name).is_some_and(|now| known.seed_count > Some(*now));
-        self.mode == Mode::Train && state.basis.sources.iter().any(was_larger)
+    /// A source that is trained on keeps its size where it had grown further in `state`.
+    fn sources_no_smaller_than(&self, state: &Checkpoint) -> Vec<MixSource> {
+        let by_name: HashMap<_, _> = state.basis.sources.iter().map(|known| (&known.name, known)).collect();
+        let mut sources = self.sources.clone();
+        for MixSource { name, data, .. } in sources.iter_mut().filter(|_| self.mode == Mode::Train) {
+            let known = by_name.get(name).filter(|known| known.fingerprint == data.fingerprint);
+            data.seed_count = data.seed_count.max(known.and_then(|known| known.seed_count).unwrap_or(0));
+        }
+        sources
     }
 
     fn has_ended_pass(&self, state: &Checkpoint) -> bool {

@@ -38,10 +38,7 @@ pub fn load<V: RunVersion>(
     if strict && !fits_before {
         check(coming).map_err(refusal)?;
     }
-    // An edit may still replace the coming version, so only a step that is really made of it may restart a pass.
-    if !((strict || fits_before) && coming.has_fewer_seeds_than(&state)) {
-        coming.adopt(&mut state);
-    }
+    coming.adopt(&mut state);
     Ok(state)
 }
 
