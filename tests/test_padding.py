@@ -169,3 +169,10 @@ def test_a_trainers_own_seeds_are_padded_too(lab):
     with lab.loader(lab.stream(**STREAMS["nodes"], pad={"nodes": 32, "edges": 32})) as loader:
         batch = loader.sample(graphfeed.Seeds(nodes=[5, 9], source="large"))
         assert (len(batch.node_ids), batch.node_ids[:2].tolist(), set(batch.node_source)) == (32, [5, 9], {1})
+
+
+def test_a_checkpoint_loads_under_other_sizes(lab):
+    streams = [lab.stream(**STREAMS["graphs"], pad={"nodes": size, "edges": size}) for size in (64, 48)]
+    with lab.loader(streams[0]) as first, lab.loader(streams[1]) as second:
+        second.load_state_dict(next(first).state)
+        assert molecules.graphs_in(next(first)) == molecules.graphs_in(next(second))

@@ -131,6 +131,8 @@ def test_weights_share_the_nodes_as_planned_and_as_steered(lab, level):
         assert [[json.loads(line)["nodes"][name] for name in MIX["names"]] for line in planned] == nodes.tolist()
         assert (nodes.sum(1) > 160).all() and (nodes.sum(1) <= 200).all()
         assert np.abs(np.cumsum(nodes[:, 0] - 0.75 * nodes.sum(1))).max() <= 40
+        runs = [run for listed in lab.status()["streams"] if listed["name"] == stream for run in listed["runs"]]
+        assert runs[0]["mix"][0]["delivered"] == pytest.approx(0.75, abs=0.01)
         loader.set_weights({"small": 1, "large": 4})
         steered = sum(np.bincount(batch.node_source, minlength=2) for batch in take(loader, 50))
         assert abs(steered[0] - 0.2 * steered.sum()) <= 80

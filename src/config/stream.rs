@@ -117,6 +117,8 @@ impl StreamConfig {
         // A checkpoint has the other keys that are not live in their own places, and `split` in its fingerprints.
         let mut settings = json!(self.batch);
         (settings["level"], settings["global_batch_size"]) = (json!(self.level), json!(self.global_batch_size));
+        // Padding changes no real row, and another world size needs other sizes.
+        settings.as_object_mut().and_then(|settings| settings.remove("pad"));
         let size = |MixSource { data, .. }: &MixSource| match self.level {
             Level::Node => data.node_count(),
             Level::Sample | Level::Batch => data.seed_count,

@@ -39,6 +39,11 @@ pub struct SourceTotals {
     /// What the weights asked for.
     pub wanted_seeds: f64,
     pub seeds: u64,
+    /// These two are counted only where the weights are shares of nodes.
+    #[serde(default)]
+    pub wanted_nodes: f64,
+    #[serde(default)]
+    pub nodes: u64,
 }
 
 /// Counts of what was sent, prefetched batches included.
@@ -71,10 +76,14 @@ impl Totals {
         other.sources.iter().for_each(|(name, source)| self.add_source(name, *source));
     }
 
-    /// A source's share of the seeds: as the weights asked, and as delivered.
+    /// A source's share of the seeds, or of the nodes: as the weights asked, and as delivered.
     pub fn shares(&self, name: &str) -> (f64, f64) {
-        let all_seeds = self.sources.values().map(|source| source.seeds).sum::<u64>().max(1) as f64;
         let source = self.sources.get(name).copied().unwrap_or_default();
+        let all_nodes = self.sources.values().map(|source| source.nodes).sum::<u64>() as f64;
+        if all_nodes > 0.0 {
+            return (source.wanted_nodes / all_nodes, source.nodes as f64 / all_nodes);
+        }
+        let all_seeds = self.sources.values().map(|source| source.seeds).sum::<u64>().max(1) as f64;
         (source.wanted_seeds / all_seeds, source.seeds as f64 / all_seeds)
     }
 
@@ -83,6 +92,8 @@ impl Totals {
             Some(source) => {
                 source.wanted_seeds += more.wanted_seeds;
                 source.seeds += more.seeds;
+                source.wanted_nodes += more.wanted_nodes;
+                source.nodes += more.nodes;
             }
             None => drop(self.sources.insert(name.to_owned(), more)),
         }

@@ -199,7 +199,7 @@ impl<V: RunVersion> Feed<V> {
         let lap = trail.lap;
         let Some(SentStep { step, uncounted }) = trail.pass_to(step) else { return };
         if let Some(frame) = uncounted.take() {
-            around.run.meter.count_batch(self.seat, step, (&frame.counts, frame.bytes), Waits::default(), around.now);
+            around.run.meter.count_batch(self.seat, step, &frame, Waits::default(), around.now);
         }
         let outcome = around.run.note_taken(lap, step);
         self.outputs.push_back(FeedOutput::Taken(step.clone()));
@@ -431,7 +431,7 @@ impl<V: RunVersion> Feed<V> {
         let is_counted = waits.is_some() || !(around.run.meter.has_been_steered || started.mix.is_steered);
         if is_counted {
             let waits = waits.unwrap_or_default();
-            around.run.meter.count_batch(self.seat, &started, (&frame.counts, frame.bytes), waits, around.now);
+            around.run.meter.count_batch(self.seat, &started, &frame, waits, around.now);
         }
         if let Some(trail) = &mut self.trail {
             trail.note_sent(SentStep { step: started, uncounted: (!is_counted).then_some(frame) });

@@ -84,10 +84,13 @@ pub enum JobOutcome {
     Failed(Refusal),
 }
 
+#[derive(Default)]
 pub struct MadeFrame {
     pub bytes: usize,
     /// Each source's seeds.
     pub counts: Vec<i64>,
+    /// Each source's nodes, where the weights are shares of those.
+    pub node_counts: Vec<u64>,
     pub sampling: Duration,
     pub gathering: Duration,
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::feed_messages::MadeFrame;
 use super::version::{RunVersion, StartedStep};
 use crate::monitor::{SourceTotals, Totals, Waits};
 
@@ -113,16 +114,23 @@ impl<V: RunVersion> Meter<V> {
         &mut self,
         seat: u32,
         step: &Arc<StartedStep<V>>,
-        (counts, bytes): (&[i64], usize),
+        MadeFrame { bytes, counts, node_counts, .. }: &MadeFrame,
         waits: Waits,
         now: Instant,
     ) {
         self.totals.batches += 1;
-        self.totals.bytes += bytes as u64;
+        self.totals.bytes += *bytes as u64;
         self.totals.wait_seconds.blend(1.0, &waits);
-        let seeds = counts.iter().sum::<i64>() as f64;
-        for ((source, weight), &count) in step.version.mixer().sources.iter().zip(&step.mix.weights).zip(counts) {
-            self.totals.add_source(&source.name, SourceTotals { wanted_seeds: weight * seeds, seeds: count as u64 });
+        let (all_seeds, all_nodes) = (counts.iter().sum::<i64>() as f64, node_counts.iter().sum::<u64>() as f64);
+        let sources = step.version.mixer().sources.iter().zip(&step.mix.weights).zip(counts);
+        for (index, ((source, weight), &seeds)) in sources.enumerate() {
+            let more = SourceTotals {
+                wanted_seeds: weight * all_seeds,
+                seeds: seeds as u64,
+                wanted_nodes: weight * all_nodes,
+                nodes: node_counts.get(index).copied().unwrap_or(0),
+            };
+            self.totals.add_source(&source.name, more);
         }
         self.latest = Some(step.clone());
         self.steps_sent += 1.0 / self.ranks.len().max(1) as f64;

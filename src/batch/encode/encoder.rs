@@ -100,6 +100,17 @@ impl SizedFrame<'_> {
         &self.encoder.arrays.counts
     }
 
+    /// Each source's nodes in this batch if the weights are shares of nodes, and else nothing.
+    pub fn weighed_nodes(&self) -> Vec<u64> {
+        let mut counts = Vec::new();
+        if self.inputs.fields.weighs_nodes {
+            counts.resize(self.inputs.sources.len(), 0);
+            let runs = self.encoder.arrays.lists.nodes(Scope::Whole).sources.iter();
+            runs.for_each(|(source, nodes)| counts[source as usize] += nodes.len() as u64);
+        }
+        counts
+    }
+
     pub fn real_counts(&self) -> BatchCounts {
         let (lists, graph) = (&self.encoder.arrays.lists, &self.inputs.sources[self.inputs.leader].graph);
         let named = |index, name: &String| match self.inputs.fields.is_typed {

@@ -6,6 +6,7 @@ use crate::config::{Side, StreamConfig, Task};
 use crate::frame::Dtype::{Bool, Float32, Float64, Int32, Int64, Uint8, Uint64};
 use crate::frame::{Description, Dtype, Field, FrameSchema};
 use crate::graph::Column;
+use crate::mix::Level;
 use crate::sample::{EdgeDetails, SizeLimit};
 
 /// The whole batch, or the share of one node or edge type.
@@ -82,6 +83,7 @@ pub struct FrameFields {
     pub kinds: Vec<ArrayKind>,
     pub is_typed: bool,
     pub has_whole_graphs: bool,
+    pub weighs_nodes: bool,
     pub edge_details: EdgeDetails,
     node_bytes: usize,
     edge_bytes: usize,
@@ -117,6 +119,7 @@ impl FrameFields {
             kinds: fields.kinds,
             is_typed: source.is_typed(),
             has_whole_graphs: config.batch.task == Task::Graph,
+            weighs_nodes: config.level == Level::Node,
             edge_details: EdgeDetails {
                 numbers: config.batch.edge_ids || source.edge_columns.iter().any(|columns| !columns.is_empty()),
                 types: source.is_typed(),

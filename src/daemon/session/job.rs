@@ -144,7 +144,8 @@ fn sample_and_write<'a>(
     };
     frame.write(&mut memory.bytes_mut()[..bytes]);
     let gathering = started.elapsed() - sampling;
-    Ok(JobOutcome::Frame(MadeFrame { bytes, counts: frame.counts().to_vec(), sampling, gathering }))
+    let (counts, node_counts) = (frame.counts().to_vec(), frame.weighed_nodes());
+    Ok(JobOutcome::Frame(MadeFrame { bytes, counts, node_counts, sampling, gathering }))
 }
 
 /// What the client is told when its job's receiver fails. The panic itself is in the log.

@@ -38,3 +38,13 @@ fn each_pass_has_the_seeds_that_there_were_when_it_began() {
         assert!(!has_ended || pass_count == 6 && mixer.sources[0].max_passes.is_some(), "seed {seed}");
     }
 }
+
+#[test]
+fn a_load_onto_fewer_seeds_restarts_no_pass_that_an_edit_still_saves() {
+    let [smaller, larger] = [10, 20].map(|seed_count| constant_mixer(&[("a", seed_count, 1.0)], 4));
+    let mut state = Checkpoint::new(0);
+    larger.advance(&mut state);
+    smaller.adopt(&mut state);
+    let state = Checkpoint::from_json(&json!(state)).unwrap();
+    assert_eq!([larger, smaller].map(|mixer| mixer.advance(&mut state.clone()).unwrap().positions[0]), [4, 0]);
+}

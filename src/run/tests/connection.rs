@@ -174,7 +174,7 @@ impl Connection {
         } else {
             let counts = step.mix.counts.iter().map(|&count| count as i64).collect();
             state.frame = Some(step);
-            JobOutcome::Frame(MadeFrame { bytes, counts, sampling: Duration::ZERO, gathering: Duration::ZERO })
+            JobOutcome::Frame(MadeFrame { bytes, counts, ..MadeFrame::default() })
         };
         self.handle(host, FeedInput::JobDone { slot, is_created, outcome });
     }

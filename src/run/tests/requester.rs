@@ -99,12 +99,7 @@ impl Requester {
             true if bytes > state.bytes => JobOutcome::TooLarge(bytes),
             true => {
                 (state.is_created, state.frame) = (true, Some(id));
-                JobOutcome::Frame(MadeFrame {
-                    bytes,
-                    counts: vec![],
-                    sampling: Duration::ZERO,
-                    gathering: Duration::ZERO,
-                })
+                JobOutcome::Frame(MadeFrame { bytes, ..MadeFrame::default() })
             }
         };
         let is_created = state.is_created;
