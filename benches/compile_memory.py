@@ -1,6 +1,6 @@
 """Measures the heap of compiles that are hard on memory, and exits with 1 if one is over the limit. See docs/cache.md.
 
-python benches/compile_memory.py                      # everything; needs 3 GB of disk
+python benches/compile_memory.py                      # everything; needs 10 GB of disk
 python benches/compile_memory.py memory --only queued
 """
 
@@ -157,6 +157,34 @@ def seeds(binary: Path, folder: Path) -> Iterator[tuple[str, int, float]]:
         yield f"A seed table of 100 M rows, `task: {task}`", *compile_and_remove(binary, graph, graph / "stream.yaml")
 
 
+def small_graphs(binary: Path, folder: Path) -> Iterator[tuple[str, int, float]]:
+    graph_count, part_graphs = 10_000_000, 500_000
+    for title, is_grouped in {"nodes graph by graph": True, "nodes mixed within each part": False}.items():
+        graph, random, first_node = folder / "graph", np.random.default_rng(0), 0
+        for part, first_graph in enumerate(range(0, graph_count, part_graphs)):
+            ids = first_graph + np.arange(part_graphs)
+            of_nodes = np.repeat(ids, random.integers(5, 16, size=part_graphs))
+            of_nodes = of_nodes if is_grouped else random.permutation(of_nodes)
+            # Each graph is a path, with an edge each way.
+            order = np.argsort(of_nodes, kind="stable")
+            pairs = first_node + np.stack([order[:-1], order[1:]])[:, np.diff(of_nodes[order]) == 0]
+            node_ids = first_node + np.arange(len(of_nodes))
+            tables = {
+                "graphs": {"id": ids, "label": random.integers(2, size=part_graphs)},
+                "nodes": {
+                    "id": node_ids,
+                    "graph": of_nodes,
+                    "tag": random.integers(40, size=len(node_ids), dtype="i1"),
+                },
+                "edges": {"src": pairs.T.ravel(), "dst": pairs[::-1].T.ravel()},
+            }
+            for name, columns in tables.items():
+                (graph / name).mkdir(parents=True, exist_ok=True)
+                pq.write_table(pa.table(columns), graph / name / f"{part:02}.parquet", compression="zstd")
+            first_node += len(of_nodes)
+        yield f"10 M graphs of about 10 nodes, {title}", *compile_and_remove(binary, graph)
+
+
 def queued(binary: Path, folder: Path) -> Iterator[tuple[str, int, float]]:
     (streams := folder / "streams").mkdir()
     pq.write_table(nodes_with_features(200_000, 32), folder / "nodes.parquet")
@@ -187,7 +215,7 @@ def queued(binary: Path, folder: Path) -> Iterator[tuple[str, int, float]]:
     yield f"A daemon with {QUEUED_COUNT} compiles queued", *figures
 
 
-CASES: dict[str, Case] = {case.__name__: case for case in (ipc, pages, wide, long_ids, seeds, queued)}
+CASES: dict[str, Case] = {case.__name__: case for case in (ipc, pages, wide, long_ids, seeds, small_graphs, queued)}
 
 
 def memory(binary: Path, work: Path, names: list[str]) -> bool:

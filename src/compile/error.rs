@@ -62,6 +62,14 @@ impl CompileError {
         GraphError(text).into()
     }
 
+    /// Adds advice to an error about what the tables hold. Others stay as they are.
+    pub(super) fn followed_by(self, advice: &str) -> Self {
+        match self {
+            Self::Data(GraphError(text)) | Self::Table(TableError::Data(text)) => Self::message(text + advice),
+            error => error,
+        }
+    }
+
     /// Whether HDFS or S3 did not answer.
     pub(super) fn is_outage(&self) -> bool {
         matches!(self, Self::Table(TableError::Storage(StorageError::Unavailable { .. })))

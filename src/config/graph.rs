@@ -361,6 +361,16 @@ edges:
             ("edges: [{from: a}]", "`to` is missing"),
             ("nodes: [{type: user}]\nedges: [{from: users, to: user}]", "did you mean \"user\"?"),
             ("nodes: [{type: a}, {type: b}]", "`edges` is missing"),
+            ("graphs: [{files: a}]", "`graphs`: expected a path, a map of a table's keys, `true` or `false`"),
+            ("graphs: false\nnodes: [{graph: g}]", "`graphs: false` says that the folder is one graph"),
+            ("nodes: [{graph: g, graph_sizes: a}]", "`graph` and `graph_sizes` both give each row its graph"),
+            ("nodes: [{graph_sizes: a}]", "write `local_ids: true` or `local_ids: false`"),
+            ("append: true\nlocal_ids: true", "`append` cannot go with `graph_sizes` or `local_ids`"),
+            ("append: true\ngraphs: {join: [a]}", "`append` cannot go with `numbered` or `join`"),
+            ("append: true\nedges: [{join: [a]}]", "`append` cannot go with `numbered` or `join`"),
+            ("numbered: true\nlocal_ids: true", "cannot go with `local_ids`"),
+            ("edges: [{join: [a], dangling: drop}]", "cannot go with `dangling: drop`"),
+            ("edges: [{join: [{files: {train: a}}]}]", "no map of `files`"),
         ] {
             let error = parse(text).unwrap_err();
             assert!(error.starts_with("/g/graph.yaml: ") && error.contains(expected), "{text:?} gave {error}");

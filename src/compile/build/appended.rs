@@ -88,7 +88,7 @@ fn append_rows<'a>(
         let old = earlier.map(|earlier| (earlier.entry, &earlier.catalog.nodes[index]));
         let nodes = append_nodes(context, &FileNames::nodes(index), &config.nodes[index].name, new_rows, old)?;
         if let Some(graphs) = &mut graphs {
-            graphs.append_members(index, tables, nodes.new_rows.as_deref())?;
+            graphs.append_members(index, tables, &nodes)?;
         }
         catalog.nodes.push(nodes.catalog);
         numberings.push(Numbering::new(context, nodes.ids)?);

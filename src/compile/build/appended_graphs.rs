@@ -1,6 +1,6 @@
 //! Adds the small graphs of new parts, and sees to it that the old ones stay as they were.
 
-use super::appended_nodes::{Earlier, NewRows, append_nodes};
+use super::appended_nodes::{AppendedNodes, Earlier, NewRows, append_nodes};
 use super::context::CompileContext;
 use super::edge_graphs::EdgeGraphs;
 use super::edge_tables::EdgeTable;
@@ -62,22 +62,25 @@ impl<'a, 'old> GrowingGraphs<'a, 'old> {
         Ok(Self { reading, listing, graphs, memberships: Vec::new(), last_part, earlier, before })
     }
 
-    /// For each node type in turn. `new_rows` has each new node's row in `tables`, unless they are in order.
+    /// For each node type in turn.
     pub fn append_members(
         &mut self,
         index: usize,
         tables: &NodeTables,
-        new_rows: Option<&[u32]>,
+        nodes: &AppendedNodes,
     ) -> Result<(), CompileError> {
         let (context, names) = (self.graphs.context, FileNames::nodes(index));
         let (staging, file) = (context.staging, names.file("graph"));
         let mut added = None;
         if tables.own.is_some() || self.earlier.is_none() {
             let closed = self.closed(|catalog| catalog.nodes[index].count.into());
-            let by_row =
-                GraphSource::of_nodes(self.reading, self.listing, index, tables)?.write(&self.graphs, &file, closed)?;
+            let source = GraphSource::of_nodes(self.reading, self.listing, index, tables)?;
+            let by_row = source.write(&self.graphs, &file, closed)?;
             staging.remove(&file)?;
-            added = Some(in_order(context, by_row, new_rows)?);
+            let old_count = self.earlier.map_or(0, |earlier| earlier.catalog.nodes[index].count);
+            let by_node =
+                in_order(context, by_row, nodes.new_rows.as_deref(), (nodes.catalog.count - old_count) as usize)?;
+            added = Some(by_node.ok_or_else(|| CompileError::Changed(source.first_file().clone()))?);
         }
         // Each node's graph stays in the entry, for the next version to extend.
         let added = added.as_ref().map_or(&[][..], Mapped::bytes);

@@ -11,8 +11,11 @@ use crate::compile::catalog::FileNames;
 use crate::config::EdgeConfig;
 use crate::graph::DROPPED;
 use crate::graph::mapped::Mapped;
+use crate::storage::Location;
 use crate::tables::Rows;
 
+/// With fewer, only one may well have edges.
+const MANY_GRAPHS: u32 = 8;
 const LOCAL_REMEDY: &str = "If `src` and `dst` start anew in each graph, set `local_ids: true` in graph.yaml";
 
 pub struct EdgeGraphs<'a> {
@@ -51,6 +54,23 @@ impl<'a> EdgeGraphs<'a> {
         self.stated
             .as_ref()
             .map_or(Ok(String::new()), |stated| self.graphs.shown(graphs_of(rows, stated.values())?[row]))
+    }
+
+    /// Among graphs of one size, edges with local ids cross no border: they all seem to be those of the first graph.
+    pub fn check_not_all_in_first(&self, src: &[u32], file: &Location) -> Result<(), CompileError> {
+        let (graphs, graph_count) = (self.ends[0].graph_by_node.values::<u32>(), self.graphs.catalog.count);
+        let Some(first) = graphs.first() else { return Ok(()) };
+        let has_many = graph_count >= MANY_GRAPHS && src.len() >= graph_count as usize;
+        let is_elsewhere = |&node: &u32| graphs.get(node as usize).is_some_and(|graph| graph != first);
+        if self.stated.is_some() || !has_many || src.iter().any(is_elsewhere) {
+            return Ok(());
+        }
+        let problem = format!(
+            "all its edges are in the graph {}, and none in the other {}. {LOCAL_REMEDY}, and if not, `local_ids: false`",
+            self.graphs.shown(*first)?,
+            graph_count - 1
+        );
+        Err(CompileError::data(file, problem))
     }
 
     /// Passes over the rows with an end that is [`DROPPED`].

@@ -4,7 +4,7 @@ use super::context::CompileContext;
 use super::edge_graphs::EdgeGraphs;
 use super::edge_rows::Edges;
 use super::edge_tables::EdgeTable;
-use super::graph_ids::ClosedGraphs;
+use super::graph_ids::{ClosedGraphs, one_graph_remedy};
 use super::graph_sources::{GraphSource, has_graphs};
 use super::node_tables::NodeTables;
 use super::node_types::{CompiledNodes, compile_graphs, compile_members, compile_nodes};
@@ -34,7 +34,9 @@ pub fn compile(storage: &Storage, listing: &Listing, context: &CompileContext) -
         for (index, table) in edge_tables.iter().enumerate() {
             edge_sources.push(GraphSource::of_edges(reading, listing, index, &table.input)?);
         }
-        graphs = Some(compile_graphs(context, config, &NodeTables::open_graphs(reading, listing)?, &node_sources)?);
+        let tables = NodeTables::open_graphs(reading, listing);
+        let compiled = tables.and_then(|tables| compile_graphs(context, config, &tables, &node_sources));
+        graphs = Some(compiled.map_err(|error| error.followed_by(one_graph_remedy(config.graphs.is_meant.is_some())))?);
     }
 
     let (mut catalog, mut numberings, mut memberships) = (Catalog::default(), Vec::new(), Vec::new());
@@ -69,7 +71,12 @@ pub fn compile(storage: &Storage, listing: &Listing, context: &CompileContext) -
                         ClosedGraphs::default(),
                     )
                 });
-                edges::read(context, table, config, index, &names, &numberings, of_edges.transpose()?.as_ref())?
+                let of_edges = of_edges.transpose()?;
+                let (edges, ends) = edges::read(context, table, config, index, &names, &numberings, of_edges.as_ref())?;
+                if let Some(of_edges) = of_edges.filter(|_| config.graphs.local_ids.is_none()) {
+                    of_edges.check_not_all_in_first(ends[0].values(), table.input.table.first_file())?;
+                }
+                (edges, ends)
             }
         };
         catalog.edges.push(edges);

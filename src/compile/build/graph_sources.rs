@@ -10,6 +10,7 @@ use crate::compile::CompileError;
 use crate::compile::catalog::title;
 use crate::graph::DROPPED;
 use crate::graph::mapped::Mapped;
+use crate::storage::Location;
 use crate::tables::{IdKind, Listing, Reading, Rows, Table};
 use crate::work::{Emit, ITEM_BYTES};
 
@@ -81,6 +82,13 @@ impl<'a> GraphSource<'a> {
         let &[field] = &finder.role("graph", &[])?[..] else { return Err(finder.missing("graph", "`graph`")) };
         keys::check_ids(&finder, "graph", field)?;
         Ok(Self::Column { input, field })
+    }
+
+    pub fn first_file(&self) -> &Location {
+        match self {
+            Self::Column { input, .. } => input.table.first_file(),
+            Self::Sizes { sizes, .. } => sizes.table.first_file(),
+        }
     }
 
     /// Writes the number of each row's graph as a u32.

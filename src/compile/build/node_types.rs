@@ -146,12 +146,15 @@ pub fn compile_members<'a>(
     };
     let nodes = finish(context, &names, &config.nodes[index].name, tables, numbered, config.numbered || has_local_ids)?;
 
-    let by_node = match source {
+    let joined_rows = match source {
         GraphSource::Column { input, .. } if input.table.config.is_joined && !input.roles.keys.is_empty() => {
-            in_order(context, by_row, Some(&rows_of_joined(graphs, input, &nodes)?))?
+            Some(rows_of_joined(graphs, input, &nodes)?)
         }
-        _ => in_order(context, by_row, nodes.rows.as_deref())?,
+        _ => None,
     };
+    let rows = joined_rows.as_deref().or(nodes.rows.as_deref());
+    let by_node = in_order(context, by_row, rows, nodes.catalog.count as usize)?;
+    let by_node = by_node.ok_or_else(|| CompileError::Changed(source.first_file().clone()))?;
     let membership = Membership::write(context, &names, by_node, graphs.catalog.count)?;
     Ok((nodes, Membership { local_ids, ..membership }))
 }
@@ -197,11 +200,20 @@ fn rows_of_joined<'a>(
     Ok(order)
 }
 
-/// Takes values by row to values by node. `rows` is as in [`Numbered`].
-pub fn in_order(context: &CompileContext, by_row: Mapped, rows: Option<&[u32]>) -> Result<Mapped, CompileError> {
-    let Some(rows) = rows else { return Ok(by_row) };
+/// Takes values by row to values by node; `rows` is as in [`Numbered`]. None if they lack some, as when a file has
+/// changed between two readings.
+pub fn in_order(
+    context: &CompileContext,
+    by_row: Mapped,
+    rows: Option<&[u32]>,
+    node_count: usize,
+) -> Result<Option<Mapped>, CompileError> {
     let values: &[u32] = by_row.values();
-    scratch_array(context, rows.len(), |node| values[rows[node] as usize])
+    match rows {
+        None => Ok((values.len() == node_count).then_some(by_row)),
+        Some(rows) if rows.iter().any(|&row| row as usize >= values.len()) => Ok(None),
+        Some(rows) => scratch_array(context, rows.len(), |node| values[rows[node] as usize]).map(Some),
+    }
 }
 
 /// An array on disk that is no part of the entry.

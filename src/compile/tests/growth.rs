@@ -10,7 +10,7 @@ use crate::graph::{Columns, Graph, GraphOptions};
 use crate::work::Progress;
 
 /// All that batches are made of.
-fn contents(graph: &Graph) -> Vec<Vec<u8>> {
+pub(super) fn contents(graph: &Graph) -> Vec<Vec<u8>> {
     let of_columns = |columns: &Columns| {
         let splits = columns
             .splits
@@ -21,6 +21,11 @@ fn contents(graph: &Graph) -> Vec<Vec<u8>> {
     let mut contents = vec![format!("{:?}", (graph.content_hash, graph.numbering())).into_bytes()];
     for nodes in &graph.node_types {
         contents.extend(of_columns(&nodes.columns).into_iter().chain([nodes.ids.map.bytes().to_vec()]));
+    }
+    for whole in graph.whole.iter() {
+        contents.extend(of_columns(&whole.table.columns).into_iter().chain([whole.table.ids.map.bytes().to_vec()]));
+        let arrays = whole.members.iter().flat_map(|members| members.listed.iter().chain([&members.starts]));
+        contents.extend(arrays.map(|array| array.bytes().to_vec()));
     }
     for edges in &graph.edge_types {
         let arrays = [&edges.src, &edges.dst, &edges.csc.offsets, &edges.csc.senders, &edges.csc.edge_numbers];

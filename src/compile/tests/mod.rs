@@ -2,3 +2,4 @@ mod cache;
 mod graphs;
 mod growth;
 mod text;
+mod whole;
