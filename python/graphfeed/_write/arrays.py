@@ -29,9 +29,9 @@ def read_arrays(store: Mapping[str, Any], where: str) -> Table:
     arrays = {}
     for name, value in _with_split_dictionaries_opened(values).items():
         try:
-            if name not in _NEVER_LEFT_OUT and _is_sparse(value):
+            if name not in _NEVER_LEFT_OUT and is_sparse(value):
                 raise ValueError("it is sparse, as an adjacency matrix is; if it is a column, make it dense")
-            arrays[name] = _to_numpy(value, may_be_empty=name == "edge_index")
+            arrays[name] = _to_column(value, may_be_empty=name == "edge_index")
         except ValueError as error:
             leave_out(name, value, where, str(error))
     return arrays
@@ -94,12 +94,20 @@ def _with_split_dictionaries_opened(values: Mapping[str, Any]) -> dict[str, Any]
     return opened
 
 
-def _is_sparse(value: Any) -> bool:
+def is_sparse(value: Any) -> bool:
     """Whether it is a sparse matrix of torch, scipy or torch_sparse."""
     return "sparse" in str(getattr(value, "layout", "")) or hasattr(value, "nnz")
 
 
-def _to_numpy(value: Any, may_be_empty: bool) -> Array:
+def _to_column(value: Any, may_be_empty: bool) -> Array:
+    values = to_numpy(value)
+    if values.ndim not in (1, 2) or (values.shape[1:] == (0,) and not may_be_empty):
+        raise ValueError(f"a column has one or two dimensions and some width, and this has shape {values.shape}")
+    return values
+
+
+def to_numpy(value: Any) -> Array:
+    """Raises a `ValueError` that says why, if the value is no array."""
     if isinstance(value, Mapping):
         raise ValueError("it is a dictionary, not an array")
     if hasattr(value, "detach"):
@@ -110,6 +118,4 @@ def _to_numpy(value: Any, may_be_empty: bool) -> Array:
     if isinstance(value, np.ma.MaskedArray) and value.mask.any():
         raise ValueError("it has masked values; give them a value with `filled`")
     values = np.asarray(value.toarray() if hasattr(value, "toarray") else value)  # scipy's sparse matrices
-    if values.ndim not in (1, 2) or (values.shape[1:] == (0,) and not may_be_empty):
-        raise ValueError(f"a column has one or two dimensions and some width, and this has shape {values.shape}")
     return values.view(_BFLOAT16) if values.dtype.name == "bfloat16" else values

@@ -5,8 +5,8 @@ Each file holds a checksum of its name and its other bytes, so an edited, rename
 
 import mmap
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pyarrow as pa
@@ -36,8 +36,33 @@ def draft_folder(folder: Path) -> Iterator[Path]:
 
 
 def write_table(table: Table, file: Path) -> None:
+    with table_writer(file) as append:
+        append(table)
+
+
+@contextmanager
+def table_writer(file: Path) -> Iterator[Callable[[Table], None]]:
+    """Takes a table in parts: at least one, and all with the same columns."""
     import pyarrow.parquet as pq
 
+    with ExitStack() as stack:
+        writer = None
+
+        def append(table: Table) -> None:
+            nonlocal writer
+            arrow = _to_arrow(table)
+            if writer is None:
+                writer = stack.enter_context(pq.ParquetWriter(file, arrow.schema, compression="zstd"))
+                writer.add_key_value_metadata({"graphfeed": _MARK + _BLANK_CHECKSUM})
+            elif not arrow.num_rows:
+                return
+            writer.write_table(arrow, row_group_size=max(1, _ROW_GROUP_BYTES * arrow.num_rows // max(arrow.nbytes, 1)))
+
+        yield append
+    _fill_in_checksum(file)
+
+
+def _to_arrow(table: Table) -> pa.Table:
     columns = {}
     for name, values in table.items():
         try:
@@ -46,12 +71,7 @@ def write_table(table: Table, file: Path) -> None:
             raise BadArgument(f"the column `{name}` cannot be written ({error}); make it numbers or text") from None
         columns[name] = flat if values.ndim == 1 else pa.FixedSizeListArray.from_arrays(flat, values.shape[1])
     fields = [pa.field(name, columns[name].type, metadata=dict(table[name].dtype.metadata or {})) for name in table]
-    arrow = pa.table(columns, schema=pa.schema(fields))
-    rows_per_group = max(1, _ROW_GROUP_BYTES * arrow.num_rows // max(arrow.nbytes, 1))
-    with pq.ParquetWriter(file, arrow.schema, compression="zstd") as writer:
-        writer.write_table(arrow, row_group_size=rows_per_group)
-        writer.add_key_value_metadata({"graphfeed": _MARK + _BLANK_CHECKSUM})
-    _fill_in_checksum(file)
+    return pa.table(columns, schema=pa.schema(fields))
 
 
 def write_description(text: str, file: Path) -> None:
@@ -104,7 +124,7 @@ def _is_as_written(file: Path) -> bool:
     if file.is_symlink() or not file.is_file():
         return False
     try:
-        if not file.match("graph.yaml") and not (file.match("nodes*.parquet") or file.match("edges*.parquet")):
+        if not any(map(file.match, ("graph.yaml", "graphs.parquet", "nodes*.parquet", "edges*.parquet"))):
             return False
         if found := _checksum(file):
             return found[1] == found[2]

@@ -39,7 +39,8 @@ def plain_tables(store: dict[str, Any]) -> dict[str, Table]:
 
     def table(keys: Table, level: Level) -> Table:
         own_arrays = {name: values for name, values in arrays.items() if levels[name] == level}
-        return _table(keys, own_arrays, {name: selections[name] for name in selections if levels[name] == level}, "")
+        own_selections = {name: found for name, found in selections.items() if levels[name] == level}
+        return make_table(keys, own_arrays, own_selections, "")
 
     nodes, edges = table({"id": np.arange(node_count)}, "node"), table({"src": ends[0], "dst": ends[1]}, "edge")
     if node_count == edge_count > 0:
@@ -77,7 +78,7 @@ def _check_tie(names: list[str], masks: list[str], has_node_labels: bool, count:
 
 def typed_tables(stores: dict[Any, Any]) -> tuple[dict[str, Table], str]:
     """By file name, and the text of graph.yaml."""
-    loose = {key: stores.pop(key) for key in list(stores) if isinstance(key, str) and _is_loose(key, stores[key])}
+    loose = {key: stores.pop(key) for key in list(stores) if isinstance(key, str) and is_loose(key, stores[key])}
     for name, value in {**stores.pop("_global_store", {}), **loose}.items():
         if value is not None:
             leave_out(name, value, "", "it belongs to no node or edge type; set it on one")
@@ -94,14 +95,14 @@ def typed_tables(stores: dict[Any, Any]) -> tuple[dict[str, Table], str]:
         arrays = read_arrays(store, where)
         mentions = [ends[key][side] for key in ends for side in (0, 1) if key[2 * side] == node_type]
         count = counts[node_type] = _node_count(stated_count, arrays, mentions, None)
-        files[file] = _table({"id": np.arange(count)}, arrays, take_selections(arrays, [count]), where)
+        files[file] = make_table({"id": np.arange(count)}, arrays, take_selections(arrays, [count]), where)
         node_entries.append({"type": node_type, "files": file})
 
     edge_tables = {}
     for key, (src, dst) in ends.items():
         arrays, where = edge_arrays[key], f" of {key}"
         _check_ends(ends[key], counts[key[0]], counts[key[2]], where)
-        edge_tables[key] = _table({"src": src, "dst": dst}, arrays, take_selections(arrays, [len(src)]), where)
+        edge_tables[key] = make_table({"src": src, "dst": dst}, arrays, take_selections(arrays, [len(src)]), where)
 
     names, reverses, edge_entries = edge_type_names(ends), fold_reverse_types(edge_tables), []
     for index, (key, table) in enumerate(edge_tables.items()):
@@ -112,7 +113,7 @@ def typed_tables(stores: dict[Any, Any]) -> tuple[dict[str, Table], str]:
     return files, describe(node_entries, edge_entries)
 
 
-def _is_loose(key: str, value: Any) -> bool:
+def is_loose(key: str, value: Any) -> bool:
     """Whether it is a value of the whole graph that stands among the node types."""
     return not hasattr(value, "keys") or is_split_dictionary(key, value)
 
@@ -155,7 +156,7 @@ def _check_ends(ends: Array, src_count: int, dst_count: int, where: str) -> None
             raise BadArgument(f"edge {bad[0]}{where} names node {numbers[bad[0]]}, and there are {count} nodes")
 
 
-def _table(keys: Table, arrays: Mapping[str, Array], selections: dict[str, Selection], where: str) -> Table:
+def make_table(keys: Table, arrays: Mapping[str, Array], selections: dict[str, Selection], where: str) -> Table:
     table = dict(keys)
     rows = len(next(iter(keys.values())))
     what, column_names = ("node", NODE_COLUMNS) if "id" in keys else ("edge", EDGE_COLUMNS)

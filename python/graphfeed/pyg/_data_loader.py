@@ -14,11 +14,8 @@ from torch_geometric.loader.dataloader import Collater
 from graphfeed.pyg._collate import collate
 from graphfeed.pyg._datasets import join_from
 from graphfeed.pyg._join_items import join_items
-from graphfeed.pyg._joined import NeedsPyG
+from graphfeed.pyg._joined import MISFITS, NeedsPyG
 from graphfeed.pyg._memory import ReusedMemory
-
-# Graphs that do not fit together raise these. PyG then either makes something of them, or raises its own error.
-_MISFITS = (NeedsPyG, LookupError, RuntimeError, TypeError, ValueError, AttributeError)
 
 
 class _Collater(Collater):  # type: ignore[misc]
@@ -28,7 +25,7 @@ class _Collater(Collater):  # type: ignore[misc]
         if isinstance(batch[0], Data | HeteroData):
             try:
                 return collate(join_items(batch, set(self.exclude_keys or ())), set(self.follow_batch or ()))
-            except _MISFITS:
+            except MISFITS:
                 pass
         return super().__call__(batch)
 
@@ -74,7 +71,7 @@ class DataLoader(pyg.DataLoader):  # type: ignore[misc]
             return "its `collate_fn` was replaced"
         try:
             self._quick_batch([0])
-        except _MISFITS as error:
+        except MISFITS as error:
             is_empty = not isinstance(error, NeedsPyG) and not len(self.dataset)
             return None if is_empty else _reason(error)
         return None
@@ -86,7 +83,7 @@ class DataLoader(pyg.DataLoader):  # type: ignore[misc]
     def _batch(self, indexes: Any) -> Any:
         try:
             return self._quick_batch(indexes)
-        except _MISFITS as error:
+        except MISFITS as error:
             reason = _reason(error)
         get_items = getattr(self.dataset, "__getitems__", None)
         batch = self.collate_fn(get_items(indexes) if get_items else [self.dataset[index] for index in indexes])

@@ -10,12 +10,17 @@ from torch.utils.data import IterableDataset, Subset
 from torch_geometric.data import InMemoryDataset
 
 from graphfeed.pyg._join_items import join_items
-from graphfeed.pyg._join_stored import join_stored
+from graphfeed.pyg._join_stored import StoredGraphs, find_stored
 from graphfeed.pyg._joined import JoinedGraphs, NeedsPyG
 from graphfeed.pyg._memory import ReusedMemory
 
 
 def join_from(dataset: Any, indexes: Any, excluded: Collection[str], memory: ReusedMemory) -> JoinedGraphs:
+    found = find_graphs(dataset, indexes, memory)
+    return found.join(excluded) if isinstance(found, StoredGraphs) else join_items(found, excluded)
+
+
+def find_graphs(dataset: Any, indexes: Any, memory: ReusedMemory) -> list[Any] | StoredGraphs:
     """Keeps nothing between batches, so any change to the data set shows in the next."""
     numbers = _as_numbers(indexes)
     if not numbers:
@@ -25,7 +30,7 @@ def join_from(dataset: Any, indexes: Any, excluded: Collection[str], memory: Reu
         dataset, numbers = dataset.dataset, _picked(dataset.indices, numbers)
     if isinstance(dataset, list | tuple):
         _check_methods(dataset, list if isinstance(dataset, list) else tuple, "__getitem__", "__getitems__")
-        return join_items([dataset[number] for number in numbers], excluded)
+        return [dataset[number] for number in numbers]
     if isinstance(dataset, IterableDataset):
         raise NeedsPyG("it is an iterable data set")
     if not isinstance(dataset, InMemoryDataset):
@@ -33,7 +38,7 @@ def join_from(dataset: Any, indexes: Any, excluded: Collection[str], memory: Reu
     _check_methods(dataset, InMemoryDataset, "__getitem__", "__getitems__", "get")
     if dataset.transform is not None:
         raise NeedsPyG("it has a `transform`, which runs on each item; if that is not random, use `pre_transform`")
-    return join_stored(dataset, _picked(dataset.indices(), numbers), excluded, memory)
+    return find_stored(dataset, _picked(dataset.indices(), numbers), memory)
 
 
 def _check_methods(dataset: Any, base: type, *names: str) -> None:

@@ -27,22 +27,22 @@ from graphfeed.pyg._joined import (
 from graphfeed.pyg._memory import ReusedMemory
 
 
-def join_stored(dataset: Any, numbers: list[int], excluded: Collection[str], memory: ReusedMemory) -> JoinedGraphs:
-    """Gives what `dataset.get` would for each of `numbers`, and adds nothing to the data set's cache.
+def find_stored(dataset: Any, numbers: list[int], memory: ReusedMemory) -> "list[Any] | StoredGraphs":
+    """What `dataset.get` would give for each of `numbers`. It adds nothing to the data set's cache.
 
     `get` prefers that cache to the storage, and scripts edit both, so a cached graph counts wherever it differs.
     """
     if dataset.len() == 1:
-        return join_items([dataset._data] * len(numbers), excluded)
+        return [dataset._data] * len(numbers)
     cache = vars(dataset).get("_data_list")
     cached = [] if cache is None else [number for number in numbers if cache[number] is not None]
     if cache is not None and cached:
         graphs = [cache[number] for number in cached]
         if len(cached) == len(numbers):
-            return join_items(graphs, excluded)
-        if not _are_as_stored(graphs, _Gather(dataset, cached, memory)):
-            return join_items([_graph(dataset, cache, number) for number in numbers], excluded)
-    return _Gather(dataset, numbers, memory).graphs(excluded)
+            return graphs
+        if not _are_as_stored(graphs, StoredGraphs(dataset, cached, memory)):
+            return [_graph(dataset, cache, number) for number in numbers]
+    return StoredGraphs(dataset, numbers, memory)
 
 
 def _graph(dataset: Any, cache: Any, number: int) -> Any:
@@ -51,8 +51,8 @@ def _graph(dataset: Any, cache: Any, number: int) -> Any:
     return separate(type(dataset._data), dataset._data, number, dataset.slices, decrement=False)
 
 
-def _are_as_stored(graphs: list[Any], gather: "_Gather") -> bool:
-    stored = gather.graphs(())
+def _are_as_stored(graphs: list[Any], rows: "StoredGraphs") -> bool:
+    stored = rows.join(())
     if len({(type(graph), *(tuple(store) for store in graph.stores)) for graph in graphs}) > 1:
         return False
     cached = join_items(graphs, ())
@@ -85,7 +85,9 @@ def _check_stored_class(graph_class: type) -> None:
         raise NeedsPyG(f"the constructor of {graph_class.__name__} sets attributes")
 
 
-class _Gather:
+class StoredGraphs:
+    """Some graphs of a data set, as rows of its storage."""
+
     def __init__(self, dataset: Any, numbers: list[int], memory: ReusedMemory) -> None:
         self._whole = dataset._data
         self._slices = dataset.slices
@@ -95,7 +97,7 @@ class _Gather:
         self._is_typed = isinstance(self._whole, HeteroData)
         self._rows: dict[bytes, Any] = {}  # All attributes of the nodes have the same rows, as have those of the edges.
 
-    def graphs(self, excluded: Collection[str]) -> JoinedGraphs:
+    def join(self, excluded: Collection[str]) -> JoinedGraphs:
         graph_class: type = type(self._whole)
         _check_stored_class(graph_class)
         stores = {store._key: self._store(store, excluded) for store in self._whole.stores}

@@ -19,6 +19,10 @@ class NeedsPyG(Exception):
     """Only PyG's own code is sure to give PyG's result. The message tells the user why."""
 
 
+# Graphs that do not fit together raise these. PyG then either makes something of them, or raises its own error.
+MISFITS = (NeedsPyG, LookupError, RuntimeError, TypeError, ValueError, AttributeError)
+
+
 class EdgeIndexFacts(NamedTuple):
     """What each graph's `EdgeIndex` knows of itself."""
 
