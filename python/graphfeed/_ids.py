@@ -68,7 +68,10 @@ class OriginalIds:
 
     def _node_count(self, source: str, node_type: str | None) -> int:
         """0 for a source that has been removed."""
-        types = self._feed.info["sources"].get(source, {}).get("node_types", {})
+        about = self._feed.info["sources"].get(source, {})
+        types = about.get("node_types", {})
+        if node_type == "graph" and node_type not in types:
+            return int(about.get("graphs", {}).get("count", 0))
         return max((nodes["count"] for name, nodes in types.items() if node_type in (name, None)), default=0)
 
     def of_nodes(self, sources: list[str], node_type: str | None, node_source: Array, numbers: Array) -> pa.Array:
@@ -134,7 +137,7 @@ def _check_seed_codes(feed: Feed, other: Feed) -> None:
                 codes = {value: code for code, value in enumerate(values[0])}
                 if any(codes.get(value, code) != code for code, value in enumerate(values[1])):
                     raise StreamError(
-                        f"the seeds' `{column}` of source `{name}` would have other codes than in this process's loader "
-                        f"of stream `{other.info['stream']}`; make both tables one with `files: {{train: ..., val: ...}}`"
-                        ", and use derive()"
+                        f"the seeds' `{column}` of source `{name}` would have other codes than in this process's "
+                        f"loader of stream `{other.info['stream']}`; make both tables one with "
+                        "`files: {train: ..., val: ...}`, and use derive()"
                     )

@@ -4,8 +4,11 @@ mod batch;
 mod changes;
 mod daemon;
 mod graph;
+mod graphs;
 mod lists;
 mod negatives;
+mod pad;
+mod per_type;
 mod schedule;
 mod seed_table;
 mod sources;
@@ -16,16 +19,17 @@ mod tests;
 mod times;
 pub mod yaml;
 
-pub use batch::{BatchConfig, Exclude, FeatureDtype, Layout, PerType, SamplerKind, Task};
+pub use batch::{BatchConfig, Exclude, FeatureDtype, Layout, SamplerKind, Task};
 pub use changes::Changes;
 pub use daemon::{DaemonConfig, LogFormat, default_cache_dir, parse_address, parse_bytes};
 pub use graph::{EdgeConfig, GraphConfig};
 pub use negatives::{MAX_NEGATIVES, NegativesBy, Side};
+pub use per_type::PerType;
 pub use schedule::WrittenSchedule;
 pub use seed_table::SeedTableConfig;
 pub use sources::SourceConfig;
 pub use stream::StreamConfig;
-pub use table::{ColumnRef, Quotes, TableConfig, WrittenRoles};
+pub use table::{ColumnRef, Quotes, TableConfig, WIDE_ROLES, WrittenRoles};
 pub use times::{Time, TimeRange, Window};
 
 /// The largest stream, graph or daemon file.
