@@ -269,3 +269,44 @@ def test_dictionaries_need_no_torch(tmp_path):
         "import sys, graphfeed; graphfeed.write_graph([{'num_nodes': 2}], sys.argv[1]); print('torch' in sys.modules)"
     )
     assert support.run_python(code, tmp_path / "graphs").stdout.strip() == "False"
+
+
+def in_order_of_receivers(store):
+    """As a stream gives each graph's edges."""
+    order = (store.edge_index[1] * 100 + store.edge_index[0]).argsort(stable=True)
+    store.edge_index = store.edge_index[:, order]
+    for name in {"edge_attr", "bond"} & set(store.keys()):
+        store[name] = store[name][order]
+
+
+@pytest.mark.parametrize(
+    ("make", "columns"),
+    [
+        (
+            crystals,
+            {
+                "node_columns": ["feat", "pos", "force"],
+                "edge_columns": ["feat", "bond"],
+                "graph_columns": ["label", "energy"],
+            },
+        ),
+        (typed_graphs, {"node_columns": ["feat", "size_of"], "edge_columns": ["feat"]}),
+        (lambda: [Data(x=graph.x, y=graph.force) for graph in crystals()], {}),
+        (lambda: [HeteroData(a={"x": graph.x}, b={"x": graph.edge_attr}, y=graph.y) for graph in crystals()], {}),
+    ],
+    ids=["plain", "typed", "points", "typed points"],
+)
+def test_a_stream_gives_the_graphs_back_as_pyg_batches_them(make, columns, tmp_path):
+    graphs, seen = make(), []
+    graphfeed.write_graph(InMemory(graphs), tmp_path / "graphs", split={"train": range(30), "val": range(30, COUNT)})
+    for store in (store for graph in graphs for store in graph.stores if "edge_index" in store):
+        in_order_of_receivers(store)
+    stream = {"sources": [str(tmp_path / "graphs")], "names": ["graphs"], "task": "graph", "global_batch_size": 10}
+    with graphfeed.Loader.from_config(stream | columns, steps_per_epoch=3) as loader:
+        for batch in loader:
+            seen += batch.graph_ids.tolist()
+            found = {store._key: store for store in batch.to_pyg().stores}
+            expected = Batch.from_data_list([graphs[number] for number in batch.graph_ids], exclude_keys=["name"])
+            for store in expected.stores:
+                torch.testing.assert_close({key: found[store._key][key] for key in store}, dict(store), rtol=0, atol=0)
+    assert sorted(seen) == list(range(30))

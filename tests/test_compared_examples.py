@@ -1,4 +1,4 @@
-"""The examples on MovieLens and CoDEx, alone and beside the same models on PyG's loaders."""
+"""The examples on MovieLens, CoDEx and molecules, alone and beside the same models on PyG's loaders."""
 
 import statistics
 import sys
@@ -9,8 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 from torch_geometric.data import Data, HeteroData
-from torch_geometric.loader import LinkNeighborLoader, NeighborLoader
+from torch_geometric.loader import DataLoader, LinkNeighborLoader, NeighborLoader
 
+import graph_classification
 import knowledge_graph
 import link_prediction
 import recommender
@@ -31,6 +32,11 @@ from movielens import RATED_BY, RATES, area_under_curve
 def test_the_example_learns(example, data, steps, least, shared_data):
     command = [sys.executable, support.ROOT / "examples" / f"{example}.py", shared_data / data, "--steps", steps]
     assert float(support.run_command(*command).stdout.split()[-1]) > least
+
+
+def test_both_heads_learn_a_mix_of_toy_molecules():
+    accuracies = graph_classification.train_and_test([], steps=120, seed=0)
+    assert list(accuracies) == ["toy0", "toy1"] and min(accuracies.values()) > 0.9
 
 
 def test_the_auc_counts_pairs():
@@ -173,3 +179,45 @@ def test_the_figure_matches_that_on_pygs_loader(example, on_pyg, data, steps, to
         theirs.append(on_pyg(shared_data / data, steps))
     print(f"{example.__name__} with graphfeed: {np.round(ours, 4)}; with PyG's loader: {np.round(theirs, 4)}")
     assert statistics.mean(ours) == pytest.approx(statistics.mean(theirs), abs=tolerance)
+
+
+def molecules_in_pyg(folder, source):
+    """By split."""
+    graphs, nodes, edges = (pq.read_table(folder / f"{name}.parquet") for name in ("graphs", "nodes", "edges"))
+    owners, tags = (torch.tensor(nodes[name].to_numpy()).long() for name in ("graph", "tag"))
+    ends = torch.tensor(np.array([edges["src"], edges["dst"]])).long()
+    edge_owners, by_split = owners[ends[0]], {"train": [], "val": [], "test": []}
+    for row in graphs.to_pylist():
+        (own,) = torch.nonzero(owners == row["id"], as_tuple=True)
+        graph = Data(edge_index=torch.searchsorted(own, ends[:, edge_owners == row["id"]]), tag=tags[own])
+        graph.update({"node_source": torch.full_like(own, source), "graph_source": source, "y": row["label"]})
+        by_split[row["split"]].append(graph)
+    return by_split
+
+
+def graph_classification_on_pyg(sets, steps):
+    """The last of `sets` gets its scheduled share of each batch."""
+    size, last_weight = graph_classification.BATCH_SIZE, graph_classification.LAST_WEIGHT_OF_OTHERS
+    graphs, orders = [], []
+    for splits in sets:
+        passes = [torch.randperm(len(splits["train"])) for _ in range(1 + steps * size // len(splits["train"]))]
+        orders.append(iter((len(graphs) + torch.cat(passes)).tolist()))
+        graphs += splits["train"]
+    counts = np.rint(size * np.linspace(1 / 2, last_weight / (1 + last_weight), steps)).astype(int)
+    batches = [[*islice(orders[0], size - count), *islice(orders[-1], count)] for count in counts]
+    model = graph_classification.Model(len(sets))
+    graph_classification.train(model, DataLoader(graphs, batch_sampler=batches), steps)
+    return graph_classification.test(model, DataLoader([graph for it in sets for graph in it["test"]], size))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("names", [["nci1"], ["nci1", "nci109"]], ids="+".join)
+def test_the_accuracy_on_molecules_matches_that_on_pygs_loader(names, shared_data):
+    folders, ours, theirs, steps = [shared_data / name for name in names], [], [], 1200
+    sets = [molecules_in_pyg(folder, source) for source, folder in enumerate(folders)]
+    for seed in range(3):
+        ours.append(list(graph_classification.train_and_test(folders, steps, seed).values()))
+        torch.manual_seed(seed)
+        theirs.append(graph_classification_on_pyg(sets, steps))
+    print(f"{names} with graphfeed: {np.round(ours, 4).T}; with PyG's loader: {np.round(theirs, 4).T}")
+    assert np.mean(ours, axis=0) == pytest.approx(np.mean(theirs, axis=0), abs=0.025)

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyspark.sql import SparkSession
 
+import molecules
 import support
 from graphfeed._write import hadoop
 from graphfeed.spark import write_graph
@@ -116,6 +117,34 @@ def test_several_types_with_a_reverse_and_a_type_without_a_table(spark, hdfs, se
     )
     keys = {"global_batch_size": 8, "fanouts": [4, 3], "edge_columns": ["rating", "time"]}
     assert_same_batches(serve, tmp_path, tmp_path / "raw", url, seed_type="movie", **keys)
+
+
+@pytest.mark.parametrize("replaces", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_many_small_graphs_give_the_batches_of_their_raw_tables(replaces, spark, hdfs, serve, tmp_path):
+    raw, url = tmp_path / "raw", f"{hdfs.new_folder()}/g"
+    molecules.write(raw, is_grouped=False)
+    nodes, edges, graphs = (spark.read.parquet(str(raw / f"{name}.parquet")) for name in ("nodes", "edges", "graphs"))
+    if replaces:
+        write_graph(nodes, edges, url, graphs=graphs.drop("label"))
+    write_graph(nodes, edges, url, graphs=graphs)
+    assert len(hadoop._names(*hadoop._hadoop_path(spark, url))) == 4
+    keys = {"task": "graph", "global_batch_size": 8, "graph_columns": ["label", "energy"]}
+    daemon = assert_same_batches(serve, tmp_path, raw, url, **keys)
+    with daemon.loader("raw") as expected, daemon.loader("written") as found:
+        np.testing.assert_equal(dict(next(found).graphs), dict(next(expected).graphs))
+
+
+def test_nodes_and_edges_must_lie_in_one_of_the_graphs(spark, tmp_path):
+    nodes, edges = spark.range(2).selectExpr("id", "id as graph"), spark.sql("values (0, 1) as edges(src, dst)")
+    for own_nodes, graphs, message in [
+        (None, spark.range(2), "beside `graphs`, the table of 'node' needs one column `graph`"),
+        (nodes, spark.range(2).selectExpr("string(id) as id"), "is bigint, but `id` of `graphs` is string"),
+        (nodes, spark.range(1), "node 1 of 'node' has the `graph` 1, which is no `id`"),
+        (nodes, spark.range(2), "from 0 to 1 joins the graphs 0 and 1"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            write_graph(own_nodes, edges, tmp_path / "g", graphs=graphs)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_graph_is_replaced_whole_or_not_at_all(spark, tmp_path):

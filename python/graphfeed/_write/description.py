@@ -4,8 +4,10 @@ import json
 from collections.abc import Sequence
 
 
-def describe(nodes: Sequence[dict[str, str]], edges: Sequence[dict[str, str]]) -> str:
-    lines = ["nodes:", *map(_line, nodes), "edges:", *map(_line, edges)]
+def describe(nodes: Sequence[dict[str, str]], edges: Sequence[dict[str, str]], graphs: str | None = None) -> str:
+    lines = ["nodes:", *map(_line, nodes), "edges:" if edges else "edges: []", *map(_line, edges)]
+    if graphs is not None:
+        lines.append(f"graphs: {json.dumps(graphs)}")
     return "\n".join(lines) + "\n"
 
 

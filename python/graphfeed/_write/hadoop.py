@@ -24,7 +24,7 @@ _HEADER_WITHOUT_CHECKSUM = f"# Written by graphfeed.spark.write_graph.\n{_NUMBER
 _REPLACES = "# Replaces the tables with the checksums: "
 _PART = re.compile(r"(?P<table>[^/]+)/(_SUCCESS|part-\d+-(?P<job>[0-9a-f-]{36})[^/]*\.parquet)")
 _OBJECT_STORE = re.compile(r"(s3[an]?):/", re.IGNORECASE)
-_TABLE_WITH_SUFFIX = re.compile(r"(nodes|edges)-\d+-[0-9a-f]{32}")
+_TABLE_WITH_SUFFIX = re.compile(r"(nodes|edges|graphs)-\d+-[0-9a-f]{32}")
 
 
 class Draft(NamedTuple):
