@@ -5,6 +5,7 @@ import inspect
 from itertools import accumulate
 from typing import Any, TypeVar
 
+from graphfeed import _int8
 from graphfeed._errors import Error
 from graphfeed._frame import Columns, Frame
 from graphfeed._schema import EdgeType, Schema
@@ -19,7 +20,9 @@ def as_pairs(flat: _Flat) -> _Flat:
 
 
 def _gathered(columns: Columns, prefix: str) -> dict[str, Any]:
-    return {name: columns.tensor(prefix + name) for name in columns.names_under(prefix)}
+    gathered = {name: columns.tensor(prefix + name) for name in columns.names_under(prefix)}
+    coded = [name for name in gathered if _int8.is_coded(columns.schema, prefix + name)]
+    return gathered | {name: _int8.as_floats(columns, prefix + name, gathered[name]) for name in coded}
 
 
 def to_dgl(columns: Columns) -> Any:
@@ -28,7 +31,8 @@ def to_dgl(columns: Columns) -> Any:
     if columns.schema.layout == "induced":
         raise Error("a batch of `layout: induced` has no layers to make blocks of; use `edge_index`, or another layout")
     hop_count = len(columns.host("num_sampled_edges"))
-    return [_block(columns, hop, hop == hop_count - 1) for hop in reversed(range(hop_count))]
+    node_columns = {name: _gathered(columns, f"{at}nodes/") for name, at in _prefixes(columns.schema)[0].items()}
+    return [_block(columns, node_columns, hop, hop == hop_count - 1) for hop in reversed(range(hop_count))]
 
 
 @functools.cache
@@ -84,7 +88,7 @@ def _set_edge_data(data: Any, columns: Columns, prefix: str, rows: slice) -> Non
             data[key] = values[rows]
 
 
-def _block(columns: Columns, hop: int, is_input_layer: bool) -> Any:
+def _block(columns: Columns, node_columns: dict[str, dict[str, Any]], hop: int, is_input_layer: bool) -> Any:
     import dgl
 
     schema = columns.schema
@@ -104,7 +108,7 @@ def _block(columns: Columns, hop: int, is_input_layer: bool) -> Any:
 
     for name, prefix in node_prefixes.items():
         always = _node_marks(columns, prefix)
-        gathered = _gathered(columns, f"{prefix}nodes/")
+        gathered = node_columns[name]
         for key, values in (always | gathered if is_input_layer else always).items():
             block.srcnodes[name].data[key] = values[: src_counts[name]]
         for key, values in (always | gathered if hop == 0 else always).items():

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,6 +21,7 @@ from graphfeed._resident import ResidentTables
 
 # The trainer reads these on the host, where reading them back would make it wait for the device.
 _HOST_COLUMNS = ("step", "plan", "state", "weights", "counts", "num_sampled_nodes", "num_sampled_edges")
+_OTHER_HOST_COLUMNS = re.compile(r"\w+_type/\d+/num_sampled_\w+|(node_type/\d+/)?scales/.*/has_nan")
 _CUDA_HOST_REGISTER_PORTABLE = 1
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
@@ -150,7 +152,7 @@ class DeviceFrame:
         extents = {name: frame.extent(name) for name in frame.schema.columns}
         whole, whole_at = None, 0
         for name, (offset, _) in sorted(extents.items(), key=lambda item: (item[1][0], -item[1][1][0])):
-            if name in _HOST_COLUMNS or (name.count("/") == 2 and name.split("/")[2].startswith("num_sampled_")):
+            if name in _HOST_COLUMNS or _OTHER_HOST_COLUMNS.fullmatch(name):
                 self._on_host[name] = frame.host(name).copy()
                 continue
             source = frame.tensor(name)

@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from graphfeed import _int8
 from graphfeed._frame import Columns
 from graphfeed._schema import Schema
 
@@ -33,6 +34,7 @@ class _Plan(NamedTuple):
     lists: list[_Entry]
     triplet_stores: tuple[int, int] | None  # of the seed edges' two ends
     levels: dict[Any, dict[str, str]]  # for whole graphs, as `_pyg_batch` needs them
+    coded: list[_Entry]  # the tensors that are to become floats
 
 
 def to_pyg(columns: Columns) -> Any:
@@ -41,6 +43,8 @@ def to_pyg(columns: Columns) -> Any:
     data, stores = _empty_data(schema)
     for (store, key), tensor in zip(plan.places, columns.tensor_list(plan.names), strict=True):
         stores[store][key] = tensor
+    for store, key, name in plan.coded:
+        stores[store][key] = _int8.as_floats(columns, name, stores[store][key])
     for store, key, name in plan.lists:
         stores[store][key] = columns.host(name).tolist()
     for store in plan.node_stores:
@@ -130,10 +134,12 @@ def _plan(schema: Schema, resident_names: tuple[str, ...]) -> _Plan:
     if schema.dst_negatives:
         src, _, dst = schema.edge_types[schema.seed_type]
         triplet_stores = schema.node_types.index(src), schema.node_types.index(dst)
-    plan = _Plan(node_stores, edge_stores, seeds, places, names, lists, triplet_stores, {})
+    plan = _Plan(node_stores, edge_stores, seeds, places, names, lists, triplet_stores, {}, [])
     for store, key, name in _gathered_entries(schema, [*schema.columns, *resident_names], plan):
         places.append((store, key))
         names.append((name, False))
+        if _int8.is_coded(schema, name):
+            plan.coded.append((store, key, name))
     if schema.task == "graph":
         store_keys = [*schema.node_types, *schema.edge_types, None] if schema.typed else [None]
         for (store, key), (name, _) in zip(places, names, strict=True):

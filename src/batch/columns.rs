@@ -21,7 +21,8 @@ pub enum ColumnPath {
 pub fn shape(column: &Column) -> String {
     let width = column.width.map_or(String::new(), |width| format!("[{width}]"));
     let unit = column.duration_unit.map_or(String::new(), |unit| format!(" of {unit}"));
-    if column.texts.is_some() { "text".to_owned() } else { format!("{}{width}{unit}", column.dtype) }
+    let scaled = if column.scales.is_some() { "scaled " } else { "" };
+    if column.texts.is_some() { "text".to_owned() } else { format!("{scaled}{}{width}{unit}", column.dtype) }
 }
 
 pub fn find(key: &str, columns: &Columns, name: &str) -> Result<Column, Problem> {

@@ -67,6 +67,9 @@ fn columns_info(columns: &[Column], rows: u64) -> Value {
         if column.texts.is_some() {
             info["text"] = json!(true);
         }
+        if let Some(scales) = &column.scales {
+            (info["scale"], info["offset"]) = (json!(scales.scales), json!(scales.offsets));
+        }
         (column.name.clone(), info)
     };
     columns.iter().map(info).collect()

@@ -212,6 +212,7 @@ pub fn columns(
             feature_names,
             data,
             texts: texts.transpose()?,
+            scales: None,
         });
     }
     let splits = catalog.splits.clone().map(|splits| {

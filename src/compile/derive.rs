@@ -9,14 +9,14 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::assemble::csc;
 use super::build::adjacency;
 use super::build::edge_rows::{EdgeTimes, Edges};
-use super::build::{Allowance, CompileContext, derived};
+use super::build::{Allowance, CompileContext, derived, int8};
 use super::cache::{Cache, CacheEntry, Lookup, is_graph_name};
 use super::catalog::{Catalog, FileNames};
 use super::{CompileError, leaks};
 use crate::config::FeatureDtype;
 use crate::frame::Dtype;
 use crate::graph::{
-    Column, ColumnData, Columns, EdgeType, Graph, GraphOptions, NodeType, NodesByTime, TimeKind, TimedEdge,
+    Column, ColumnData, Columns, EdgeType, Graph, GraphOptions, NodeType, NodesByTime, Scales, TimeKind, TimedEdge,
 };
 use crate::text::listed;
 use crate::work::Progress;
@@ -38,8 +38,12 @@ impl Deriver<'_> {
         leaks::check(graph, self.catalog, options)?;
         check(graph, options)?;
         let time_kind = options.by_time.then(|| graph.common_time_kind()).transpose()?;
-        if let Some(to) = options.feature_dtype {
-            self.convert_features(graph, to)?;
+        match options.feature_dtype {
+            Some(FeatureDtype::Float32) => self.convert_features(graph, Dtype::Float32)?,
+            Some(FeatureDtype::Float16) => self.convert_features(graph, Dtype::Float16)?,
+            Some(FeatureDtype::Bfloat16) => self.convert_features(graph, Dtype::Bfloat16)?,
+            Some(FeatureDtype::Int8) => self.encode_features(graph)?,
+            None => {}
         }
         let adjacencies = self.derive_adjacencies(graph, options, time_kind)?;
         if options.weighted {
@@ -59,12 +63,7 @@ impl Deriver<'_> {
         Ok(())
     }
 
-    fn convert_features(&mut self, graph: &mut Graph, to: FeatureDtype) -> Result<(), CompileError> {
-        let to = match to {
-            FeatureDtype::Float32 => Dtype::Float32,
-            FeatureDtype::Float16 => Dtype::Float16,
-            FeatureDtype::Bfloat16 => Dtype::Bfloat16,
-        };
+    fn convert_features(&mut self, graph: &mut Graph, to: Dtype) -> Result<(), CompileError> {
         let of_nodes = graph.node_types.iter_mut().enumerate();
         let of_nodes = of_nodes.map(|(index, nodes)| (FileNames::nodes(index), &mut nodes.columns));
         let of_edges =
@@ -98,6 +97,39 @@ impl Deriver<'_> {
             let value_count = (column.bytes().len() / column.dtype.size_bytes()) as u64;
             let stored = entry.column(&file, value_count, to.size_bytes()).map_err(|error| self.cache.error(error))?;
             (column.dtype, column.data) = (to, ColumnData::new(stored));
+        }
+        Ok(())
+    }
+
+    /// Only the nodes' `feat`: positions and targets need more than a byte.
+    fn encode_features(&mut self, graph: &mut Graph) -> Result<(), CompileError> {
+        if self.catalog.growth.is_some() {
+            let problem = "`feature_dtype: int8` cannot go with `append`, since new parts would move the scales; use \
+                           `float16` or `bfloat16`";
+            return Err(CompileError::data(&graph.location, problem));
+        }
+        let mut wanted = Vec::new();
+        for (index, nodes) in graph.node_types.iter_mut().enumerate() {
+            let (files, Columns { usable, owner, .. }) =
+                (["codes", "scales"].map(|kind| FileNames::nodes(index).file(kind)), &mut nodes.columns);
+            wanted
+                .extend(usable.iter_mut().find(|column| column.name == "feat").map(|column| (files, column, &*owner)));
+        }
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        let entry = self.derive("features as int8", |context| {
+            wanted
+                .iter()
+                .try_for_each(|([codes, scales], column, owner)| int8::write(context, column, [codes, scales], owner))
+        })?;
+        for ([codes, scales], column, _) in wanted {
+            let value_count = (column.bytes().len() / column.dtype.size_bytes()) as u64;
+            let stored = entry.column(&codes, value_count, 1).map_err(|error| self.cache.error(error))?;
+            let scales = entry.array(&scales, 1 + 2 * column.width.unwrap_or(1) as u64, size_of::<f32>());
+            column.scales =
+                Scales::from_values(scales.map_err(|error| self.cache.error(error))?.values()).map(Arc::new);
+            (column.dtype, column.data) = (Dtype::Int8, ColumnData::new(stored));
         }
         Ok(())
     }

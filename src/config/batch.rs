@@ -48,7 +48,7 @@ keywords!(Layout {
 });
 keywords!(SamplerKind { Uniform = "uniform", Weighted = "weighted", Labor = "labor", Recent = "recent" });
 keywords!(Task { Node = "node", Link = "link", Graph = "graph" });
-keywords!(FeatureDtype { Float32 = "float32", Float16 = "float16", Bfloat16 = "bfloat16" });
+keywords!(FeatureDtype { Float32 = "float32", Float16 = "float16", Bfloat16 = "bfloat16", Int8 = "int8" });
 
 /// Which edges between the two ends of a seed edge are kept out of its batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

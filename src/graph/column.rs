@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::error::GraphError;
 use super::mapped::Mapped;
 use super::number::Number;
+use super::scales::Scales;
 use super::stored::StoredArray;
 use super::texts::Texts;
 use super::time::{DurationUnit, TimeKind};
@@ -38,6 +39,8 @@ pub struct Column {
     pub data: Arc<ColumnData>,
     /// If it holds text.
     pub texts: Option<Arc<Texts>>,
+    /// If it holds the codes of `feature_dtype: int8`.
+    pub scales: Option<Arc<Scales>>,
 }
 
 #[derive(Debug)]

@@ -79,7 +79,7 @@ fn judge(rank: &RankStatus, meter: &RankMeter) -> (Option<Bottleneck>, String) {
             let advice = if slot_shortage > sampling.max(gathering) {
                 "free slots; keep fewer batches or raise `shared_memory_limit`"
             } else if gathering > sampling {
-                "gathering; try more `threads`, `feature_dtype: float16` or resident features"
+                "gathering; try more `threads`, `feature_dtype: float16` or `int8`, or resident features"
             } else {
                 "sampling; try more `threads` or smaller `fanouts`"
             };

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use bytemuck::cast_slice;
+
 use super::fields::{ArrayKind, FrameFields, Scope};
 use super::gather::RowNumbers;
 use super::lists::Lists;
@@ -14,6 +16,7 @@ use crate::batch::expand::Expanded;
 use crate::batch::seeds::BatchSeeds;
 use crate::batch::source::Source;
 use crate::frame::{Extent, FrameLayout};
+use crate::graph::Scales;
 use crate::mix::{Categories, Checkpoint};
 use crate::sample::cpu::Cpu;
 
@@ -183,6 +186,10 @@ impl SmallArrays {
         let node_ids = |scope| if inputs.fields.is_typed { &lists.nodes(scope).ids } else { &subgraphs.nodes };
         let edge_numbers =
             |scope| if scope == Scope::Whole { &subgraphs.edge_numbers } else { &lists.edges(scope).numbers };
+        let scales = |scope: Scope, index, part: fn(&Scales) -> &[u8]| {
+            let path = ColumnPath::Node { node_type: scope.type_index(), index };
+            Values::Scales { path, sources: seed_sources, part }
+        };
         match kind {
             ArrayKind::Step => Values::copy(std::slice::from_ref(inputs.step)),
             ArrayKind::Plan => Values::copy(std::slice::from_ref(plan)),
@@ -215,6 +222,9 @@ impl SmallArrays {
                 let path = ColumnPath::Node { node_type: scope.type_index(), index };
                 Values::gather(path, RowNumbers::Nodes(node_ids(scope)), &lists.nodes(scope).sources)
             }
+            ArrayKind::Scales(scope, index) => scales(scope, index, |it| cast_slice(&it.scales)),
+            ArrayKind::Offsets(scope, index) => scales(scope, index, |it| cast_slice(&it.offsets)),
+            ArrayKind::HasNan(scope, index) => scales(scope, index, |it| if it.has_nan { &[1] } else { &[0] }),
             ArrayKind::EdgeCounts(scope) => Values::copy(&lists.edges(scope).counts),
             ArrayKind::EdgeIndex(Scope::Whole) => Values::EdgeIndex(subgraphs),
             ArrayKind::EdgeIndex(scope) => {

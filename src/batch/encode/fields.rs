@@ -52,6 +52,10 @@ pub enum ArrayKind {
     NodeType,
     /// One of the gathered columns, by its index.
     NodeColumn(Scope, usize),
+    /// Of one that holds int8 codes, with a row for each source that is in the batch.
+    Scales(Scope, usize),
+    Offsets(Scope, usize),
+    HasNan(Scope, usize),
     EdgeCounts(Scope),
     EdgeIndex(Scope),
     EdgeIds(Scope),
@@ -218,6 +222,16 @@ impl FieldList<'_> {
         let (columns, is_sent) = (self.columns_in(scope, &self.source.node_columns), self.is_node_column_sent);
         for (index, column) in columns.iter().enumerate().filter(|(_, column)| is_sent(column)) {
             self.add_column(format!("{prefix}nodes/{}", column.name), column, ArrayKind::NodeColumn(scope, index));
+        }
+        for (index, column) in columns.iter().enumerate().filter(|(_, column)| column.scales.is_some()) {
+            let start = format!("{prefix}scales/{}", column.name);
+            for (name, kind) in
+                [("scale", ArrayKind::Scales(scope, index)), ("offset", ArrayKind::Offsets(scope, index))]
+            {
+                self.fields.push(Field { name: format!("{start}/{name}"), dtype: Float32, width: column.width });
+                self.kinds.push(kind);
+            }
+            self.add(format!("{start}/has_nan"), Bool, ArrayKind::HasNan(scope, index));
         }
     }
 

@@ -10,6 +10,7 @@ use crate::batch::codes::Codes;
 use crate::batch::columns::ColumnPath;
 use crate::batch::source::Source;
 use crate::frame::Extent;
+use crate::graph::Scales;
 use crate::sample::Subgraphs;
 use crate::sample::cpu::Cpu;
 
@@ -45,6 +46,12 @@ pub enum Values<'a> {
         ones: usize,
         rows: usize,
     },
+    /// One row for each of `sources`, from its column's [`Scales`].
+    Scales {
+        path: ColumnPath,
+        sources: &'a RunLengths,
+        part: fn(&Scales) -> &[u8],
+    },
     /// Padding writes all of it.
     Mask,
     /// Rows of the sources' columns, then zeros up to `rows`.
@@ -75,6 +82,7 @@ impl<'a> Values<'a> {
             Self::Copy { rows, .. } | Self::Ones { rows, .. } | Self::Gather { rows, .. } => rows,
             Self::Widen { values, .. } => values.len(),
             Self::Starts { count, .. } => count + 1,
+            Self::Scales { sources, .. } => sources.iter().count(),
             Self::Mask => 0,
             Self::WidenBoth([first, second]) => first.len() + second.len(),
             Self::EdgeIndex(subgraphs) => 2 * subgraphs.senders.len(),
@@ -95,6 +103,13 @@ impl<'a> Values<'a> {
         match self {
             Self::Slice { .. } | Self::Mask => {}
             Self::Copy { bytes, .. } => out[..bytes.len()].copy_from_slice(bytes),
+            Self::Scales { path, sources, part } => {
+                let rows =
+                    sources.iter().filter_map(|(source, _)| all_sources[source as usize].column(path).scales.as_ref());
+                for (index, row) in rows.map(|scales| part(scales)).enumerate() {
+                    out[index * row.len()..][..row.len()].copy_from_slice(row);
+                }
+            }
             Self::Starts { runs, count } => {
                 let (starts, mut next) = (cast_slice_mut(out), 0);
                 for (value, rows) in runs.iter() {

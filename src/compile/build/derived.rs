@@ -1,5 +1,6 @@
 //! Files that only some streams need, made from a compiled graph.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use half::slice::HalfFloatSliceExt;
@@ -34,11 +35,7 @@ pub fn convert(
         let range = first_value + range.start..first_value + range.end;
         let bytes = &column.bytes()[range.start * from.size_bytes()..range.end * from.size_bytes()];
         let values = || bytes.chunks_exact(from.size_bytes()).map(|bytes| Number::read(from, bytes).as_f64());
-        let singles: Vec<f32> = match from {
-            Dtype::Float32 => bytemuck::cast_slice(bytes).to_vec(),
-            _ => values().map(|value| value as f32).collect(),
-        };
-        let (converted, has_infinity) = narrow(&singles, to);
+        let (converted, has_infinity) = narrow(&as_singles(from, bytes), to);
         if has_infinity {
             let results = converted.chunks_exact(to.size_bytes()).map(|bytes| Number::read(to, bytes).as_f64());
             let mut pairs = values().zip(results).zip(range.clone());
@@ -61,6 +58,13 @@ pub fn convert(
     let Some((entry, _)) = earlier else { return Ok(()) };
     context.staging.remove(file)?;
     context.staging.extend(entry, file, converted.bytes())
+}
+
+pub(super) fn as_singles(from: Dtype, bytes: &[u8]) -> Cow<'_, [f32]> {
+    match from {
+        Dtype::Float32 => bytemuck::cast_slice(bytes).into(),
+        _ => bytes.chunks_exact(from.size_bytes()).map(|bytes| Number::read(from, bytes).as_f64() as f32).collect(),
+    }
 }
 
 /// The bytes of the values as `to`, and whether any of those is infinite.

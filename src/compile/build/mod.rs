@@ -28,6 +28,7 @@ mod id_file;
 mod id_list;
 mod id_set;
 mod input;
+pub mod int8;
 mod joins;
 mod kernels;
 mod keys;
