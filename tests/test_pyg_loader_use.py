@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import psutil
@@ -22,6 +23,7 @@ from torch_geometric.sampler import BaseSampler
 import graphfeed
 import support
 from graphfeed.pyg import LinkNeighborLoader, NeighborLoader, _served
+from graphfeed.pyg._memory import ReusedMemory
 
 
 def make_graph(nodes=200, features=4, seed=0):
@@ -124,6 +126,18 @@ def test_memory_is_reused_only_once_nothing_refers_to_it():
     assert len(slots() - earlier_slots) < len(kept) and slots()
 
 
+def test_memory_comes_back_without_python_code_that_could_swallow_an_interrupt():
+    memory, values, calls = ReusedMemory(), torch.ones(300, 200), []
+    kept = [memory.select(values, 0, torch.arange(300)) for _ in range(40)]
+    blocks = [weakref.ref(loan.block) for loan in memory._open_loans.values()]
+    gc.collect()
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code))
+    del kept
+    sys.setprofile(None)
+    assert not calls and not memory._open_loans
+    assert sum(block() is not None for block in blocks) == len(memory._spare) == 16
+
+
 def test_loops_can_be_nested_zipped_abandoned_and_wrapped():
     loader = NeighborLoader(make_graph(), [-1], batch_size=25)
     expected = ids(loader)
@@ -170,6 +184,7 @@ def test_a_samplers_settings_can_be_changed_between_loops():
     assert next(iter(loader)).num_edges <= 200
     loader.node_sampler.num_neighbors = [-1]
     assert next(iter(loader)).num_edges == 2000
+    assert loader.node_sampler.num_neighbors.values == [-1] and loader.node_sampler.num_neighbors.num_hops == 1
 
 
 def test_loaders_share_a_structure_while_it_is_equal_and_it_goes_with_the_last():
@@ -294,6 +309,8 @@ class OtherSampler(BaseSampler):
             "`weight_attr`",
         ),
         ({}, {"input_nodes": [3, 200]}, IndexError, "`input_nodes` have the node 200"),
+        ({}, {"input_nodes": torch.tensor([1.5])}, TypeError, "`input_nodes` must have integers"),
+        ({}, {"input_nodes": [[1, 2]]}, ValueError, "`input_nodes` must have one node for each seed"),
         ({"edge_index": torch.tensor([[2**32], [0]])}, {}, IndexError, "the edges have the node 4294967296"),
         ({}, {"temporal_strategy": "first"}, ValueError, "`temporal_strategy`"),
         ({}, {"time_attr": "t"}, ValueError, "`time_attr`: 't' is neither"),

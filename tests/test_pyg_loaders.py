@@ -259,6 +259,20 @@ def test_so_are_those_of_odd_graphs(data, is_link, arguments):
     assert_same(*(call(loader, [0, 1], 0) for loader in both_loaders(data, is_link, **arguments)))
 
 
+@pytest.mark.parametrize(
+    "seeds",
+    [
+        {"input_nodes": (torch.arange(7) % 3 == 0).nonzero()},
+        {"input_nodes": torch.Tensor([6, 0])},
+        {"edge_label_index": torch.Tensor([[6, 2], [0, 1]])},
+    ],
+    ids=["column", "floats", "pairs of floats"],
+)
+def test_seeds_may_have_the_loose_forms_that_pyg_takes(seeds):
+    loaders = both_loaders(STAR, "edge_label_index" in seeds, num_neighbors=[-1], batch_size=3, **seeds)
+    assert_same(*(next(iter(loader)) for loader in loaders))
+
+
 def test_no_seeds_give_an_empty_batch():
     assert_same(*(loader([]) for loader in both_loaders(STAR, num_neighbors=[2])))
 

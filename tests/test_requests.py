@@ -79,7 +79,8 @@ def test_a_streams_own_seeds_give_its_own_batches(open_stream, source, keys, lay
 def test_seeds_keep_their_order_and_repeats_in_any_container(daemon):
     many = np.random.default_rng(0).integers(100, size=5000)  # These come in a file.
     with daemon.loader("mix") as loader:
-        for nodes in [[3, 17, 3], [], range(3), np.uint8([9, 9]), torch.tensor([5, 1]).int(), many, many[::-2]]:
+        arrays = [np.uint8([9, 9]), np.array([4, np.int32(2)], object), many, many[::-2]]
+        for nodes in [[3, 17, 3], [], range(3), torch.tensor([5, 1]).int(), *arrays]:
             batch = loader.sample(Seeds(nodes, source="b"))
             assert batch.node_ids[: batch.num_seeds].tolist() == [int(node) for node in nodes]
             assert (batch.counts, batch.weights) == ({"a": 0, "b": len(nodes)}, {"a": 0, "b": 1})
@@ -101,6 +102,13 @@ def test_a_key_alone_decides_the_draws_and_the_default_never_repeats(daemon):
         assert len({*defaults, *later}) == 6
         one.load_state_dict(state)
         assert [draws(one), draws(one)] == later
+
+
+def test_a_key_cannot_be_set_once_the_seeds_are_packed():
+    seeds = Seeds([1], key=3)
+    with pytest.raises(AttributeError):
+        seeds.key = 4
+    assert seeds.key == 3
 
 
 def test_each_neighbour_is_drawn_equally_often(open_stream):

@@ -28,7 +28,7 @@ class Seeds:
         key: From 0 to 2**64 - 1, it alone decides the draws. By default they differ from one request to the next.
     """
 
-    __slots__ = ("_count", "_keys", "_value_count", "_values", "key")
+    __slots__ = ("_count", "_key", "_keys", "_value_count", "_values")
 
     def __init__(
         self,
@@ -65,11 +65,16 @@ class Seeds:
             is_triple = isinstance(type, (tuple, list)) and len(type) == 3
             names = [_name("type", name) for name in type] if is_triple else _name("type", type)
             keys += f',"seed_type":{json.dumps(names)}'
-        self.key = None if key is None else _key(key)
-        self._keys = keys if key is None else f'{keys},"key":{self.key}'
+        self._key = None if key is None else _key(key)
+        self._keys = keys if key is None else f'{keys},"key":{self._key}'
         self._value_count = sum(part.size for part in parts)
         fitting = parts if self._value_count <= _MAX_VALUES else [np.empty(0, np.int64)]
         self._values: Array = np.concatenate(fitting, axis=None, dtype=np.int64, casting="unsafe")
+
+    @property
+    def key(self) -> int | None:
+        """It is packed with the seeds, so it cannot be set afterwards."""
+        return self._key
 
     def __len__(self) -> int:
         return self._count
@@ -106,7 +111,11 @@ def _node_numbers(name: str, given: Any) -> Array:
         return numbers
     if kind == "b":
         raise BadArgument(f"`{name}` must be node numbers, not a mask; pass its nonzero positions")
-    if kind == "u" or (kind == "O" and all(isinstance(number, int) for number in numbers.flat)):
+    # A column of pandas may hold its integers as objects.
+    has_integer_objects = kind == "O" and all(type(it) is int or isinstance(it, np.integer) for it in numbers.flat)
+    if has_integer_objects and max(abs(int(number)) for number in numbers.flat) <= _INT64_MAX:
+        return numbers.astype(np.int64)
+    if kind == "u" or has_integer_objects:
         raise BadArgument(f"`{name}` has the node number {max(numbers.flat, key=abs)}, which no graph has")
     raise BadArgument(
         f"`{name}` must be whole node numbers, not {numbers.dtype} such as {numbers.flat[0]!r}; "

@@ -31,19 +31,19 @@ class _OnDaemon(torch.utils.data.DataLoader):  # type: ignore[misc]
         for name, value in arguments.items():
             if name not in vars(self):
                 setattr(self, name, value)
-        self._check_seeds()
+        self._prepare_seeds()
         self._daemon_sampler.stream_for(self.input_data, getattr(self, "neg_sampling", None))
 
-    def _check_seeds(self) -> None:
+    def _prepare_seeds(self) -> None:
         inputs, counts = self.input_data, self._daemon_sampler.structure.node_counts
         if hasattr(inputs, "node"):
-            seeds = [("`input_nodes`", inputs.node, inputs.input_type)]
+            owner, node_types = "`input_nodes`", {"node": inputs.input_type}
         else:
             sender, receiver = ends_of(inputs.input_type)
-            seeds = [
-                ("the edges of `edge_label_index`", *end) for end in [(inputs.row, sender), (inputs.col, receiver)]
-            ]
-        for owner, nodes, node_type in seeds:
+            owner, node_types = "the edges of `edge_label_index`", {"row": sender, "col": receiver}
+        for field, node_type in node_types.items():
+            nodes = _plain_seeds(owner, getattr(inputs, field))
+            setattr(inputs, field, nodes)
             if node_type in counts and nodes.numel():
                 check_nodes(owner, nodes, counts[node_type])
 
@@ -117,6 +117,15 @@ def _sampler_for(arguments: dict[str, Any]) -> DaemonSampler:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*pyg-lib")  # It only reads the stores.
         return DaemonSampler(of_sampler(NeighborSampler(data, [], **attributes)), **settings)
+
+
+def _plain_seeds(owner: str, nodes: Any) -> Any:
+    """PyG also takes the column that `mask.nonzero()` gives, and the floats that `torch.Tensor([3, 17])` gives."""
+    if nodes.shape[1:] == (1,):
+        nodes = nodes[:, 0]
+    if nodes.ndim != 1:
+        raise ValueError(f"{owner} must have one node for each seed, not the shape {list(nodes.shape)}")
+    return nodes.long() if nodes.is_floating_point() and not nodes.frac().any() else nodes
 
 
 def _store(batch: Any, name: Any) -> Any:

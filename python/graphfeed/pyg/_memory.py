@@ -16,10 +16,20 @@ _MOST_SPARE_BLOCKS = 16
 _ALIGNMENT_BYTES = 64  # as torch's own
 
 
+class _Loan(weakref.ref[Array]):
+    """Watches the array that is lent. It is hashed as itself, since an array cannot be."""
+
+    __slots__ = ("block",)
+    __hash__ = object.__hash__
+    block: Array
+
+
 class ReusedMemory:
     def __init__(self) -> None:
         # The garbage collector appends to it from any thread, and each of a deque's methods is atomic.
-        self._spare: deque[Array] = deque(maxlen=_MOST_SPARE_BLOCKS)
+        self._spare: deque[_Loan] = deque(maxlen=_MOST_SPARE_BLOCKS)
+        # A weak reference calls back only while it is held. So each loan is held here, by a second that removes both.
+        self._open_loans: dict[_Loan, _Loan] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ReusedMemory, ()
@@ -44,18 +54,22 @@ class ReusedMemory:
             block = np.empty(size_bytes + size_bytes // 8, np.uint8)
         start = -block.ctypes.data % _ALIGNMENT_BYTES
         lent = block[start : start + size_bytes]
-        weakref.finalize(lent, self._spare.append, block).atexit = False
+        # The callbacks are not Python code, which would swallow a KeyboardInterrupt.
+        loan = _Loan(lent, self._spare.append)
+        loan.block = block
+        self._open_loans[_Loan(lent, self._open_loans.pop)] = loan
         return lent
 
     def _take_spare(self, size_bytes: int) -> Array | None:
         for _ in range(len(self._spare)):
             try:
-                block = self._spare.popleft()
+                loan = self._spare.popleft()
             except IndexError:
                 break
+            block = loan.block
             if size_bytes <= len(block) <= 2 * size_bytes:
                 return block
             # One that is a little too small is dropped, since the larger one that is made now serves its batches too.
             if not size_bytes // 2 < len(block) < size_bytes:
-                self._spare.append(block)
+                self._spare.append(loan)
         return None

@@ -68,6 +68,14 @@ class DaemonSampler(BaseSampler):  # type: ignore[misc]
         self._served: dict[Any, _Served] = {}
         self._streams: dict[Any, _Stream] = {}
 
+    @property
+    def num_neighbors(self) -> Any:
+        return self._num_neighbors
+
+    @num_neighbors.setter
+    def num_neighbors(self, given: Any) -> None:
+        self._num_neighbors = given if isinstance(given, NumNeighbors) else NumNeighbors(given)
+
     def __reduce__(self) -> tuple[Any, ...]:
         settings = self.num_neighbors, self.replace, self.subgraph_type, self.disjoint, self.temporal_strategy
         return DaemonSampler, (self.structure, *settings)
@@ -157,9 +165,8 @@ class DaemonSampler(BaseSampler):  # type: ignore[misc]
         return self._served[key]
 
     def _fanouts(self) -> dict[Any, list[int]]:
-        given = self.num_neighbors if isinstance(self.num_neighbors, NumNeighbors) else NumNeighbors(self.num_neighbors)
         # A `NumNeighbors` remembers its first answer, which may have been for another graph.
-        given = NumNeighbors(given.values, given.default)
+        given = NumNeighbors(self.num_neighbors.values, self.num_neighbors.default)
         structure = self.structure
         by_type = given.get_values(list(structure.edges)) if structure.is_hetero else {None: given.get_values()}
         fanouts = {}
