@@ -165,7 +165,9 @@ def compare_sizes(args: argparse.Namespace, work: Path) -> bool:
     heap = f"{heap_bytes / MIB:.0f} MiB of heap ({verdict(verdicts[0], f'the limit is {args.memory_limit_mib}')})"
     print(f"\n{args.graphs:,} rings compile in {compile_s:.0f} s, with {heap}.\n")
 
-    print(f"| Graphs a batch | Batches a second of {counts['small']:,} rings | Of {args.graphs:,} | Slowdown | Target |")
+    print(
+        f"| Graphs a batch | Batches a second of {counts['small']:,} rings | Of {args.graphs:,} | Slowdown | Target |"
+    )
     print("|---|---|---|---|---|")
     for size in LEAST_RATIOS:
         sides = {name: lambda name=name, size=size: stream_rate(work / name, size, args.seconds) for name in counts}

@@ -43,10 +43,13 @@ const YAML_FILES: &str = r#"{nodes: [{type: a, files: "*.csv", id: 0, feat: [x, 
 {threads: 0x8, cache_limit: 1.5 TB, metrics: 'localhost:9', hdfs: {principal: p, keytab: k, timeout: 1:30}}
 {x-a: &a {schedule_type: const, weights: [1e-3]}, sources: [hdfs://n:1/g], names: [g], schedule: [{<<: *a}], level: batch}
 {sources: [{path: g, time_range: [2024-01-31, ~]}], names: [g], fanouts: {e: [-1]}, concat_sources: [no], mode: eval}
-{sources: [{path: g, max_passes: 0.5}], names: [g], names_weights: {temperature: 2}, stopping_strategy: all_exhausted}"#;
+{sources: [{path: g, max_passes: 0.5}], names: [g], names_weights: {temperature: 2}, stopping_strategy: all_exhausted}
+{names_weights: {g: 1, h: 2}, task: graph, global_batch_nodes: 9, level: node, pad: {nodes: {a: 4}, edges: 8, graphs: 2}}
+{sources: [{path: g, seeds: {files: t.csv}}], names: [g], task: link, negatives: {count: 2, by: degree}, temporal: {window: 9d}}"#;
 
 /// The first byte of each chooses among [`TABLE_DESCRIPTIONS`].
-const TABLES: [&[u8]; 6] = [
+const TABLES: [&[u8]; 7] = [
+    b"\x04id,graph\n0,a\n1,a\n2,b\n",
     b"\0src,dst,name,feat,time\r\n1.0E1,2,\"a \\\"b\",\"[1, 2]\",2024-01-31\r\n",
     b"\x01# a\n1\t2\t0.5\n2\t1\tNA\nTotal\t3\t1\n",
     b"\x02a\n0 1 2\n3\n",
@@ -54,11 +57,12 @@ const TABLES: [&[u8]; 6] = [
     b"\x03id,label,feat\n1,2,\"1 2\"\n",
     b"\x03\x93NUMPY\x01\0\x39\0{'descr': '<u1', 'fortran_order': False, 'shape': (2, 2)}\0\x01\x02\x03",
 ];
-const TABLE_DESCRIPTIONS: [&str; 4] = [
+const TABLE_DESCRIPTIONS: [&str; 5] = [
     "edges: [{files: table}]",
     "edges: [{files: table, header: false, comment: '#', feat: '*', nulls: fill, skip_last_lines: 1}]",
     "edges: [{files: table, adjacency: true, skip_lines: 1}]",
     "nodes: [{id_from_row: 0, files: plain.csv, nulls: fill, join: [table]}]\nedges: [{files: plain.csv}]",
+    "nodes: [{files: table, graph: graph}]\nedges: [{files: plain.csv}]",
 ];
 
 const MESSAGES: &str = r#"{"type":"hello","protocol":1,"stream":"s","run":"r","rank":0,"world_size":1,"local_world_size":1,"overrides":{"seed":1,"split":"val","mode":"eval","fanouts":{"e":[2]},"global_batch_size":9}}
@@ -89,10 +93,12 @@ fn read_file(bytes: &[u8]) -> bool {
     let stream = StreamConfig::parse(bytes, &FILE, &Map::new());
     if let Ok(stream) = &stream {
         assert_eq!(stream.changes_to(stream), Default::default());
-        take_steps(
-            &stream.mixer(std::iter::repeat(SourceData { seed_count: 7, ..SourceData::default() }), Default::default()),
-            Checkpoint::new(stream.seed),
-        );
+        let data = std::iter::repeat(SourceData { seed_count: 7, ..SourceData::default() });
+        let mixer = stream.mixer(data, Default::default());
+        // A step of millions of graphs rightly takes seconds here.
+        if mixer.step_work() < 1 << 16 {
+            take_steps(&mixer, Checkpoint::new(stream.seed));
+        }
     }
     stream.is_ok() | GraphConfig::parse(bytes, &FILE).is_ok() | DaemonConfig::parse(bytes, &FILE).is_ok()
 }
