@@ -320,6 +320,30 @@ def test_new_parts_add_graphs_once_their_part_of_the_graphs_has_come(tmp_path, r
     assert (graph_ids, batch.graphs["label"].tolist()) == (["m", "a", "b"], batch.graph_ids.tolist())
 
 
+def test_a_run_that_follows_gets_only_complete_graphs(tmp_path, serve):
+    folder = write(tmp_path / "molecules", FIRST_DAY)
+    keys = {"task": "graph", "follow": True, "global_batch_size": 1}
+    daemon = serve(support.write_stream(tmp_path / "streams" / "s.yaml", sources=[folder], names=["m"], **keys).parent)
+    seen = {}
+
+    def take_more():
+        batch = next(loader)
+        nodes = batch.original_ids().to_pylist()
+        found = [(nodes[src], nodes[dst]) for src, dst in batch.edge_index.T]
+        assert seen.setdefault(batch.original_ids("graph")[0].as_py(), found) == found
+        return len(seen)
+
+    with daemon.loader("s") as loader:
+        for name, text in SECOND_DAY.items():
+            write(folder, {name: text})
+            daemon.command("reload", check=False)
+            assert {take_more() for _ in range(20)} == {1}
+        write(folder, {"graphs/2.csv": "id,label\nb,2\na,1\n"})
+        daemon.command("reload")
+        support.wait_until(lambda: take_more() == 3, "the new graphs")
+    assert seen == {"m": [(8, 9)], "a": [], "b": [(3, 1)]}
+
+
 @pytest.mark.parametrize(
     ("first", "second", "expected"),
     [

@@ -8,6 +8,7 @@ mod identity;
 mod limits;
 pub mod mapped;
 mod model;
+mod node_type;
 mod nodes_by_time;
 mod number;
 mod open_source;
@@ -27,7 +28,8 @@ pub use column::{Column, ColumnData, Columns, NO_SPLIT, Splits, UNMASKED_SPLIT, 
 pub use error::GraphError;
 pub use faults::fault_count;
 pub use limits::{DescriptorPermit, HostLimit, raise_descriptor_limit};
-pub use model::{Csc, DROPPED, EdgeType, Graph, GraphOptions, Indexes, NodeType};
+pub use model::{Csc, DROPPED, EdgeType, Graph, GraphOptions, Indexes};
+pub use node_type::NodeType;
 pub use nodes_by_time::NodesByTime;
 pub use number::Number;
 pub use open_source::OpenSource;

@@ -8,9 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::column::{Column, Columns};
 use super::error::GraphError;
 use super::mapped::Mapped;
-use super::nodes_by_time::NodesByTime;
+use super::node_type::NodeType;
 use super::seed_set::SeedMemo;
-use super::stored::StoredArray;
 use super::time::TimeKind;
 use super::watched::WatchedFile;
 use super::whole::WholeGraphs;
@@ -112,31 +111,6 @@ impl Graph {
         let is_same =
             |other: &EdgeType| other.table_index == *table_index || mirror_tables.contains(&other.table_index);
         self.edge_types.iter().map(is_same).collect()
-    }
-}
-
-#[derive(Debug)]
-pub struct NodeType {
-    pub name: String,
-    pub count: u32,
-    pub columns: Columns,
-    /// With [`GraphOptions::orders_nodes`], where the nodes have a `time`.
-    pub by_time: Option<NodesByTime>,
-    pub id_type: String,
-    /// An Arrow IPC stream of the original ids, by node number.
-    pub ids: Arc<StoredArray>,
-    pub ids_hash: u64,
-}
-
-impl NodeType {
-    /// From when each node exists.
-    pub fn times(&self) -> Result<Option<&Column>, GraphError> {
-        self.columns.role("time").map_err(|fault| {
-            GraphError(format!(
-                "{fault}. Under `temporal` a node exists from its `time` on; if that is not meant, write \
-                 `temporal: {{nodes: false}}`, or `time: false` in graph.yaml"
-            ))
-        })
     }
 }
 

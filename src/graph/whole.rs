@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::mapped::Mapped;
-use super::model::NodeType;
+use super::node_type::NodeType;
 
 /// Every node is in one of them, and no edge joins two.
 #[derive(Debug)]

@@ -6,7 +6,7 @@ use super::edge_graphs::EdgeGraphs;
 use super::edge_tables::EdgeTable;
 use super::graph_ids::{ClosedGraphs, GraphIds};
 use super::graph_sources::GraphSource;
-use super::members::Membership;
+use super::members::GroupedNodes;
 use super::node_tables::NodeTables;
 use super::node_types::{GRAPHS_NAME, in_order};
 use super::numbering::Numbering;
@@ -21,7 +21,7 @@ pub struct GrowingGraphs<'a, 'old> {
     listing: &'a Listing,
     graphs: GraphIds<'a>,
     /// Of the node types so far.
-    memberships: Vec<Membership>,
+    groupings: Vec<GroupedNodes>,
     /// The last new part that has graphs, and the number of its first.
     last_part: Option<(Location, u32)>,
     /// What is not read again, and the last version.
@@ -59,7 +59,7 @@ impl<'a, 'old> GrowingGraphs<'a, 'old> {
             number_by_row: None,
             is_meant: config.is_meant.is_some(),
         };
-        Ok(Self { reading, listing, graphs, memberships: Vec::new(), last_part, earlier, before })
+        Ok(Self { reading, listing, graphs, groupings: Vec::new(), last_part, earlier, before })
     }
 
     /// For each node type in turn.
@@ -92,18 +92,18 @@ impl<'a, 'old> GrowingGraphs<'a, 'old> {
                 writer.finish()?;
             }
         }
-        self.memberships.push(Membership::write(context, &names, staging.map(&file)?, self.graphs.catalog.count)?);
+        self.groupings.push(GroupedNodes::write(context, &names, staging.map(&file)?, self.graphs.catalog.count)?);
         Ok(())
     }
 
     /// Graphs that came before their nodes would be served empty, and could never get them.
     pub fn check_last_part(&self) -> Result<(), CompileError> {
         let Some((part, first)) = &self.last_part else { return Ok(()) };
-        let has_nodes = |nodes: &Membership| {
+        let has_nodes = |nodes: &GroupedNodes| {
             let starts: &[u32] = nodes.members.starts.values();
             starts.get(*first as usize) < starts.last()
         };
-        if self.memberships.iter().any(has_nodes) {
+        if self.groupings.iter().any(has_nodes) {
             return Ok(());
         }
         let problem = "none of its graphs has a node, and with `append` a graph never changes; write a part of `graphs` \
@@ -114,7 +114,7 @@ impl<'a, 'old> GrowingGraphs<'a, 'old> {
     pub fn of_edges(&self, index: usize, table: &EdgeTable) -> Result<EdgeGraphs<'_>, CompileError> {
         let source = GraphSource::of_edges(self.reading, self.listing, index, &table.input)?;
         let closed = self.closed(|catalog| catalog.edges[index].row_count);
-        EdgeGraphs::new(&self.graphs, &self.memberships, &self.listing.config.edges[index], source.as_ref(), closed)
+        EdgeGraphs::new(&self.graphs, &self.groupings, &self.listing.config.edges[index], source.as_ref(), closed)
     }
 
     pub fn into_catalog(self) -> NodeCatalog {

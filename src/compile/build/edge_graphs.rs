@@ -4,7 +4,7 @@ use super::graph_ids::{ClosedGraphs, GraphIds};
 use super::graph_sources::GraphSource;
 use super::id_batch::shown;
 use super::local_ids::graphs_of;
-use super::members::Membership;
+use super::members::GroupedNodes;
 use super::numbering::Numbering;
 use crate::compile::CompileError;
 use crate::compile::catalog::FileNames;
@@ -21,7 +21,7 @@ const LOCAL_REMEDY: &str = "If `src` and `dst` start anew in each graph, set `lo
 pub struct EdgeGraphs<'a> {
     graphs: &'a GraphIds<'a>,
     /// Of the types of `src` and of `dst`.
-    ends: [&'a Membership; 2],
+    ends: [&'a GroupedNodes; 2],
     /// As u32: each row's graph, where the edges say it themselves.
     stated: Option<Mapped>,
     closed: ClosedGraphs,
@@ -30,7 +30,7 @@ pub struct EdgeGraphs<'a> {
 impl<'a> EdgeGraphs<'a> {
     pub fn new(
         graphs: &'a GraphIds<'a>,
-        memberships: &'a [Membership],
+        groupings: &'a [GroupedNodes],
         config: &EdgeConfig,
         source: Option<&GraphSource>,
         closed: ClosedGraphs,
@@ -38,7 +38,7 @@ impl<'a> EdgeGraphs<'a> {
         let file = FileNames::graphs().file("of_edges");
         let stated = source.map(|source| source.write(graphs, &file, closed)).transpose()?;
         stated.iter().try_for_each(|_| graphs.context.staging.remove(&file))?;
-        Ok(Self { graphs, ends: [&memberships[config.from], &memberships[config.to]], stated, closed })
+        Ok(Self { graphs, ends: [&groupings[config.from], &groupings[config.to]], stated, closed })
     }
 
     /// As [`Numbering::numbers`], for one end. None unless ids are local.

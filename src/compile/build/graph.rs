@@ -39,14 +39,14 @@ pub fn compile(storage: &Storage, listing: &Listing, context: &CompileContext) -
         graphs = Some(compiled.map_err(|error| error.followed_by(one_graph_remedy(config.graphs.is_meant.is_some())))?);
     }
 
-    let (mut catalog, mut numberings, mut memberships) = (Catalog::default(), Vec::new(), Vec::new());
+    let (mut catalog, mut numberings, mut groupings) = (Catalog::default(), Vec::new(), Vec::new());
     for (index, tables) in node_tables.iter().enumerate() {
         let CompiledNodes { catalog: nodes, numbering, .. } = match &graphs {
             None => compile_nodes(context, config, index, tables, &edge_tables)?,
             Some(graphs) => {
-                let (nodes, membership) =
+                let (nodes, grouped) =
                     compile_members(graphs, config, index, tables, &node_sources[index], &edge_tables)?;
-                memberships.push(membership);
+                groupings.push(grouped);
                 nodes
             }
         };
@@ -65,7 +65,7 @@ pub fn compile(storage: &Storage, listing: &Listing, context: &CompileContext) -
                 let of_edges = graphs.as_ref().map(|graphs| {
                     EdgeGraphs::new(
                         graphs,
-                        &memberships,
+                        &groupings,
                         edge_config,
                         edge_sources[index].as_ref(),
                         ClosedGraphs::default(),
@@ -83,7 +83,7 @@ pub fn compile(storage: &Storage, listing: &Listing, context: &CompileContext) -
         all_ends.push(ends);
     }
     catalog.graphs = graphs.map(|graphs| graphs.catalog);
-    drop((edge_sources, numberings, memberships));
+    drop((edge_sources, numberings, groupings));
     drop(edge_tables);
 
     for (index, [src, dst]) in all_ends.iter().enumerate() {

@@ -10,14 +10,14 @@ use crate::compile::catalog::FileNames;
 use crate::graph::mapped::Mapped;
 use crate::graph::{DROPPED, MemberNodes, Members};
 
-pub struct Membership {
+pub struct GroupedNodes {
     /// As u32: each node's graph.
     pub graph_by_node: Mapped,
     pub members: Members,
     pub local_ids: Option<LocalIds>,
 }
 
-impl Membership {
+impl GroupedNodes {
     /// Writes the files of [`Members`].
     pub fn write(
         context: &CompileContext,

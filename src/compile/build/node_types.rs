@@ -12,7 +12,7 @@ use super::input::Input;
 use super::joins::JoinedTo;
 use super::keys::id_kind;
 use super::local_ids::LocalIds;
-use super::members::Membership;
+use super::members::GroupedNodes;
 use super::node_tables::NodeTables;
 use super::nodes::{self, Numbered};
 use super::nodes_of_edges::from_edges;
@@ -118,7 +118,7 @@ pub fn compile_members<'a>(
     tables: &NodeTables,
     source: &GraphSource,
     edge_tables: &[EdgeTable],
-) -> Result<(CompiledNodes<'a>, Membership), CompileError> {
+) -> Result<(CompiledNodes<'a>, GroupedNodes), CompileError> {
     let (context, names) = (graphs.context, FileNames::nodes(index));
     let has_local_ids = config.graphs.has_local_ids();
     if let Some(keyed) = tables.joined.iter().find(|input| has_local_ids && !input.roles.keys.is_empty()) {
@@ -155,8 +155,8 @@ pub fn compile_members<'a>(
     let rows = joined_rows.as_deref().or(nodes.rows.as_deref());
     let by_node = in_order(context, by_row, rows, nodes.catalog.count as usize)?;
     let by_node = by_node.ok_or_else(|| CompileError::Changed(source.first_file().clone()))?;
-    let membership = Membership::write(context, &names, by_node, graphs.catalog.count)?;
-    Ok((nodes, Membership { local_ids, ..membership }))
+    let grouped = GroupedNodes::write(context, &names, by_node, graphs.catalog.count)?;
+    Ok((nodes, GroupedNodes { local_ids, ..grouped }))
 }
 
 /// A local id cannot stand for a node, so its row does. Returns the local ids by node number too.

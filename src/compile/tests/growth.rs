@@ -6,8 +6,16 @@ use std::sync::Arc;
 
 use crate::compile::StoreSettings;
 use crate::compile::testing::{TestGraph, features, ints, texts};
-use crate::graph::{Columns, Graph, GraphOptions};
+use crate::graph::{Column, Columns, Graph, GraphOptions};
 use crate::work::Progress;
+
+/// The indexes of text depend on when each value came, and batches do not have them.
+fn values_of(column: &Column) -> Vec<u8> {
+    let Some(texts) = &column.texts else { return column.bytes().to_vec() };
+    let texts: Vec<_> = texts.iter().collect();
+    let rows = bytemuck::cast_slice::<_, i32>(column.bytes()).iter().map(|&index| texts.get(index as usize));
+    format!("{:?}", Vec::from_iter(rows)).into()
+}
 
 /// All that batches are made of.
 pub(super) fn contents(graph: &Graph) -> Vec<Vec<u8>> {
@@ -16,7 +24,7 @@ pub(super) fn contents(graph: &Graph) -> Vec<Vec<u8>> {
             .splits
             .iter()
             .flat_map(|it| [it.codes.bytes().to_vec(), format!("{:?}", (&it.names, &it.counts)).into()]);
-        Vec::from_iter(columns.iter().map(|column| column.bytes().to_vec()).chain(splits))
+        Vec::from_iter(columns.iter().map(values_of).chain(splits))
     };
     let mut contents = vec![format!("{:?}", (graph.content_hash, graph.numbering())).into_bytes()];
     for nodes in &graph.node_types {
