@@ -1,6 +1,6 @@
 """Measures batches of whole graphs: beside PyG's DataLoader on molecules, and on a huge set beside a small one.
 
-It needs PyG, a release build or GRAPHFEED_BIN, and 8 GB of disk. It exits with 1 if a target is missed.
+It needs PyG, a release build or GRAPHFEED_BIN, and 10 GB of disk. It exits with 1 if a target is missed.
 """
 
 import argparse
@@ -165,7 +165,7 @@ def compare_sizes(args: argparse.Namespace, work: Path) -> bool:
     heap = f"{heap_bytes / MIB:.0f} MiB of heap ({verdict(verdicts[0], f'the limit is {args.memory_limit_mib}')})"
     print(f"\n{args.graphs:,} rings compile in {compile_s:.0f} s, with {heap}.\n")
 
-    print(f"| Graphs a batch | Batches a second of {counts['small']:,} rings | Of {args.graphs:,} | Slowdown | Target |")
+    print(f"| Graphs a batch | Batches a second of {counts['small']:,} | Of {args.graphs:,} | Slowdown | Target |")
     print("|---|---|---|---|---|")
     for size in LEAST_RATIOS:
         sides = {name: lambda name=name, size=size: stream_rate(work / name, size, args.seconds) for name in counts}

@@ -107,9 +107,19 @@ def test_a_graph_may_lack_what_it_has_no_rows_for(tmp_path):
     assert set(tables["edges-1"]["src"]) <= {20, 21} and tables["edges-1"]["dst"] == [0, 0]
 
 
-def test_nodes_that_nothing_else_counts_are_counted_by_their_edges(tmp_path):
-    graphs = [Data(edge_index=torch.tensor([[0], [last]])) for last in (2, 1)]
-    assert written(InMemory(graphs), tmp_path)["nodes"]["graph"] == [0, 0, 0, 1, 1]
+@pytest.mark.parametrize("holder", [list, InMemory])
+@pytest.mark.parametrize(
+    ("make", "levels"),
+    [
+        (lambda nodes: Data(edge_index=torch.tensor([[0], [nodes - 1]])), {}),
+        (lambda nodes: Data(edge_index=EdgeIndex([[0], [0]], sparse_size=(nodes, nodes))), {}),
+        (lambda nodes: Data(per_node=torch.ones(nodes)), {}),
+        (lambda nodes: Data(x=torch.ones(nodes, 1)), {"x": None}),
+        (lambda nodes: Data(x=torch.ones(nodes, 1).to_sparse()), {}),
+    ],
+)
+def test_nodes_are_counted_as_in_pyg(holder, make, levels, tmp_path):
+    assert written(holder([make(3), make(2)]), tmp_path, levels=levels)["nodes"]["graph"] == [0, 0, 0, 1, 1]
 
 
 def test_the_last_graph_can_decide_a_level(tmp_path):

@@ -9,11 +9,12 @@ import numpy as np
 
 from graphfeed._errors import BadArgument
 from graphfeed._frame import Array
-from graphfeed._write.arrays import is_sparse, to_numpy
+from graphfeed._write.arrays import NODE_KEYS, is_sparse, to_numpy
 from graphfeed._write.many.chunk import MIXED_KINDS, Chunk, Levels, Ragged, common_dtype, make_chunk, refusal, title
 from graphfeed._write.tables import is_loose
 
 _COUNTING_KEYS = ("x", "feat", "pos", "n_id")
+_NEVER_ADJACENCY = (*NODE_KEYS, "edge_attr")
 _PYG_MODULES = ("torch_geometric.data.data", "torch_geometric.data.hetero_data")
 
 
@@ -101,33 +102,33 @@ def _by_store(graphs: list[Mapping[Any, Any]]) -> dict[Any, list[Mapping[Any, An
 def _node_counts(
     stores: list[Mapping[Any, Any]], names: list[str], found: dict[str, Ragged], levels: Levels, store_key: Any
 ) -> Array:
-    """-1 where a graph has nothing that tells."""
+    """From the attributes that PyG would count by, and -1 where a graph has none."""
     counts = np.full(len(stores), -1)
-    named = [name for name in names if name.startswith("node_") or levels.get(name) == "node"]
-    for name in [name for name in ("num_nodes", *_COUNTING_KEYS) if name in names] + named:
-        if counts.min() >= 0:
-            break
-        if levels.get(name) in ("graph", "edge"):
+    if "num_nodes" in names:
+        stated = join("num_nodes", [store.get("num_nodes") for store in stores], store_key)
+        values = stated.values
+        if values.dtype.kind not in "iu" or values.ndim > 1 or stated.sizes.max() > 1 or (values < 0).any():
+            raise BadArgument(f"{title('num_nodes', store_key)} must be a whole number, not {values[:3]}")
+        counts[stated.sizes == 1] = values
+    named = [name for name in names if "node" in name or levels.get(name) == "node"]
+    for name in [name for name in _COUNTING_KEYS if name in names] + named:
+        if name == "num_nodes" or levels.get(name) in ("graph", "edge") or counts.min() >= 0:
             continue
-        values = [store.get(name) for store in stores]
-        has_it = np.array([value is not None for value in values])
-        joined = found[name] if name in found else join(name, values, store_key)
-        if name == "num_nodes":
-            if (
-                joined.values.dtype.kind not in "iu"
-                or joined.values.shape != (has_it.sum(),)
-                or joined.values.min() < 0
-            ):
-                raise BadArgument(f"{title(name, store_key)} must be a whole number, not {joined.values[:3]}")
-            counts[has_it] = joined.values
-        elif not joined.is_scalar:
-            counts = np.where((counts < 0) & has_it, joined.sizes, counts)
+        if name in found and not found[name].is_scalar:
+            counts = np.where((counts < 0) & (found[name].sizes > 0), found[name].sizes, counts)
+        for at in np.flatnonzero(counts < 0):  # Those where it is empty, missing or left out.
+            counts[at] = next(iter(getattr(stores[at].get(name), "shape", ())), -1)
+    for at in np.flatnonzero(counts < 0):
+        if sparse_size := getattr(stores[at].get("edge_index"), "sparse_size", None):
+            counts[at] = next((size for size in sparse_size() if size is not None), -1)
     return counts
 
 
 def join(name: str, values: list[Any], store_key: Any) -> Ragged:
     """`values` has one for each graph, or None. `edge_index` comes with a row for each edge."""
     try:
+        if name in _NEVER_ADJACENCY and is_sparse(values[0]):
+            values = [None if value is None else to_numpy(value) for value in values]
         return _join(values, is_turned=name == "edge_index")
     except (ValueError, TypeError, RuntimeError) as error:
         raise refusal(name, store_key, str(error)) from None
