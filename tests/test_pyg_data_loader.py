@@ -13,7 +13,7 @@ from torch.utils.data import ConcatDataset, DistributedSampler, IterableDataset,
 from torch_geometric import Index
 from torch_geometric.data import Batch, Data, Dataset, TemporalData
 
-from graphfeed.pyg._data_loader import DataLoader
+from graphfeed.pyg import DataLoader
 from small_graphs import ATTRIBUTES, InMemory, assert_same, molecules, random_graphs
 
 # So each test that expects no warning also proves that PyG's own code did not make the batches.
