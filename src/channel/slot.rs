@@ -11,7 +11,8 @@ use rustix::io::Errno;
 use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 
-const HUGE_PAGE_BYTES: usize = 2 << 20;
+use crate::work::HUGE_PAGE_BYTES;
+
 /// From this size on, rounding a slot up to whole huge pages wastes little.
 const HUGE_FROM_BYTES: usize = 4 * HUGE_PAGE_BYTES;
 /// From linux/mman.h; the libc crate has it for glibc only.

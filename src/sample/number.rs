@@ -53,14 +53,13 @@ impl Numberer {
     }
 }
 
-/// A set of nodes that can tell how many members lie below one.
+/// A set of nodes, a bit for each.
 #[derive(Default)]
-struct RankedSet {
+struct Bitmap {
     words: Vec<u64>,
-    members_before: Vec<u32>,
 }
 
-impl RankedSet {
+impl Bitmap {
     #[inline(always)]
     fn reset(&mut self, node_count: usize) {
         self.words.clear();
@@ -74,70 +73,107 @@ impl RankedSet {
             words[node as usize / 64] |= 1 << (node % 64);
         }
     }
+}
 
-    /// Makes ranks valid, and returns the number of members.
+/// Tells whether a node is in a [`Bitmap`] and how many members lie below it, both from one read.
+#[derive(Default)]
+struct Ranks {
+    /// For each 32 nodes: their bits, and the rank of the first.
+    groups: Vec<[u32; 2]>,
+}
+
+impl Ranks {
+    /// Members are listed so many at a time, since a branch for each would be mispredicted.
+    const ROUND: usize = 6;
+
+    /// Ranks count from `first`. Returns the one after the last.
     #[inline(always)]
-    fn count(&mut self) -> usize {
-        self.members_before.resize(self.words.len(), 0);
-        let mut members = 0;
-        for (before, word) in self.members_before.iter_mut().zip(&self.words) {
-            *before = members;
-            members += word.count_ones();
+    fn fill(&mut self, set: &Bitmap, first: u32) -> u32 {
+        self.groups.resize(2 * set.words.len(), [0; 2]);
+        let mut next = first;
+        for (groups, &word) in self.groups.as_chunks_mut::<2>().0.iter_mut().zip(&set.words) {
+            *groups = [[word as u32, next], [(word >> 32) as u32, next + (word as u32).count_ones()]];
+            next += word.count_ones();
         }
-        members as usize
+        next
     }
 
-    /// A function that tells whether a node is a member, and how many members lie below it.
     #[inline(always)]
-    fn ranks(&self) -> impl Fn(u32) -> (bool, u32) {
-        let (words, members_before) = (&self.words[..], &self.members_before[..self.words.len()]);
+    fn lookup(&self) -> impl Fn(u32) -> (bool, u32) {
+        let groups = &self.groups[..];
         #[inline(always)]
         move |node| {
-            let (index, bit) = (node as usize / 64, 1 << (node % 64));
-            (words[index] & bit != 0, members_before[index] + (words[index] & (bit - 1)).count_ones())
+            let ([bits, first], place) = (groups[node as usize / 32], node % 32);
+            (bits >> place & 1 != 0, first + (bits & ((1 << place) - 1)).count_ones())
         }
     }
 
-    /// Appends the members, in ascending order, and makes ranks valid.
+    /// Puts each member at its rank. `out` has [`Self::ROUND`] more places, which may be written to.
     #[inline(always)]
-    fn list(&mut self, out: &mut Vec<u32>) {
-        // A branch for each member would be mispredicted. What a round writes past a word's last is written over.
-        const ROUND: usize = 6;
-        let (start, count) = (out.len(), self.count());
-        out.resize(start + count + ROUND, 0);
-        let listed = &mut out[start..];
-        for (index, (&word, &before)) in self.words.iter().zip(&self.members_before).enumerate() {
-            let (mut word, mut next) = (word, before as usize);
+    fn list(&self, out: &mut [u32]) {
+        for (index, &[[low, first], [high, _]]) in self.groups.as_chunks::<2>().0.iter().enumerate() {
+            let (mut word, mut next) = (u64::from(high) << 32 | u64::from(low), first as usize);
             while word != 0 {
-                for member in &mut listed[next..][..ROUND] {
+                for member in &mut out[next..][..Self::ROUND] {
                     *member = (index as u32 * 64).wrapping_add(word.trailing_zeros());
                     word &= word.wrapping_sub(1);
                 }
-                next += ROUND;
+                next += Self::ROUND;
             }
         }
-        out.truncate(start + count);
     }
 }
 
-/// At 3 bits a node, its random accesses stay in the cache where a table of positions would not.
+/// At 4 bits a node, its random accesses stay in the cache where a table of positions would not.
 #[derive(Default)]
 struct ByBitmap {
-    new: RankedSet,
-    known: RankedSet,
-    /// By rank in `known`.
+    new: Bitmap,
+    known: Bitmap,
+    /// Of the new nodes, and then of the known ones.
+    ranks: Ranks,
+    /// A bit for each edge whose sender is known.
+    set_aside: Vec<u64>,
+    /// By rank among the known nodes.
     known_positions: Vec<u32>,
 }
 
 impl ByBitmap {
     #[inline(always)]
     fn number(&mut self, hop: HopSenders<'_>) {
+        self.new.reset(hop.node_count);
+        for edges in hop.edges {
+            self.new.insert_all(&hop.senders[edges.clone()]);
+        }
         self.known.reset(hop.node_count);
         for run in hop.known {
             self.known.insert_all(&hop.nodes[run.clone()]);
         }
-        self.known_positions.resize(self.known.count(), 0);
-        let (known_rank, known_positions) = (self.known.ranks(), &mut self.known_positions[..]);
+        for (new, known) in self.new.words.iter_mut().zip(&self.known.words) {
+            *new &= !known;
+        }
+
+        let end = self.ranks.fill(&self.new, hop.nodes.len() as u32) as usize;
+        hop.nodes.resize(end + Ranks::ROUND, 0);
+        self.ranks.list(hop.nodes);
+        hop.nodes.truncate(end);
+
+        // Whether a sender is new is a coin toss, so the known ones are set aside without a branch.
+        self.set_aside.clear();
+        for edges in hop.edges {
+            let new_position = self.ranks.lookup();
+            for senders in hop.senders[edges.clone()].chunks_mut(64) {
+                let mut are_new = u64::MAX;
+                for sender in senders.iter_mut().rev() {
+                    let (is_new, position) = new_position(*sender);
+                    *sender = select_unpredictable(is_new, position, *sender);
+                    are_new = are_new << 1 | u64::from(is_new);
+                }
+                self.set_aside.push(!are_new);
+            }
+        }
+
+        self.known_positions.resize(self.ranks.fill(&self.known, 0) as usize, 0);
+        let (known_rank, known_positions) = (self.ranks.lookup(), &mut self.known_positions[..]);
         // Backwards, so that a seed drawn twice is left with its first position.
         for run in hop.known.iter().rev() {
             for (position, &node) in run.clone().zip(&hop.nodes[run.clone()]).rev() {
@@ -145,29 +181,12 @@ impl ByBitmap {
             }
         }
 
-        self.new.reset(hop.node_count);
+        let mut set_aside = self.set_aside.iter();
         for edges in hop.edges {
-            self.new.insert_all(&hop.senders[edges.clone()]);
-        }
-        for (new, known) in self.new.words.iter_mut().zip(&self.known.words) {
-            *new &= !known;
-        }
-        let first_new = hop.nodes.len();
-        self.new.list(hop.nodes);
-
-        // Whether a sender is new is a coin toss, so the known ones are set aside without a branch.
-        let new_rank = self.new.ranks();
-        for edges in hop.edges {
-            for senders in hop.senders[edges.clone()].chunks_mut(64) {
-                let mut set_aside = 0u64;
-                for (index, sender) in senders.iter_mut().enumerate() {
-                    let (is_new, rank) = new_rank(*sender);
-                    *sender = select_unpredictable(is_new, first_new as u32 + rank, *sender);
-                    set_aside |= u64::from(!is_new) << index;
-                }
-                while set_aside != 0 {
-                    let sender = &mut senders[set_aside.trailing_zeros() as usize];
-                    set_aside &= set_aside - 1;
+            for (senders, &(mut places)) in hop.senders[edges.clone()].chunks_mut(64).zip(set_aside.by_ref()) {
+                while places != 0 {
+                    let sender = &mut senders[places.trailing_zeros() as usize];
+                    places &= places - 1;
                     *sender = known_positions[known_rank(*sender).1 as usize];
                 }
             }

@@ -12,6 +12,7 @@ use super::subgraphs::Subgraphs;
 use super::topology::{Relation, Topology};
 use crate::graph::mapped::Mapped;
 use crate::graph::read_rows_ahead;
+use crate::work::HUGE_PAGE_BYTES;
 
 /// So long, a hop that was found in memory is taken to stay there.
 const TRUST: Duration = Duration::from_millis(250);
@@ -19,7 +20,6 @@ const TRUST: Duration = Duration::from_millis(250);
 const PROBES: usize = 64;
 /// A hub's edges are left to page faults if they have more bytes than this for each that will be picked.
 const MAX_BYTES_PER_PICK: usize = 256 << 10;
-const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 /// What a hop reads.
 #[derive(Clone, Copy)]

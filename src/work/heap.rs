@@ -1,6 +1,8 @@
 //! Gives freed memory back to the host.
 #![allow(unsafe_code)]
 
+pub const HUGE_PAGE_BYTES: usize = 2 << 20;
+
 /// By itself glibc comes to keep up to 64 MiB at the end of each thread's arena, where even a trim does not reach.
 pub fn keep_little_spare() {
     #[cfg(target_env = "gnu")]

@@ -5,6 +5,7 @@ mod pipeline;
 mod progress;
 mod scratch;
 
+pub use heap::HUGE_PAGE_BYTES;
 pub use pipeline::{Emit, ITEM_BYTES, Pipeline, PipelineError};
 pub use progress::{Counter, Progress, ProgressStage};
 pub use scratch::{ScratchWriter, spill_memory};

@@ -28,7 +28,7 @@ const ALIGNMENT_BYTES: [u64; 2] = [64, 4096];
 /// Some file systems keep times only to the second, or two.
 const BACKDATING: Duration = Duration::from_secs(2);
 /// The page cache gives a file huge pages only where it is written in aligned blocks of their size.
-const HUGE_PAGE_BYTES: usize = 2 << 20;
+const BLOCK_BYTES: usize = crate::work::HUGE_PAGE_BYTES;
 
 /// A locked folder that nobody reads. It is removed unless it is published.
 pub struct Staging {
@@ -186,7 +186,7 @@ impl<'a> Writer<'a> {
             stamp: file_stamp(&file.metadata()?),
             file,
             block: Vec::new(),
-            block_bytes: HUGE_PAGE_BYTES,
+            block_bytes: BLOCK_BYTES,
             hasher: Box::default(),
             bytes: 0,
         })
@@ -194,7 +194,7 @@ impl<'a> Writer<'a> {
 
     /// Gives up huge pages for a smaller buffer, if it would take more than this.
     pub fn with_buffer_limit(self, bytes: usize) -> Self {
-        Self { block_bytes: 1 << bytes.clamp(4096, HUGE_PAGE_BYTES).ilog2(), ..self }
+        Self { block_bytes: 1 << bytes.clamp(4096, BLOCK_BYTES).ilog2(), ..self }
     }
 
     pub fn append<T: Pod>(&mut self, values: &[T]) -> Result<(), CompileError> {
