@@ -88,7 +88,7 @@ def nodes_of(written, graph):
 
 def graphs_in(batch):
     """Its real graphs, each as its source's name and its number."""
-    count = sum(batch.counts.values())
+    count = batch.num_seeds
     return [
         (batch.sources[at], int(graph)) for at, graph in zip(batch.graph_source[:count], batch.graph_ids, strict=False)
     ]

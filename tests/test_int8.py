@@ -5,6 +5,7 @@ import os
 import pickle
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 import graphfeed
@@ -83,21 +84,33 @@ def test_a_mild_outlier_is_kept_and_a_sparse_column_is_none(lab):
     assert (np.abs(floats - feat) <= 0.501 * scales).all()
 
 
+NORMAL = np.random.default_rng(0).standard_normal(20_000)
+FLATTENED = "in column 1 of `feat`, so int8 could not tell apart"
+
+
 @pytest.mark.parametrize(
-    ("bulk", "odd", "message"),
+    ("bulk", "rows", "odd", "message"),
     [
-        ("normal", np.inf, "inf in column 1 of `feat` at number 77"),
-        ("normal", -1e300, "-inf in column 1 of `feat` at number 77"),
-        ("normal", -9999, "from -9999 to .* in column 1 of `feat`, but nearly all lie between"),
-        ("binary", 1e6, "from 0 to 1000000 in column 1 of `feat`, but nearly all lie between 0 and 1"),
+        (NORMAL, 77, np.inf, "inf in column 1 of `feat` at number 77"),
+        (NORMAL, 77, np.finfo(np.float32).min, "e38 in column 1 of `feat` at number 77"),
+        (NORMAL, 77, -9999, f"from -9999 to .* {FLATTENED}"),
+        (NORMAL, slice(None, None, 3), -9999, FLATTENED),
+        (NORMAL > 0, slice(None, None, 30), -9999, FLATTENED),
+        (1 + (NORMAL > 3), 77, 1e6, FLATTENED),
+        (NORMAL * (NORMAL > 3), 77, 1e6, FLATTENED),
     ],
 )
-def test_infinity_and_outliers_that_would_flatten_a_column_are_refused(lab, bulk, odd, message):
-    feat = np.random.default_rng(0).standard_normal((ROWS, 2))
-    feat = (feat > 0).astype(float) if bulk == "binary" else feat
-    feat[77, 1] = odd
+def test_infinity_and_outliers_that_would_flatten_a_column_are_refused(lab, bulk, rows, odd, message):
+    feat = np.stack([NORMAL, bulk], axis=1)
+    feat[rows, 1] = odd
     with pytest.raises(graphfeed.StreamError, match=message):
         served(lab, feat)
+
+
+def test_words_as_shares_of_their_rows_have_no_outliers(lab, shared_data):
+    words = np.stack(pq.read_table(shared_data / "cora/nodes.parquet")["feat"].to_numpy(zero_copy_only=False))
+    shares = words / words.sum(axis=1, keepdims=True)
+    assert np.abs(served(lab, shares)[0] - shares).max() < 0.002
 
 
 @pytest.mark.parametrize("keys", [{}, {"pad": {"nodes": 100, "edges": 100}}, {"level": "batch"}])

@@ -12,7 +12,7 @@ import graphfeed
 import molecules
 import support
 
-TWO = {"names_weights": {"small": 1, "large": 1}, "edge_ids": True, "edge_columns": ["weight"]}
+TWO = {"names_weights": {"small": 1, "large": 1}, "split": "all", "edge_ids": True, "edge_columns": ["weight"]}
 TYPED = {"sources": ["typed"], "names": ["typed"], "edge_ids": True}
 SAMPLED = {"fanouts": [3, 2], "global_batch_size": 10}
 BY_TYPE = {"nodes": {"atom": 64, "ring": 5}, "edges": {"bond": 100, "in": 7, "has": 1}}

@@ -211,6 +211,8 @@ def test_a_loaders_count_replaces_the_files_budget(lab):
         ({"negatives": 1}, "applies to `task: link` only"),
         ({"sources": [{"path": "small", "seeds": "a.csv"}, "large"]}, "seeds`: cannot go with `task: graph`"),
         ({"graph_columns": ["mass"]}, "`graph_columns`.*mass"),
+        ({"task": "node"}, "held-out graphs would be trained on"),
+        ({"task": "link"}, "held-out graphs would be trained on"),
         ({"task": "node", "level": "node"}, "`node` applies to `task: graph` only"),
         ({"task": "node", "global_batch_nodes": 9}, "applies to `task: graph` only"),
         ({"sources": ["small", "one"]}, "needs a folder of many graphs"),
@@ -252,3 +254,23 @@ def test_to_dgl_gives_a_batched_graph(lab, tmp_path):
     streams = [lab.stream(**keys, global_batch_size=12) for keys in (EVEN, typed)]
     env = {"DGLBACKEND": "pytorch", "DGLDEFAULTDIR": tmp_path}
     support.run_command(python, "-c", IN_DGL, lab.socket, *streams, env=env)
+
+
+def test_a_data_sets_usual_attributes_come_by_default_and_its_node_masks_on_request(tmp_path):
+    def path(size):
+        ends, mask = torch.stack([torch.arange(size - 1), torch.arange(1, size)]), torch.arange(size) > 0
+        rows = {"x": torch.rand(size, 2), "pos": torch.rand(size, 3), "train_mask": mask, "test_mask": ~mask}
+        return Data(edge_index=ends, edge_attr=torch.rand(size - 1, 2), **rows)
+
+    listed, keys = (
+        [path(3), path(4)],
+        {"task": "graph", "mode": "eval", "sources": [str(tmp_path / "g")], "names": ["g"]},
+    )
+    graphfeed.write_graph(listed, tmp_path / "g")
+    with pytest.raises(graphfeed.StreamError, match="held-out nodes would be trained on"):
+        graphfeed.Loader.from_config(keys)
+    wanted = Batch.from_data_list(listed)
+    for more, found in [({}, ["x", "pos", "edge_attr"]), ({"node_columns": ["train_mask"]}, ["train_mask"])]:
+        with graphfeed.Loader.from_config(keys | more, split="all") as loader:
+            data = next(loader).to_pyg()
+        assert all(torch.equal(data[key], wanted[key]) for key in found)

@@ -172,8 +172,8 @@ class Batch(NodeSet, EdgeSet):
 
     @cached_property
     def num_seeds(self) -> int:
-        """The seeds are the first `num_seeds` nodes."""
-        return self.num_sampled_nodes[0]
+        """The seeds are the first `num_seeds` nodes, or for `task: graph` the first so many graphs."""
+        return sum(self.counts.values()) if self._columns.schema.task == "graph" else self.num_sampled_nodes[0]
 
     @cached_property
     def hops(self) -> list[SampledSubgraph]:

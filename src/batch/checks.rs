@@ -14,6 +14,7 @@ pub fn check(stream: &StreamConfig, sources: &[Source]) -> Result<(), String> {
     for (index, (config, source)) in stream.sources.iter().zip(sources).enumerate() {
         let check_source = || {
             check_seeds(stream, index, source)?;
+            check_splits_of_graphs(stream.batch.task, config, source)?;
             check_times(&stream.batch, config, source)?;
             check_messages(&stream.batch, source)?;
             match stream.batch.task {
@@ -45,6 +46,24 @@ fn check_seeds(stream: &StreamConfig, index: usize, source: &Source) -> Result<(
         _ if !source.seeds.is_empty() => Ok(()),
         (Mode::Eval, _) => Err(format!("has no seeds to evaluate on: {why_empty}. Mend that, or leave the source out")),
         _ if has_weight => Err(format!("has weight but no seeds: {why_empty}")),
+        _ => Ok(()),
+    }
+}
+
+/// In a folder of many graphs, seeds without splits must not pass over those of their graphs, or of their nodes.
+fn check_splits_of_graphs(task: Task, config: &SourceConfig, source: &Source) -> Result<(), String> {
+    let takes_own_rows = config.has_seeds && config.seed_table.is_none() && config.split.is_none();
+    let is_unsplit = takes_own_rows && source.columns_of_seeds.splits.is_none();
+    let Some(whole) = source.graph.whole.as_ref().filter(|_| is_unsplit) else { return Ok(()) };
+    let are_nodes_split = source.graph.node_types.iter().any(|nodes| nodes.columns.splits.is_some());
+    match task {
+        Task::Graph if are_nodes_split => Err("has splits of its nodes but none of its graphs, so held-out nodes would \
+             be trained on; give the graphs a `split`, or write `split: all` and weigh the loss by a mask in `node_columns`"
+            .to_owned()),
+        Task::Node | Task::Link if whole.table.columns.splits.is_some() => Err(format!(
+            "has splits of its graphs, but the seeds of `task: {task}` have none, so held-out graphs would be trained on; \
+             write `task: graph`, give the seeds a `split` column, or write `split: all`"
+        )),
         _ => Ok(()),
     }
 }

@@ -15,6 +15,9 @@ use crate::sample::Key;
 
 /// Gathered where present, unless the stream has `node_columns`.
 const DEFAULT_NODE_COLUMNS: [&str; 2] = ["feat", "label"];
+/// The defaults of `task: graph`.
+const WHOLE_NODE_COLUMNS: [&str; 3] = ["feat", "label", "pos"];
+const WHOLE_EDGE_COLUMNS: [&str; 2] = ["feat", "weight"];
 
 /// Which edges between the ends of a seed edge are kept from sight.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -124,9 +127,13 @@ impl Source {
             is_excludable: excludable_types(graph, batch, seeds.type_index),
             node_columns: match &batch.node_columns {
                 Some(wanted) => choose("node_columns", wanted, &node_types)?,
+                None if whole.is_some() => where_present("node_columns", &WHOLE_NODE_COLUMNS, &node_types)?,
                 None => where_present("node_columns", &DEFAULT_NODE_COLUMNS, &node_types)?,
             },
-            edge_columns: choose("edge_columns", &batch.edge_columns, &edge_types)?,
+            edge_columns: match batch.has_usual_edge_columns {
+                true => where_present("edge_columns", &WHOLE_EDGE_COLUMNS, &edge_types)?,
+                false => choose("edge_columns", &batch.edge_columns, &edge_types)?,
+            },
             seed_columns: seed_columns(stream, config, of_seeds)?,
             columns_of_seeds: of_seeds.clone(),
             label,

@@ -72,6 +72,9 @@ pub struct BatchConfig {
     pub node_columns: Option<PerType<Vec<String>>>,
     pub edge_ids: bool,
     pub edge_columns: PerType<Vec<String>>,
+    /// Whole graphs have their edges' `feat` and `weight` unless `edge_columns` is written.
+    #[serde(rename = "edge_columns.default", skip_serializing_if = "is_default")]
+    pub has_usual_edge_columns: bool,
     /// None: as stored.
     pub feature_dtype: Option<FeatureDtype>,
     pub sampler: SamplerKind,
@@ -118,6 +121,7 @@ impl Default for BatchConfig {
             node_columns: None,
             edge_ids: false,
             edge_columns: PerType::All(Vec::new()),
+            has_usual_edge_columns: false,
             feature_dtype: None,
             sampler: SamplerKind::Uniform,
             replace: false,
@@ -160,6 +164,7 @@ impl BatchConfig {
             node_columns: fields.read("node_columns", columns)?,
             edge_ids: fields.read("edge_ids", Node::boolean)?.unwrap_or(default.edge_ids),
             edge_columns: fields.read("edge_columns", columns)?.unwrap_or(default.edge_columns),
+            has_usual_edge_columns: false,
             feature_dtype: fields.read("feature_dtype", |node| node.keyword(FeatureDtype::KEYWORDS))?,
             sampler: fields.read("sampler", |node| node.keyword(SamplerKind::KEYWORDS))?.unwrap_or(default.sampler),
             replace: fields.read("replace", Node::boolean)?.unwrap_or(default.replace),
@@ -185,6 +190,7 @@ impl BatchConfig {
         config.check_combinations(fields)?;
         if config.task == Task::Graph {
             config.fanouts = PerType::All(vec![-1]);
+            config.has_usual_edge_columns = fields.get("edge_columns").is_none();
         }
         Ok(config)
     }

@@ -166,6 +166,9 @@ impl StreamConfig {
         let mut warnings: Vec<_> = ignored.map(|key| format!("`{key}` has no effect in graphfeed")).collect();
 
         let batch = BatchConfig::read(&fields)?;
+        if batch.global_batch_nodes.is_some() && batch.pad.as_ref().is_some_and(|pad| pad.graphs.is_none()) {
+            warnings.push("`pad` has no `graphs`, so under `global_batch_nodes` their number still varies".into());
+        }
         let (sources, shorthand_weights) = sources::read(&fields, file, &batch)?;
         if let Some(source) = sources.iter().find(|it| batch.negative_kind.column.is_some() && it.seed_table.is_none())
         {

@@ -166,9 +166,10 @@ impl Batch {
         self.required("counts")
     }
 
-    /// How many of the first nodes are seeds or, for link prediction, ends of seed edges.
+    /// How many of the first nodes are seeds or, for link prediction, ends of seed edges. Or the real graphs.
     pub fn num_seeds(&self) -> usize {
-        self.num_sampled_nodes()[0] as usize
+        let count = if self.ptr().is_some() { self.counts().iter().sum() } else { self.num_sampled_nodes()[0] };
+        count as usize
     }
 
     /// The seed nodes, then the nodes that each hop added.

@@ -46,7 +46,7 @@ impl fmt::Display for DurationUnit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TimeSpan {
     first: i64,
-    last: i64,
+    pub last: i64,
 }
 
 impl TimeSpan {

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::edits::{WRITE_PATIENCE, write_overdue};
-use super::feed_messages::{FeedInput, FeedOutput, JobOutcome, MadeFrame};
+use super::feed_messages::{FeedInput, FeedOutput, JobOutcome};
 use super::machine::Run;
 use super::memory::{MemoryPool, Need, SlotOwner};
+use super::meter::MadeFrame;
 use super::slots::{SlotId, SlotLease, Slots};
 use super::timeline::MAX_PREFETCH_STEPS;
 use super::trail::{SentStep, Trail};

@@ -1,8 +1,8 @@
 //! What a feed is told, and what it asks to have done.
 
 use std::sync::Arc;
-use std::time::Duration;
 
+use super::meter::MadeFrame;
 use super::slots::SlotId;
 use super::version::StartedStep;
 use crate::channel::{Lap, Refusal};
@@ -82,15 +82,4 @@ pub enum JobOutcome {
     /// The frame has this many bytes, which is more than the slot.
     TooLarge(usize),
     Failed(Refusal),
-}
-
-#[derive(Default)]
-pub struct MadeFrame {
-    pub bytes: usize,
-    /// Each source's seeds.
-    pub counts: Vec<i64>,
-    /// Each source's nodes, where the weights are shares of those.
-    pub node_counts: Vec<u64>,
-    pub sampling: Duration,
-    pub gathering: Duration,
 }

@@ -4,12 +4,22 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::feed_messages::MadeFrame;
 use super::version::{RunVersion, StartedStep};
 use crate::monitor::{SourceTotals, Totals, Waits};
 
 /// Recent figures forget the past at this pace.
 const RECENT_SECONDS: f64 = 5.0;
+
+#[derive(Default)]
+pub struct MadeFrame {
+    pub bytes: usize,
+    /// Each source's seeds.
+    pub counts: Vec<i64>,
+    /// Each source's nodes, where the weights are shares of those.
+    pub node_counts: Vec<u64>,
+    pub sampling: Duration,
+    pub gathering: Duration,
+}
 
 pub struct Meter<V> {
     pub totals: Totals,

@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::feed_messages::{MadeFrame, Outset};
+use super::feed_messages::Outset;
+use super::meter::MadeFrame;
 use super::version::StartedStep;
 use crate::channel::Lap;
 use crate::mix::{Calls, Checkpoint};

@@ -81,22 +81,26 @@ struct Setting<'a> {
 }
 
 impl<'a> Setting<'a> {
-    /// None unless [`plain`] can sample this subgraph.
+    /// For the first so many of a span's `nodes`, if [`plain`] can sample those.
     #[inline(always)]
-    fn plain(self, subgraph: Subgraph, hop: usize) -> Option<PlainHop<'a>> {
-        let Rules { kind, replace, keeps_edge_numbers, keeps_edge_types, .. } = self.rules;
+    fn plain(self, subgraph: Subgraph, hop: usize, nodes: &[u32]) -> Option<(PlainHop<'a>, usize)> {
+        let Rules { kind, replace, keeps_edge_numbers, .. } = self.rules;
         let sees_all = subgraph.visible.is_none() && self.exclusions.is_empty();
-        if kind != SamplerKind::Uniform || replace || keeps_edge_types || !sees_all {
+        if kind != SamplerKind::Uniform || replace || !sees_all || nodes.len() < plain::MIN_COLUMNS {
             return None;
         }
-        let relation = self.topologies[subgraph.topology as usize].only_relation()?;
+        let topology = &self.topologies[subgraph.topology as usize];
+        let incoming = topology.incoming(nodes[0]);
+        let mut sampled = topology.relations[incoming].iter().filter(|relation| relation.fanouts[hop] != 0);
+        let relation = sampled.next().filter(|_| sampled.next().is_none())?;
         let fanout = usize::try_from(relation.fanouts[hop]).ok()?;
         let numbers = match relation.edge_numbers {
             _ if !keeps_edge_numbers => None,
             Indexes::U32(numbers) => Some(numbers),
             Indexes::U64(_) => return None,
         };
-        (fanout <= plain::MAX_FANOUT).then_some(PlainHop { relation, fanout, numbers })
+        (fanout <= plain::MAX_FANOUT)
+            .then(|| (PlainHop { relation, fanout, numbers }, topology.count_first_type(nodes)))
     }
 }
 
@@ -162,14 +166,16 @@ impl Sampler {
         {
             let subgraph = out.members[member];
             let (topology, key) = (&topologies[subgraph.topology as usize], subgraph.key.with(hop as u64));
-            let span = out.span(level, member);
-            if span.len() >= plain::MIN_COLUMNS
-                && let Some(plain_hop) = setting.plain(subgraph, hop)
-                && out.senders.len() + self.picker.picks.all().len() + plain_hop.fanout * span.len() <= max_edges
+            let mut span = out.span(level, member);
+            while let Some((plain_hop, count)) = setting.plain(subgraph, hop, &out.nodes[span.clone()])
+                && out.senders.len() + self.picker.picks.all().len() + plain_hop.fanout * count <= max_edges
             {
                 self.load_picks(setting, out);
-                plain_hop.pick(key, span, out);
-                continue;
+                plain_hop.pick(key, span.start..span.start + count, out);
+                if rules.keeps_edge_types {
+                    out.edge_types.resize(out.senders.len(), plain_hop.relation.edge_type);
+                }
+                span.start += count;
             }
             if INDUCES && !span.is_empty() {
                 let nodes = levels.clone().flat_map(|level| &out.nodes[out.span(level, member)]);
@@ -186,7 +192,7 @@ impl Sampler {
             let takes_all_of_few = hides_none && kind != SamplerKind::Weighted && !rules.replace;
             for position in span {
                 if position % look_ahead::GROUP == 0 {
-                    look_ahead(topology, &out.nodes[position..], reads);
+                    look_ahead(topology, out, [level * member_count + member, position], reads);
                 }
                 let node = out.nodes[position];
                 for index in topology.incoming(node) {

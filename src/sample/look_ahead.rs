@@ -1,10 +1,12 @@
 //! Prefetches for the columns that the hop loop comes to next.
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use bytemuck::{NoUninit, bytes_of};
 
 use super::cpu::{LINE_BYTES, PAGES_AT_ONCE, prefetch};
+use super::subgraphs::Subgraphs;
 use super::topology::{Relation, Topology};
 use crate::config::SamplerKind;
 use crate::graph::Indexes;
@@ -21,27 +23,79 @@ pub struct ColumnReads {
     pub needs_edge_numbers: bool,
 }
 
-/// `nodes` start with a group of columns. It prefetches the contents of the next group, and the offsets of the one
-/// after. Those may be another graph's, which only wastes the prefetch.
+/// A group of columns starts at `position`, which is in the span with that index. It prefetches the contents of the next
+/// group, and the offsets of the one after. Those may be another graph's, which only wastes the prefetch.
 #[inline(always)]
-pub fn look_ahead(topology: &Topology<'_>, nodes: &[u32], reads: ColumnReads) {
+pub fn look_ahead(topology: &Topology<'_>, all: &Subgraphs, [mut span, position]: [usize; 2], reads: ColumnReads) {
     let mut burst = Burst { lines: [&0; Burst::MAX_LINES], count: 0 };
-    let group = |index: usize| nodes.iter().skip(index * GROUP).take(GROUP).copied();
+    let mut searches = Searches { lists: [(&[], 0); GROUP], count: 0 };
+    let group = |index: usize| all.nodes.iter().copied().enumerate().skip(position + index * GROUP).take(GROUP);
     let sampled = |node: u32| {
         let relations = if (node as usize) < topology.node_count() { topology.incoming(node) } else { 0..0 };
         topology.relations[relations].iter().filter(|relation| relation.fanouts[reads.hop] != 0)
     };
-    for node in group(2) {
+    for (_, node) in group(2) {
         for relation in sampled(node) {
             burst.add_index(relation.offsets, relation.receiver(node) as usize);
         }
     }
-    for node in group(1) {
+    for (position, node) in group(1) {
         for relation in sampled(node) {
-            burst.add_column(relation, relation.edges_to(node), reads);
+            let edges = relation.edges_to(node);
+            match relation.times.filter(|_| reads.searches_times && !edges.is_empty()) {
+                Some(times) if edges.len() > Searches::SHORT => {
+                    span += all.span_ends[span..].iter().take_while(|&&end| end as usize <= position).count();
+                    let visible = all.members[span % all.members.len()].visible;
+                    burst.add(times, edges.end - 1);
+                    searches.add(&times[edges.clone()], visible.map_or(0, |visible| visible.last));
+                }
+                Some(times) => burst.add_across(times, edges.clone()),
+                None => {}
+            }
+            burst.add_column(relation, edges, reads);
         }
     }
     burst.issue();
+    searches.run();
+}
+
+/// Binary searches that advance in step, so that their misses overlap. They only bring in what the real ones will read.
+struct Searches<'a> {
+    /// What is left of each list of times, and the time that is looked for.
+    lists: [(&'a [i64], i64); GROUP],
+    count: usize,
+}
+
+impl<'a> Searches<'a> {
+    /// So many times are prefetched whole.
+    const SHORT: usize = 16;
+
+    #[inline(always)]
+    fn add(&mut self, times: &'a [i64], wanted: i64) {
+        if self.count == GROUP {
+            self.run();
+        }
+        self.lists[self.count] = (times, wanted);
+        self.count += 1;
+    }
+
+    #[inline(always)]
+    fn run(&mut self) {
+        self.lists[..self.count].iter().for_each(|(times, _)| prefetch(times, times.len() / 2));
+        while self.count > 0 {
+            let lists = &mut self.lists[..self.count];
+            for (times, wanted) in lists.iter_mut() {
+                let half = times.len() / 2;
+                *times = &times[select_unpredictable(times[half] <= *wanted, half, 0)..][..times.len() - half];
+            }
+            self.count = 0;
+            for index in 0..lists.len() {
+                prefetch(lists[index].0, lists[index].0.len() / 2);
+                lists[self.count] = lists[index];
+                self.count += usize::from(lists[index].0.len() > Self::SHORT / 2);
+            }
+        }
+    }
 }
 
 /// Lines whose prefetches are held back until they can follow one another, so that their pages are looked up together.
@@ -57,9 +111,6 @@ impl<'a> Burst<'a> {
     fn add_column(&mut self, relation: &Relation<'a>, edges: Range<usize>, reads: ColumnReads) {
         if edges.is_empty() {
             return;
-        }
-        if let Some(times) = relation.times.filter(|_| reads.searches_times) {
-            self.add_across(times, edges.clone());
         }
         if let Some(sums) = relation.cumulative_weights {
             self.add_across(sums, edges.clone());

@@ -18,7 +18,7 @@ const LAG: usize = 64;
 
 #[derive(Clone, Copy)]
 pub struct PlainHop<'a> {
-    /// It must be its graph's only one, between nodes of its only type.
+    /// The only one that is sampled for the nodes, which are all of its receivers' type.
     pub relation: &'a Relation<'a>,
     pub fanout: usize,
     /// The relation's edge numbers, if they are wanted.
@@ -96,6 +96,9 @@ impl PlainHop<'_> {
         let count = senders.finish();
         out.senders.truncate(first_edge + count);
         out.edge_numbers.truncate(first_edge + count);
+        if relation.first_sender > 0 {
+            out.senders[first_edge..].iter_mut().for_each(|sender| *sender += relation.first_sender);
+        }
     }
 }
 

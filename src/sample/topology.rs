@@ -123,6 +123,12 @@ impl<'a> Topology<'a> {
         self.relations.first().filter(|_| self.relations.len() == 1 && self.node_types.len() == 1)
     }
 
+    /// How many of a span's nodes have the type of its first. A span is in order of type.
+    pub(super) fn count_first_type(&self, nodes: &[u32]) -> usize {
+        let end = nodes.first().map_or(0, |&first| self.nodes_of(self.type_of(first)).end);
+        nodes.partition_point(|&node| node < end)
+    }
+
     /// A number past the last node counts as the last type's.
     #[inline(always)]
     fn type_of(&self, flat: u32) -> usize {

@@ -110,6 +110,8 @@ def to_numpy(value: Any) -> Array:
     """Raises a `ValueError` that says why, if the value is no array."""
     if isinstance(value, Mapping):
         raise ValueError("it is a dictionary, not an array")
+    if hasattr(type(value), "stores"):
+        raise ValueError("it is a graph, not an array")
     if hasattr(value, "detach"):
         # PyG's EdgeIndex is a tensor whose `to_dense` gives the adjacency matrix.
         value = (value.as_tensor() if hasattr(value, "as_tensor") else value).detach().cpu().to_dense()

@@ -150,21 +150,33 @@ impl Lists {
         for (index, hop) in subgraphs.hops.iter().enumerate() {
             let starts = subgraphs.column_starts(hop);
             for (source, nodes) in self.all_nodes.sources.iter() {
-                for receiver in nodes.start.max(hop.columns.start)..nodes.end.min(hop.columns.end) {
-                    let column = receiver - hop.columns.start;
-                    let mut start = starts[column] as usize;
-                    for same_type in subgraphs.edge_types[start..starts[column + 1] as usize].chunk_by(u32::eq) {
-                        let edges = start..start + same_type.len();
-                        let list = &mut self.edges_by_type[same_type[0] as usize];
-                        list.senders
-                            .extend(subgraphs.senders[edges.clone()].iter().map(|&sender| positions[sender as usize]));
-                        list.receivers.resize(list.senders.len(), positions[receiver]);
-                        list.numbers.extend(subgraphs.edge_numbers.get(edges.clone()).unwrap_or_default());
-                        list.count(index, source, edges.len());
-                        start = edges.end;
+                let edges = subgraphs.edges_to(hop, nodes.clone());
+                let (mut start, mut column) = (edges.start, nodes.start.saturating_sub(hop.columns.start));
+                // Where a node type receives one type of edge, a stretch goes on through many columns.
+                for same_type in subgraphs.edge_types[edges].chunk_by(u32::eq) {
+                    let edges = start..start + same_type.len();
+                    let list = &mut self.edges_by_type[same_type[0] as usize];
+                    list.senders
+                        .extend(subgraphs.senders[edges.clone()].iter().map(|&sender| positions[sender as usize]));
+                    list.numbers.extend(subgraphs.edge_numbers.get(edges.clone()).unwrap_or_default());
+                    list.count(index, source, edges.len());
+                    while start < edges.end {
+                        let column_end = starts[column + 1] as usize;
+                        let count = column_end.min(edges.end) - start;
+                        push_copies(&mut list.receivers, positions[hop.columns.start + column], count);
+                        start += count;
+                        column += usize::from(start == column_end);
                     }
                 }
             }
         }
     }
+}
+
+/// Most counts are small, and then need no loop.
+#[inline(always)]
+fn push_copies(list: &mut Vec<u32>, value: u32, count: usize) {
+    let end = list.len() + count;
+    list.extend_from_slice(&[value; 16]);
+    list.resize(end, value);
 }

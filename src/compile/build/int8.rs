@@ -10,12 +10,12 @@ use crate::graph::{Column, NAN_CODE, Scales};
 use crate::work::ITEM_BYTES;
 
 const MOST_CODE: f64 = 127.0;
-/// Outliers are looked for among so many rows, evenly spaced.
-const SAMPLE_ROWS: usize = 4096;
-/// Fewer values than this have no bulk that others could lie far from.
-const LEAST_BULK: usize = 20;
-/// Where outliers leave the bulk of a column fewer codes than this, it has lost its meaning.
-const LEAST_BULK_CODES: f32 = 8.0;
+/// Beyond it, a code times its scale could overflow float32.
+const MOST_VALUE: f32 = 1e37;
+/// Outliers are judged by so many of a column's different values.
+const SAMPLE_LEN: usize = 64;
+/// Values that are closer than this share of their size differ only by rounding.
+const NOISE: f32 = 1e-5;
 
 /// Of one column's numbers.
 #[derive(Clone, Copy)]
@@ -80,11 +80,11 @@ impl Features<'_> {
     /// Also says whether any value is NaN.
     fn measure(&self, rows: Range<usize>) -> Result<(Vec<Spread>, bool), CompileError> {
         let values = self.values(rows.start * self.width..rows.end * self.width);
-        if let Some(index) = values.iter().position(|value| value.is_infinite()) {
+        if let Some(index) = values.iter().position(|value| value.abs() > MOST_VALUE) {
             let (number, position) = (rows.start + index / self.width, index % self.width);
             return Err(CompileError::message(format!(
-                "{} have {} in column {position} of `feat` at number {number}, or a number too large for float32, \
-                 and int8 has no code for that; make it smaller or NaN, or choose another `feature_dtype`",
+                "{} have {:e} in column {position} of `feat` at number {number}, and int8 has no code for what is infinite \
+                 or beyond {MOST_VALUE:e}; make it smaller or NaN, or choose another `feature_dtype`",
                 self.owner, values[index]
             )));
         }
@@ -97,17 +97,27 @@ impl Features<'_> {
         Ok((spreads, values.iter().any(|value| value.is_nan())))
     }
 
+    /// Refuses a column in which outliers leave most of the different values one or two codes to share.
     fn check_outliers(&self, spreads: &[Spread], scales: &Scales) -> Result<(), CompileError> {
-        let rows = (0..self.row_count).step_by(self.row_count.div_ceil(SAMPLE_ROWS).max(1));
-        for (position, (Spread { least, most, .. }, scale)) in spreads.iter().zip(&scales.scales).enumerate() {
-            let cells = rows.clone().map(|row| row * self.width + position);
-            let sample = cells.map(|cell| self.values(cell..cell + 1)[0]).filter(|value| !value.is_nan());
-            let bulk = bulk(sample.collect()).filter(|[from, to]| from < to && to - from < LEAST_BULK_CODES * scale);
-            if let Some([from, to]) = bulk.filter(|_| !spreads[position].is_exact()) {
+        let rounded = (0..self.width).filter(|&position| !spreads[position].is_exact());
+        let mut samples: Vec<_> = rounded.map(|position| (position, ValueSample::default())).collect();
+        for row in 0..if samples.is_empty() { 0 } else { self.row_count } {
+            let values = self.values(row * self.width..(row + 1) * self.width);
+            samples.iter_mut().for_each(|(position, sample)| sample.add(values[*position]));
+        }
+        for (position, sample) in samples {
+            let values = sample.sorted();
+            let code = |value: &f32| code_of(*value, scales.scales[position], scales.offsets[position]);
+            let is_crowded = |most: &&[f32]| {
+                let span = i32::from(code(&most[most.len() - 1])) - i32::from(code(&most[0]));
+                span <= 1 && most.len() > 1 + span as usize
+            };
+            if let Some([from, .., to]) = values.windows(values.len() / 2 + 1).find(is_crowded) {
+                let Spread { least, most, .. } = spreads[position];
                 return Err(CompileError::message(format!(
-                    "{} have values from {least} to {most} in column {position} of `feat`, but nearly all lie between \
-                     {from} and {to}, and int8 could hardly tell those apart; clip the column or take its logarithm, or \
-                     choose another `feature_dtype`",
+                    "{} have values from {least} to {most} in column {position} of `feat`, so int8 could not tell apart \
+                     the many that lie near {from} to {to}; clip the column, take its logarithm, write NaN for what is \
+                     missing, or choose another `feature_dtype`",
                     self.owner
                 )));
             }
@@ -119,22 +129,44 @@ impl Features<'_> {
         let values = self.values(rows.start * self.width..rows.end * self.width);
         let mut codes = Vec::with_capacity(values.len());
         for row in values.chunks_exact(self.width) {
-            codes.extend(row.iter().zip(scales).zip(offsets).map(|((&value, &scale), &offset)| {
-                let code = ((f64::from(value) - f64::from(offset)) / f64::from(scale)).clamp(-MOST_CODE, MOST_CODE);
-                if value.is_nan() { NAN_CODE } else { (code + 0.5f64.copysign(code)) as i8 }
-            }));
+            codes.extend(
+                row.iter().zip(scales).zip(offsets).map(|((&value, &scale), &offset)| code_of(value, scale, offset)),
+            );
         }
         codes
     }
 }
 
-/// The range of all but the outermost hundredth at each end. Zeros do not count, or sparse columns would have no other.
-fn bulk(mut values: Vec<f32>) -> Option<[f32; 2]> {
-    let zero = values.contains(&0.0).then_some(0.0);
-    values.retain(|value| *value != 0.0);
-    let (count, cut) = (Some(values.len()).filter(|count| *count >= LEAST_BULK)?, values.len().div_ceil(100));
-    let [from, to] = [cut, count - 1 - cut].map(|rank| *values.select_nth_unstable_by(rank, f32::total_cmp).1);
-    Some([from.min(zero.unwrap_or(from)), to.max(zero.unwrap_or(to))])
+#[inline]
+fn code_of(value: f32, scale: f32, offset: f32) -> i8 {
+    let code = ((f64::from(value) - f64::from(offset)) / f64::from(scale)).clamp(-MOST_CODE, MOST_CODE);
+    if value.is_nan() { NAN_CODE } else { (code + 0.5f64.copysign(code)) as i8 }
+}
+
+/// A fair sample of a column's different numbers, however rare each is: those with the lowest hashes.
+#[derive(Default)]
+struct ValueSample(Vec<(u32, f32)>);
+
+impl ValueSample {
+    #[inline]
+    fn add(&mut self, value: f32) {
+        let mixed = value.to_bits().wrapping_mul(0x9e37_79b1);
+        let hash = (mixed ^ mixed >> 16).wrapping_mul(0x85eb_ca6b);
+        if self.0.get(SAMPLE_LEN - 1).is_none_or(|(highest, _)| hash < *highest)
+            && !value.is_nan()
+            && let Err(place) = self.0.binary_search_by_key(&hash, |(hash, _)| *hash)
+        {
+            self.0.insert(place, (hash, value));
+            self.0.truncate(SAMPLE_LEN);
+        }
+    }
+
+    fn sorted(self) -> Vec<f32> {
+        let mut values: Vec<_> = self.0.into_iter().map(|(_, value)| value).collect();
+        values.sort_by(f32::total_cmp);
+        values.dedup_by(|later, earlier| *later - *earlier <= NOISE * earlier.abs());
+        values
+    }
 }
 
 impl Spread {

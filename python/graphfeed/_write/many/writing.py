@@ -118,4 +118,8 @@ class _Tables:
             if not selection.is_mask:
                 raise refusal(name, store_key, "it seems to define a split, and is no mask", "make it booleans")
         where = "" if store_key is None else f" of {store_key!r}"
-        return make_table(keys, arrays, selections, where + (f" (from graph {chunk.first} on)" if chunk.first else ""))
+        table = make_table(keys, arrays, selections, where + (f" (from graph {chunk.first} on)" if chunk.first else ""))
+        # A graph comes whole, so only its masks can tell a trainer which of its nodes are held out.
+        return table | {
+            name: selection.values.astype(bool) for name, selection in selections.items() if level == "node"
+        }
