@@ -10,11 +10,13 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import graphfeed
 import mixes
+import molecules
 import support
 from mixes import close_all, digest, has_weights, ranks, runs_of
 
@@ -222,15 +224,37 @@ def test_every_close_is_logged_as_one(serve, mix):
     assert {event["reason"] for event in daemon.find_events("trainer_left")} == {"it closed"}
 
 
-class Chaos:
-    """Edits the stream and kills the daemon at random moments, from a thread, while ranks train at random speeds."""
+# The streams that train side by side through the kills, each with the keys that set it apart.
+KINDS = {
+    "plain": {},
+    "table": {"layout": "induced", "pad": {"nodes": 16, "edges": 32}, "feature_dtype": "float16"},
+    "whole": {
+        "task": "graph",
+        "global_batch_nodes": 80,
+        "level": "node",
+        "pad": {"nodes": 16, "edges": 32, "graphs": 4},
+    },
+}
 
-    def __init__(self, daemon, mix, small_graphs, tmp_path, kills, seed):
-        self.daemon, self.mix, self.small_graphs, self.tmp_path = daemon, mix, small_graphs, tmp_path
-        # Each version's stream keys. Its first source has a name of its own, by which batches show it.
-        self.dice, self.versions = random.Random(seed), [version_keys(0, BEFORE, {})]
+
+class Chaos:
+    """Edits the streams and kills the daemon at random moments, from a thread, while ranks train at random speeds."""
+
+    def __init__(self, small_graphs, folder, kills, seed):
+        self.folder, self.streams = folder, folder / "streams"
+        self.roots = {"plain": small_graphs, "table": small_graphs, "whole": folder / "whole"}
+        for number, name in enumerate(mixes.SEEDS):
+            molecules.write(self.roots["whole"] / name, seed=number)
+        self.seed_table = folder / "seeds.parquet"
+        support.write_table(self.seed_table, id=[row * row % 35 for row in range(50)], label=list(range(50)))
+        self.dice, self.versions = random.Random(seed), []  # Each version's weights, and limits on passes.
+        self.save_version(BEFORE, {})
         self.thread = threading.Thread(target=self.disturb, args=(kills,))
         self.kills = 0
+
+    def start(self, daemon):
+        self.daemon = daemon
+        self.thread.start()
 
     def disturb(self, kills):
         while self.kills < kills:
@@ -244,21 +268,36 @@ class Chaos:
     def edit(self):
         roll = self.dice.random()
         if roll < 0.2:
-            return self.mix.file.write_text("names_weights: [broken")
+            for kind in KINDS:
+                (self.streams / f"{kind}.yaml").write_text("names_weights: [broken")
+            return
         weights = {name: self.dice.random() + 0.01 for name in self.dice.sample("abcd", self.dice.randint(2, 4))}
-        if roll < 0.5:  # A graph that has to be compiled, so that kills fall inside compiles too.
-            graph = self.tmp_path / f"graph-{len(self.versions)}"
-            support.write_random_graph(graph, nodes=20_000, edges=200_000, seed=len(self.versions))
-            weights[str(graph)] = 0.5
+        if roll < 0.5:  # Graphs that have to be compiled, so that kills fall inside compiles too.
+            name, seed = f"graph-{len(self.versions)}", len(self.versions)
+            support.write_random_graph(self.folder / name, nodes=20_000, edges=200_000, seed=seed)
+            molecules.write(self.roots["whole"] / name, seed=seed)
+            weights[name] = 0.5
         limits = {name: self.dice.uniform(1, 3 * len(self.versions)) for name in weights if self.dice.random() < 0.5}
-        self.versions.append(version_keys(len(self.versions), weights, limits))
-        return self.mix(**self.versions[-1])
+        self.save_version(weights, limits)
 
+    def save_version(self, weights, limits):
+        self.versions.append((weights, limits))
+        for kind in KINDS:
+            support.write_stream(self.streams / f"{kind}.yaml", **self.stream_keys(kind, len(self.versions) - 1))
 
-def version_keys(number, weights, limits):
-    all_weights = {f"v{number}": 0, "always": 0.1} | weights
-    sources = ["d", "d", *({"path": name, "max_passes": limits.get(name)} for name in weights)]
-    return {"weights": all_weights, "sources": sources, "names": list(all_weights)}
+    def stream_keys(self, kind, version):
+        """The first source has a name of its own, by which batches show their version."""
+        weights, limits = self.versions[version]
+        all_weights = {f"v{version}": 0, "always": 0.1} | weights
+        paths = [self.folder / name if name not in mixes.SEEDS and kind != "whole" else name for name in weights]
+        sources = [{"path": "d"}, {"path": "d"}]
+        sources += [{"path": path, "max_passes": limits.get(name)} for name, path in zip(weights, paths, strict=True)]
+        if kind == "table":
+            sources = [source | {"seeds": self.seed_table} for source in sources]
+        keys = mixes.keys(self.roots[kind], all_weights, sources=sources, names=list(all_weights), **KINDS[kind])
+        if kind == "whole":
+            del keys["global_batch_size"], keys["fanouts"]
+        return keys
 
 
 def steer(loader, batch):
@@ -270,70 +309,99 @@ def steer(loader, batch):
         loader.set_weights(weights if dice.random() < 0.8 else None, delay=dice.choice([0, 1, 5, 20]))
 
 
-def start_job(daemon, world_size, run, chaos):
+def take_step(loader, kind, step):
+    """The step's batch, and the digests of all its frames. Any requests follow from the step alone."""
+    frames, dice = [], random.Random(f"requests {step}")
+    if kind == "table" and dice.random() < 0.3:
+        requests = [graphfeed.Seeds(nodes=dice.choices(range(35), k=5), source="always") for _ in range(3)]
+        frames += map(digest, loader.sample_each(requests))
+    batch = next(loader)
+    assert batch.step == step
+    steer(loader, batch)
+    return batch, (*frames, digest(batch))
+
+
+def start_job(chaos, kind, world_size, run):
     """None if the file is broken and will stay so."""
     while chaos.thread.is_alive():
         try:
-            return ranks(daemon, "mix", world_size, run)
+            return ranks(chaos.daemon, kind, world_size, run)
         except graphfeed.StreamError as error:
             assert "cannot be read as YAML" in str(error)
             time.sleep(0.05)
     return None
 
 
-@pytest.mark.parametrize("kills", [15, pytest.param(200, marks=pytest.mark.long)])
-def test_training_through_sigkills_equals_an_undisturbed_daemon(serve, mix, small_graphs, tmp_path, kills):
-    mix(**version_keys(0, BEFORE, {}))
-    daemon = serve(mix.folder)
-    daemon.wait_for_event("stream_loaded")
-    chaos, dice = Chaos(daemon, mix, small_graphs, tmp_path, kills, seed=1), random.Random(2)
-    chaos.thread.start()
-    steps, state = [], None  # For each step: its version, and each rank's frame.
-    try:
-        for job in itertools.takewhile(lambda _: chaos.thread.is_alive(), itertools.count()):
-            if not (loaders := start_job(daemon, dice.randint(1, 4), f"job-{job}", chaos)):
-                break
-            for loader in loaders if state else []:
-                loader.load_state_dict(state)
-            taken, length = [[] for _ in loaders], dice.randint(30, 120)
-            while behind := [rank for rank in range(len(loaders)) if len(taken[rank]) < length]:
-                rank = dice.choice(behind)
-                for batch in itertools.islice(loaders[rank], min(dice.randint(1, 12), length - len(taken[rank]))):
-                    taken[rank].append((int(batch.sources[0].removeprefix("v")), digest(batch)))
-                    steer(loaders[rank], batch)
-                time.sleep(0.03)
-            state = dice.choice(loaders).state_dict()
-            close_all(loaders)
-            for of_step in zip(*taken, strict=True):
-                versions, frames = zip(*of_step, strict=True)
-                assert len(set(versions)) == 1, f"the ranks disagree at step {len(steps)}"
-                steps.append((versions[0], frames))
-    finally:
-        chaos.thread.join()
-    used = [version for version, _ in steps]
-    assert chaos.kills == kills and used == sorted(used)
-    assert not daemon.find_events("panic") and not daemon.find_events("state_failed")
+def train_through(chaos, kind):
+    """Each job resumes the one before. Returns for each step its version, and each rank's frames."""
+    dice, steps, state = random.Random(kind), [], None
+    for job in itertools.count():
+        if not (loaders := start_job(chaos, kind, dice.randint(1, 4), f"{kind}-{job}")):
+            print(f"{kind}: {job} jobs")
+            return steps
+        for loader in loaders if state else []:
+            loader.load_state_dict(state)
+        taken, length = [[] for _ in loaders], dice.randint(20, 60)
+        while behind := [rank for rank in range(len(loaders)) if len(taken[rank]) < length]:
+            rank = dice.choice(behind)
+            for _ in range(min(dice.randint(1, 12), length - len(taken[rank]))):
+                batch, frames = take_step(loaders[rank], kind, len(steps) + len(taken[rank]))
+                taken[rank].append((int(batch.sources[0].removeprefix("v")), frames))
+            time.sleep(0.03)
+        state = dice.choice(loaders).state_dict()
+        close_all(loaders)
+        for of_step in zip(*taken, strict=True):
+            versions, frames = zip(*of_step, strict=True)
+            assert len(set(versions)) == 1, f"the ranks of {kind} disagree at step {len(steps)}"
+            steps.append((versions[0], frames))
 
-    # The model: one thread, no edit, no prefetch that matters and no crash; each version is a stream of its own.
-    for version in set(used):
-        keys = mixes.keys(small_graphs, **chaos.versions[version])
-        support.write_stream(tmp_path / "model" / f"v{version}.yaml", **keys)
-    model, state = serve(tmp_path / "model", "--threads", 1), None
-    tally = collections.Counter()
+
+def replay(model, kind, steps):
+    """Compares the steps with the model's, and counts what was among them."""
+    tally, state, numbers = collections.Counter(), None, itertools.count()
     for (version, world_size), stretch in itertools.groupby(steps, lambda step: (step[0], len(step[1]))):
-        loaders = ranks(model, f"v{version}", world_size, "model")
+        loaders = ranks(model, f"{kind}-v{version}", world_size, f"model-{kind}")
         for loader in loaders if state else []:
             loader.load_state_dict(state)
         for _, frames in stretch:
-            batches = [next(loader) for loader in loaders]
-            assert tuple(map(digest, batches)) == frames
-            for loader, batch in zip(loaders, batches, strict=True):
-                steer(loader, batch)
-            is_steered = batch.state["sources"]["weight"] is not None
-            tally.update(
-                steered=is_steered, with_a_stopped_source=not is_steered and 0 in [*batch.weights.values()][1:]
-            )
+            step = next(numbers)
+            batches, expected = zip(*(take_step(loader, kind, step) for loader in loaders), strict=True)
+            assert frames == expected, f"{kind} differs at step {step}"
+            is_steered = batches[0].state["sources"]["weight"] is not None
+            has_stopped_source = not is_steered and 0 in [*batches[0].weights.values()][1:]
+            tally.update(steered=is_steered, with_a_stopped_source=has_stopped_source, with_requests=len(frames[0]) > 1)
         state = loaders[0].state_dict()
         close_all(loaders)
-    print(f"{kills} kills, {job + 1} jobs, {len(steps)} steps, {len(set(used))} versions in force, steps {dict(tally)}")
-    assert tally["steered"] > 0 and (kills < 100 or tally["with_a_stopped_source"] > 0)
+    return tally
+
+
+def for_each_kind(function):
+    with ThreadPoolExecutor(len(KINDS)) as threads:
+        return dict(zip(KINDS, threads.map(function, KINDS), strict=True))
+
+
+@pytest.mark.parametrize("kills", [15, pytest.param(200, marks=pytest.mark.long)])
+def test_training_through_sigkills_equals_an_undisturbed_daemon(serve, small_graphs, tmp_path, kills):
+    chaos = Chaos(small_graphs, tmp_path, kills, seed=1)
+    daemon = serve(chaos.streams)
+    for kind in KINDS:
+        daemon.wait_for_event("stream_loaded", stream=kind)
+    chaos.start(daemon)
+    try:
+        steps = for_each_kind(lambda kind: train_through(chaos, kind))
+    finally:
+        chaos.thread.join()
+    assert chaos.kills == kills
+    assert not daemon.find_events("panic") and not daemon.find_events("state_failed")
+
+    # The model: one thread, no edit, no prefetch that matters and no crash; each version is a stream of its own.
+    used = {kind: [version for version, _ in steps[kind]] for kind in KINDS}
+    for kind, versions in used.items():
+        assert versions == sorted(versions)
+        for version in set(versions):
+            support.write_stream(tmp_path / "model" / f"{kind}-v{version}.yaml", **chaos.stream_keys(kind, version))
+    model = serve(tmp_path / "model", "--threads", 1)
+    for kind, tally in for_each_kind(lambda kind: replay(model, kind, steps[kind])).items():
+        print(f"{kind}: {kills} kills, {len(steps[kind])} steps, {len(set(used[kind]))} versions, steps {dict(tally)}")
+        assert tally["steered"] > 0 and (kills < 100 or tally["with_a_stopped_source"] > 0)
+        assert kind != "table" or tally["with_requests"] > 0
