@@ -30,6 +30,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--work", type=Path, default=ROOT / "target" / "compare", help="keeps the graphs and the peers")
     add("--results", type=Path, help="the file to write (default: results.json in the --work folder)")
     add("--graphfeed", type=Path, default=os.environ.get("GRAPHFEED_BIN"), help="the binary (default: build it)")
+    add("--release", type=Path, help="the last release's binary (default: leave out the comparisons with it)")
     add("--pyg-python", type=Path, help="an interpreter that has PyG, pyg-lib and pyarrow (default: install one)")
     add("--dgl-python", type=Path, help="an interpreter that has DGL with GraphBolt (default: install one)")
     add("--scale", type=float, default=1.0, help="the graphs' size, as a share of the reference workload's")

@@ -3,7 +3,7 @@
 import xml.etree.ElementTree as xml
 from typing import NamedTuple
 
-WIDTH, BARS_LEFT, BARS_WIDTH, BARS_TOP, ROW_HEIGHT = 760, 190, 440, 64, 38
+WIDTH, BARS_LEFT, BARS_WIDTH, BARS_TOP, ROW_HEIGHT = 820, 250, 440, 64, 38
 OURS, PEER, INK = "#2a6fbb", "#a3aab3", "#1f2328"
 
 
@@ -11,7 +11,7 @@ class Bar(NamedTuple):
     name: str
     peer: str
     ratio: float
-    target: float
+    target: float | None
 
 
 def svg(bars: list[Bar]) -> str:
@@ -32,13 +32,14 @@ def svg(bars: list[Bar]) -> str:
         box(BARS_LEFT + x, 35, width, 12, fill)
         text(BARS_LEFT + x + width + 6, 46, words)
 
-    unit = BARS_WIDTH / max(max(bar.ratio, bar.target) for bar in bars)
+    unit = BARS_WIDTH / max(max(bar.ratio, bar.target or 0, 1) for bar in bars)
     for row, bar in enumerate(bars):
         top = BARS_TOP + ROW_HEIGHT * row
         text(BARS_LEFT - 10, top + 16, bar.name, "text-anchor: end")
         box(BARS_LEFT, top, unit * bar.ratio, 18, OURS)
         box(BARS_LEFT, top + 19, unit, 7, PEER)
-        box(BARS_LEFT + unit * bar.target - 1, top - 3, 2, 24, INK)
-        text(BARS_LEFT + unit * max(bar.ratio, bar.target) + 8, top + 14, f"{bar.ratio:.1f} × {bar.peer}")
+        if bar.target is not None:
+            box(BARS_LEFT + unit * bar.target - 1, top - 3, 2, 24, INK)
+        text(BARS_LEFT + unit * max(bar.ratio, bar.target or 0) + 8, top + 14, f"{bar.ratio:.1f} × {bar.peer}")
     xml.indent(root)
     return xml.tostring(root, encoding="unicode") + "\n"

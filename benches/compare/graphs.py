@@ -21,6 +21,10 @@ LINKS_PER_PART, NODES_PER_PART = 4_000_000, 250_000
 END_OF_TIME = 10**9
 SMALLEST_SCALE = 0.01  # Below it there are too few seeds for a batch.
 
+# The reference's nodes with fewer edges and more features, so that the features are nearly all of its bytes.
+WIDE_LINKS, WIDE_FEATURES, WIDE_NODES_PER_PART = 5 * NODES, 544, 50_000
+WIDE_FEATURE_BYTES = 4 * WIDE_FEATURES * NODES
+
 # A shop's tables with their rows, and each foreign key as the table that has it and the one that it points to.
 RELATIONAL_ROWS = {"customer": 100_000, "product": 20_000, "order": 3_000_000, "line": 9_000_000, "review": 1_000_000}
 FOREIGN_KEYS = [
@@ -47,6 +51,7 @@ class Graphs:
             "timed": (partial(_write_timed, scale=tenth), _timed_arrays),
             "typed": (partial(_write_typed, scale=tenth), _typed_arrays),
             "relational": (partial(_write_relational, scale=scale), _relational_arrays),
+            "wide": (partial(_write_wide, scale=scale), _wide_arrays),
         }
 
     def tables(self, name: str) -> Path:
@@ -121,6 +126,24 @@ def _write_reference(out: Path, scale: float) -> None:
         _write_part(out / "nodes", part, id=rows, feat=feat, label=label[rows], split=split[rows])
 
 
+def _write_wide(out: Path, scale: float) -> None:
+    """All nodes have the same features, so that the tables take little disk. Neither side's own copy is compressed."""
+    random = np.random.default_rng(4)
+    ids = random.permutation(round(NODES * scale))
+    for part, edges in enumerate(_random_edges(random, ids, round(WIDE_LINKS * scale))):
+        _write_part(out / "edges", part, **edges)
+    (out / "nodes").mkdir()
+    for part, first in enumerate(range(0, len(ids), WIDE_NODES_PER_PART)):
+        rows = np.arange(first, min(first + WIDE_NODES_PER_PART, len(ids)))
+        feat = pa.FixedSizeListArray.from_arrays(np.tile(_wide_row(), len(rows)), WIDE_FEATURES)
+        table = pa.table({"id": rows, "feat": feat, "label": rows % CLASSES})
+        pq.write_table(table, out / "nodes" / f"part-{part:05}.parquet", use_dictionary=False, compression="zstd")
+
+
+def _wide_row() -> np.ndarray:
+    return np.arange(WIDE_FEATURES, dtype=np.float32)
+
+
 def _write_timed(out: Path, scale: float) -> None:
     """The reference graph's shape with no features. Edges have a weight and a time, and seeds a time."""
     random = np.random.default_rng(1)
@@ -175,13 +198,13 @@ def _write_relational(out: Path, scale: float) -> None:
     (out / "graph.yaml").write_text(json.dumps({"nodes": [{"type": name} for name in counts], "edges": edges}))
 
 
-def _read(table_folder: Path) -> Arrays:
+def _read(table_folder: Path, columns: list[str] | None = None) -> Arrays:
     def to_numpy(column: pa.ChunkedArray) -> np.ndarray:
         if pa.types.is_fixed_size_list(column.type):
             return column.combine_chunks().flatten().to_numpy().reshape(len(column), -1)
         return column.to_numpy()
 
-    table = pq.read_table(table_folder)
+    table = pq.read_table(table_folder, columns=columns)
     return {name: to_numpy(table[name]) for name in table.column_names}
 
 
@@ -189,15 +212,26 @@ def _offsets(receivers: np.ndarray, node_count: int) -> np.ndarray:
     return np.append(0, np.cumsum(np.bincount(receivers, minlength=node_count)))
 
 
-def _reference_arrays(tables: Path) -> Arrays:
-    nodes = _read(tables / "nodes")
+def _edges_by_receiver(tables: Path, node_count: int) -> Arrays:
     parts = map(_read, sorted((tables / "edges").iterdir()))
     pairs = np.concatenate([part["dst"] << 32 | part["src"] for part in parts])
     pairs.sort()
-    indptr = np.searchsorted(pairs, np.arange(len(nodes["id"]) + 1) << 32)
+    indptr = np.searchsorted(pairs, np.arange(node_count + 1) << 32)
     pairs &= 0xFFFF_FFFF
-    seeds = np.flatnonzero(nodes["split"] == "train")
-    return {"indptr": indptr, "indices": pairs, "seeds": seeds, "feat": nodes["feat"], "label": nodes["label"]}
+    return {"indptr": indptr, "indices": pairs}
+
+
+def _reference_arrays(tables: Path) -> Arrays:
+    nodes = _read(tables / "nodes")
+    columns = {"seeds": np.flatnonzero(nodes["split"] == "train"), "feat": nodes["feat"], "label": nodes["label"]}
+    return _edges_by_receiver(tables, len(nodes["id"])) | columns
+
+
+def _wide_arrays(tables: Path) -> Arrays:
+    nodes = _read(tables / "nodes", ["id", "label"])
+    # This view takes no memory, and is saved in full.
+    feat = np.broadcast_to(_wide_row(), (len(nodes["id"]), WIDE_FEATURES))
+    return _edges_by_receiver(tables, len(feat)) | {"seeds": nodes["id"], "feat": feat, "label": nodes["label"]}
 
 
 def _timed_arrays(tables: Path) -> Arrays:

@@ -4,16 +4,20 @@ The libraries live in different environments, so each function imports its own. 
 graphfeed, and the folder of the graph's arrays for a peer. A peer prepares a graph once, outside any timing.
 """
 
+import mmap
 import os
 from collections.abc import Iterable, Iterator
 from functools import cache, partial
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
+import libraries
 import numpy as np
 from workload import Workload
 
 Sizes = Iterator[tuple[int, int]]  # nodes and edges
+READY_BATCHES = 4  # One alone may be larger or smaller than most.
 
 
 def graphfeed_arrays(workload: Workload, place: Path, workers: int) -> Sizes:
@@ -36,12 +40,31 @@ def graphfeed_to_pyg(workload: Workload, place: Path, workers: int) -> Sizes:
     with graphfeed.Loader(workload.stream_name, socket=place) as loader:
         for batch in loader:
             data = batch.to_pyg()
-            if workload.features:
+            if workload.features and not workload.trains:
                 data.x.sum()  # Only the pages that a process has read count as its memory.
-            yield data.num_nodes, data.num_edges
+            yield _use(data, workload)
 
 
-def pyg(workload: Workload, place: Path, workers: int, filter_per_worker: bool = True) -> Sizes:
+def ready(workload: Workload, place: Path, workers: int) -> Sizes:
+    import graphfeed
+
+    with graphfeed.Loader(workload.stream_name, socket=place) as loader:
+        copies = [batch.to_pyg().clone() for batch in islice(loader, READY_BATCHES)]
+    for data in cycle(copies):
+        yield _use(data, workload)
+
+
+def _use(data: Any, workload: Workload) -> tuple[int, int]:
+    if workload.trains:
+        from sage import train_step
+
+        train_step(data)
+    return data.num_nodes, data.num_edges
+
+
+def pyg(
+    workload: Workload, place: Path, workers: int, filter_per_worker: bool = True, map_advice: int = mmap.MADV_NORMAL
+) -> Sizes:
     import torch
     import torch_geometric
     from torch_geometric.data import Data
@@ -72,11 +95,14 @@ def pyg(workload: Workload, place: Path, workers: int, filter_per_worker: bool =
         attributes |= {"weight_attr": "weight"} if workload.sampler == "weighted" else {}
         edge_columns = {name: _tensor(place, name) for name in attributes.values()}
         sampler = NeighborSampler(Data(**structure, **edge_columns), fanouts, is_sorted=True, **attributes)
-        gathered = {"x": _tensor(place, "feat"), "y": _tensor(place, "label")} if workload.features else {}
+        gathered = {}
+        if workload.features:
+            x = _mapped_tensor(place, "feat", map_advice) if workload.graph == "wide" else _tensor(place, "feat")
+            gathered = {"x": x, "y": _tensor(place, "label")}
         options |= attributes | {"input_time": _tensor(place, "seed_time") if workload.temporal else None}
         loader = NeighborLoader(Data(**structure, **gathered), fanouts, seeds, neighbor_sampler=sampler, **options)
     for batch in _endless(loader):
-        yield batch.num_nodes, batch.num_edges
+        yield _use(batch, workload)
 
 
 @cache
@@ -158,6 +184,15 @@ def _tensor(place: Path, name: str) -> Any:
     return torch.from_numpy(np.load(place / f"{name}.npy"))
 
 
+def _mapped_tensor(place: Path, name: str, advice: int) -> Any:
+    """It is not kept, since the pages of a map cannot be dropped from the page cache."""
+    import torch
+
+    array = np.load(place / f"{name}.npy", mmap_mode="c")  # torch warns of an array that cannot be written.
+    array.base.madvise(advice)
+    return torch.from_numpy(array)
+
+
 def _loader_options(workload: Workload, workers: int) -> dict[str, Any]:
     batches = {"batch_size": workload.batch_size, "shuffle": True, "drop_last": True}
     return batches | {"num_workers": workers, "persistent_workers": workers > 0}
@@ -169,10 +204,13 @@ def _endless(epoch: Iterable[Any]) -> Iterator[Any]:
 
 
 LOADERS = {
-    "graphfeed": graphfeed_arrays,
-    "to_pyg": graphfeed_to_pyg,
-    "PyG": pyg,
-    "PyG, `filter_per_worker=False`": partial(pyg, filter_per_worker=False),
-    "DGL": dgl,
-    "GraphBolt": graphbolt,
+    libraries.GRAPHFEED: graphfeed_arrays,
+    libraries.RELEASE: graphfeed_arrays,
+    libraries.TO_PYG: graphfeed_to_pyg,
+    libraries.READY: ready,
+    libraries.PYG: pyg,
+    libraries.PYG_MAIN_GATHERS: partial(pyg, filter_per_worker=False),
+    libraries.PYG_RANDOM_READS: partial(pyg, map_advice=mmap.MADV_RANDOM),
+    libraries.DGL: dgl,
+    libraries.GRAPHBOLT: graphbolt,
 }

@@ -7,6 +7,7 @@ import select
 import signal
 import socket
 import subprocess
+import sys
 import time
 from contextlib import suppress
 from dataclasses import asdict
@@ -42,6 +43,10 @@ class Process:
     def pid(self) -> int:
         return self._process.pid
 
+    @property
+    def is_running(self) -> bool:
+        return self._process.poll() is None
+
     def cpu_seconds(self) -> float:
         after_name = Path(f"/proc/{self._process.pid}/stat").read_text().rpartition(")")[2].split()
         user_ticks, system_ticks = map(int, after_name[11:13])
@@ -71,6 +76,18 @@ class Daemon(Process):
     def _accepts(self) -> bool:
         with socket.socket(socket.AF_UNIX) as probe:
             return probe.connect_ex(str(self.socket)) == 0
+
+
+class Ballast(Process):
+    """ballast.py. Once it is made, the host has `room_bytes` of memory available."""
+
+    def __init__(self, room_bytes: int) -> None:
+        command = [sys.executable, Path(__file__).with_name("ballast.py"), str(room_bytes)]
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
+        )
+        if not self._process.stdout.readline():
+            raise RuntimeError(f"the ballast ended with status {self._process.wait()}")
 
 
 class Trainer(Process):

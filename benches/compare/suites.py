@@ -9,19 +9,21 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from disk import disk
 from graphs import FEATURES as FEATURE_COUNT
 from lab import CORES, Lab
+from libraries import DGL, GRAPHBOLT, GRAPHFEED, PYG, PYG_MAIN_GATHERS, RELEASE, TO_PYG
 from processes import Process
 from races import Race, Row, Side, run_races
+from training import training
 from workload import Workload
 
-PYG, DGL = ("PyG",), ("DGL", "GraphBolt")
 STRUCTURE, FEATURES = Workload(), Workload(features="float32")
 ROW_BYTES = 4 * FEATURE_COUNT + 8  # a node's features and label
 GIB = 1 << 30
 
 
-def _against(libraries: tuple[str, ...], name: str, workload: Workload, target: float) -> Race:
+def _against(name: str, workload: Workload, target: float, *libraries: str) -> Race:
     return Race(name, Side(workload), Side(workload, libraries), target)
 
 
@@ -30,26 +32,37 @@ def _figure(name: str, value: float, unit: str, at_most: float | None = None) ->
 
 
 def subgraph(lab: Lab) -> Iterator[Row]:
+    int8 = Side(Workload(features="int8"))
     yield from run_races(
         lab,
-        _against(PYG, "Subgraph, structure only", STRUCTURE, 15),
-        _against((*PYG, "PyG, `filter_per_worker=False`"), "Subgraph, with features", FEATURES, 7),
+        _against("Subgraph, structure only", STRUCTURE, 20, PYG),
+        _against("Subgraph, with features", FEATURES, 7, PYG, PYG_MAIN_GATHERS),
+        _against("Subgraph, structure only, over the last release", STRUCTURE, 1.25, RELEASE),
+        _against("Subgraph, with features, over the last release", FEATURES, 1.1, RELEASE),
+        Race("int8 arrays over the last release's float32", int8, Side(FEATURES, (RELEASE,)), 1.8),
     )
 
 
 def blocks(lab: Lab) -> Iterator[Row]:
+    structure, features = replace(STRUCTURE, layout="blocks"), replace(FEATURES, layout="blocks")
     yield from run_races(
         lab,
-        _against(DGL, "Blocks, structure only", replace(STRUCTURE, layout="blocks"), 6),
-        _against(DGL, "Blocks, with features", replace(FEATURES, layout="blocks"), 3),
+        _against("Blocks, structure only", structure, 6, DGL, GRAPHBOLT),
+        _against("Blocks, with features", features, 3, DGL, GRAPHBOLT),
+        _against("Blocks, structure only, over the last release", structure, 1.25, RELEASE),
+        _against("Blocks, with features, over the last release", features, 1.1, RELEASE),
     )
 
 
 def small(lab: Lab) -> Iterator[Row]:
     workload = Workload(batch_size=32, fanouts=(5, 5))
-    yield from run_races(lab, _against(PYG, "Small batches", workload, 5))
+    yield from run_races(
+        lab,
+        _against("Small batches", workload, 5, PYG),
+        Race("Small batches through `to_pyg()`", Side(workload, (TO_PYG,)), Side(workload, (PYG,)), 3.5),
+    )
     with lab.serve([workload]) as daemon, lab.trainer("pyg") as trainer:
-        for library, what, limit in (("graphfeed", "as arrays", 150), ("to_pyg", "through `to_pyg()`", None)):
+        for library, what, limit in ((GRAPHFEED, "as arrays", 150), (TO_PYG, "through `to_pyg()`", None)):
             trainer.open(library, workload, daemon.socket)
             seconds = trainer.call("time_ready_batches", batches=round(100 * lab.seconds) + 1)
             trainer.call("close")
@@ -60,15 +73,15 @@ def samplers(lab: Lab) -> Iterator[Row]:
     timed = Workload(graph="timed", fanouts=(15, 10))
     yield from run_races(
         lab,
-        _against(PYG, "Weighted", replace(timed, sampler="weighted"), 4),
-        _against(PYG, "Temporal", replace(timed, temporal=True), 4),
-        _against(PYG, "Typed links", replace(timed, graph="typed", task="link"), 4),
+        _against("Weighted", replace(timed, sampler="weighted"), 4, PYG),
+        _against("Temporal", replace(timed, temporal=True), 12, PYG),
+        _against("Typed links", replace(timed, graph="typed", task="link"), 12, PYG),
     )
 
 
 def relational(lab: Lab) -> Iterator[Row]:
     workload = Workload(graph="relational", batch_size=512, fanouts=(128, 64), temporal=True)
-    yield from run_races(lab, _against(PYG, "Relational", workload, 8))
+    yield from run_races(lab, _against("Relational", workload, 8, PYG))
 
 
 def scaling(lab: Lab) -> Iterator[Row]:
@@ -78,7 +91,7 @@ def scaling(lab: Lab) -> Iterator[Row]:
         Race("bfloat16 over float32", Side(Workload(features="bfloat16")), Side(FEATURES), 1.4),
         Race("2 threads over 1, with features", Side(FEATURES, threads=2), Side(FEATURES, threads=1), 1.8),
         Race("2 threads over 1, structure only", Side(STRUCTURE, threads=2), Side(STRUCTURE, threads=1), 1.8),
-        Race("100 sources over 1, in edges", Side(Workload(sources=100)), Side(STRUCTURE), 1 / 1.2, "edges"),
+        Race("100 sources over 1, in edges", Side(Workload(sources=100)), Side(STRUCTURE), 0.9, "edges"),
     )
     yield from rows
     gathering, bare = float16["baseline"], sources["baseline"]
@@ -106,7 +119,7 @@ def labor(lab: Lab) -> Iterator[Row]:
         nodes = []
         with lab.serve(workloads) as daemon, lab.trainer() as trainer:
             for workload in workloads:
-                trainer.open("graphfeed", workload, daemon.socket)
+                trainer.open(GRAPHFEED, workload, daemon.socket)
                 nodes.append(trainer.call("take", batches=20)["nodes"])
                 trainer.call("close")
         saving = 1 - nodes[1] / nodes[0]
@@ -119,7 +132,7 @@ def restart(lab: Lab) -> Iterator[Row]:
         for _ in range(1 + lab.repeats):
             start = time.perf_counter()
             with lab.serve([FEATURES]) as daemon:
-                trainer.open("graphfeed", FEATURES, daemon.socket)
+                trainer.open(GRAPHFEED, FEATURES, daemon.socket)
                 durations.append(time.perf_counter() - start)
                 trainer.call("close")
     # The first start is no restart, and includes the trainer's imports.
@@ -128,7 +141,7 @@ def restart(lab: Lab) -> Iterator[Row]:
 
 def idle(lab: Lab) -> Iterator[Row]:
     with lab.serve([STRUCTURE]) as daemon, lab.trainer() as trainer:
-        trainer.open("graphfeed", STRUCTURE, daemon.socket)
+        trainer.open(GRAPHFEED, STRUCTURE, daemon.socket)
         time.sleep(lab.seconds / 5)  # for prefetching to end
         before = daemon.cpu_seconds()
         time.sleep(lab.seconds)
@@ -147,11 +160,11 @@ def memory(lab: Lab) -> Iterator[Row]:
             return sum(process.pss_bytes() for process in [*trainers, *others]) / GIB
 
     with lab.serve([workload]) as daemon:
-        yield _figure("Memory of 4 trainers and the daemon", total_gib("to_pyg", daemon.socket, daemon), "GiB")
-    yield _figure("Memory of 4 PyG trainers", total_gib("PyG", lab.graphs.arrays(workload.graph)), "GiB")
+        yield _figure("Memory of 4 trainers and the daemon", total_gib(TO_PYG, daemon.socket, daemon), "GiB")
+    yield _figure("Memory of 4 PyG trainers", total_gib(PYG, lab.graphs.arrays(workload.graph)), "GiB")
 
 
 SUITES = {
     suite.__name__: suite
-    for suite in (subgraph, blocks, small, samplers, relational, scaling, labor, restart, idle, memory)
+    for suite in (training, subgraph, blocks, small, samplers, relational, scaling, labor, restart, idle, memory, disk)
 }

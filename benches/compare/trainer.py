@@ -5,6 +5,7 @@ The same code times every library.
 
 import gc
 import json
+import multiprocessing
 import os
 import statistics
 import sys
@@ -28,8 +29,12 @@ class Trainer:
         next(self._batches)
 
     def close(self) -> None:
+        # A loader that is collected waits 5 s for each of its workers that still runs.
+        for worker in multiprocessing.active_children():
+            worker.terminate()
+            worker.join()
         del self._batches
-        gc.collect()  # A peer's worker processes end when their loader is collected.
+        gc.collect()
 
     def take(self, batches: int, seconds: float = 0.0, in_rounds_of: int = 1) -> dict[str, float]:
         """Takes batches until both minimums are met. Workers deliver in bursts, so it ends on a whole round."""

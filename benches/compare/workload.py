@@ -19,6 +19,7 @@ class Workload:
     temporal: bool = False
     task: str = "node"
     sources: int = 1
+    trains: bool = False  # Whether a model takes a step on each batch.
 
     @property
     def is_typed(self) -> bool:
