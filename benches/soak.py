@@ -1,7 +1,8 @@
 """A soak: trainers come and go while the stream's weights and paths are edited, and every batch is checked.
 
-One trainer stays throughout, and the awkward ones of soak_loads.py take turns. Prints what the daemon holds over time,
-how evenly runs were served, and how long edits took. Fails if the daemon's holdings grow or the shares are uneven.
+One trainer stays throughout, and the awkward ones of soak_loads.py and the other kinds of stream of soak_kinds.py take
+turns. Prints what the daemon holds over time, how evenly runs were served, and how long edits took. Fails if the
+daemon's holdings grow or the shares are uneven.
 Needs numpy, pyarrow and pytest, and a release build or GRAPHFEED_BIN.
 """
 
@@ -29,6 +30,7 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path[:0] = [str(ROOT / "python"), str(ROOT / "tests")]
 os.environ.setdefault("GRAPHFEED_BIN", str(ROOT / "target" / "release" / "graphfeed"))
 
+from soak_kinds import Kinds  # noqa: E402
 from soak_loads import HOARDER, Loads  # noqa: E402
 
 import graphfeed  # noqa: E402
@@ -169,14 +171,14 @@ def soak(folder: Path, minutes: float, trainer_count: int) -> None:
 
     write_graphs(folder)
     write_mix(folder, even, 0)
-    loads = Loads(folder, folder / "streams")
-    coming_loads = itertools.cycle(loads.all)
+    loads, kinds = Loads(folder, folder / "streams"), Kinds(folder, folder / "streams")
+    coming_loads, coming_kinds = itertools.cycle(loads.all), itertools.cycle(kinds.all)
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["graphfeed", "support"])
     results, trainers, started_count = context.SimpleQueue(), [], 0
     samples, edit_seconds, batches, lives, faults = [], [], 0, [], []
     with support.Daemon(folder / "streams", "--shared-memory-limit", SHARED_MEMORY_LIMIT) as daemon:
-        for name in "mix", "hub", "ring":
+        for name in "mix", "hub", "ring", *kinds.stream_names:
             daemon.wait_for_event("stream_loaded", stream=name)
         has_begun, must_end = context.Event(), context.Event()
         stayer = context.Process(target=stay, args=(daemon.socket, has_begun, must_end), daemon=True)
@@ -186,7 +188,7 @@ def soak(folder: Path, minutes: float, trainer_count: int) -> None:
         for turn in range(1, PATH_COUNT):
             edit(even, turn)
         first = first._replace(cache_mib=usage(daemon).cache_mib)  # Every graph has been compiled by now.
-        for load in loads.all:  # What a first time costs is no growth.
+        for load in loads.all + kinds.all:  # What a first time costs is no growth.
             run_load(load)
 
         ends_at = time.monotonic() + minutes * 60
@@ -206,6 +208,8 @@ def soak(folder: Path, minutes: float, trainer_count: int) -> None:
             edit_seconds.append(edit({name: dice.random() + 0.01 for name in names}, len(edit_seconds)))
             if len(edit_seconds) % EDITS_PER_LOAD == 0:
                 run_load(next(coming_loads))
+            else:
+                run_load(next(coming_kinds))
             time.sleep(max(0, turn_ends_at - time.monotonic()))
             while not results.empty():
                 taken, windows = results.get()
