@@ -19,12 +19,13 @@ TABLE_ROWS, TABLE_STRIDE = 20_000, 7  # Row r has the node r * TABLE_STRIDE, wra
 WHOLE_GRAPHS, LARGEST_GRAPH_NODES, BUDGET_NODES = 500, 30, 1_000
 BATCH_SEEDS, PAD = 128, {"nodes": 256, "edges": 512}
 STEPS_BEFORE_EDIT = REQUESTS = 20
+INT8_ERROR_SHARE = 1 / 500  # of a column's range
 
 
 class Kinds:
     def __init__(self, root: Path, streams: Path) -> None:
         self._streams, self._dice = streams, random.Random(0)
-        self.all = [self.whole_graphs, self.padded, self.seed_table, self.requests, self.induced]
+        self.all = [self.whole_graphs, self.padded, self.seed_table, self.requests, self.induced, self.int8]
 
         self._molecules = {}
         for name, nodes in NODES.items():
@@ -46,6 +47,7 @@ class Kinds:
             "table": sampled | {"sources": tables, "names": list(NODES)},
             "requests": sampled,
             "induced": sampled | {"layout": "induced"},
+            "int8": sampled | {"feature_dtype": "int8"},
         }
         self.stream_names = list(self._keys)
         for stream in self._keys:
@@ -116,6 +118,18 @@ class Kinds:
                     ids = batch.node_ids[batch.node_source == index]
                     expected_edges += np.isin((ids[:, None] + np.arange(1, DEGREE + 1)) % NODES[name], ids).sum()
                 assert batch.edge_index.shape[1] == expected_edges, "not just the edges among the nodes"
+
+    def int8(self, daemon: support.Daemon) -> None:
+        with daemon.loader("int8") as loader:
+            for batch in self._through_an_edit(daemon, loader, "int8"):
+                assert batch.nodes["feat"].dtype == np.int8, "the features are not codes"
+                features = _features(batch.node_ids, _graph_sizes(batch))
+                for index, name in enumerate(batch.sources):
+                    about = loader.info["sources"][name]["node_types"]["node"]["columns"]["feat"]
+                    errors = (batch.nodes["feat"] * about["scale"] + about["offset"] - features)[
+                        batch.node_source == index
+                    ]
+                    assert abs(errors).max() <= INT8_ERROR_SHARE * NODES[name], "wrong codes"
 
 
 def _features(ids: np.ndarray, graph_sizes: np.ndarray) -> np.ndarray:

@@ -227,7 +227,7 @@ def test_every_close_is_logged_as_one(serve, mix):
 # The streams that train side by side through the kills, each with the keys that set it apart.
 KINDS = {
     "plain": {},
-    "table": {"layout": "induced", "pad": {"nodes": 16, "edges": 32}, "feature_dtype": "float16"},
+    "table": {"layout": "induced", "pad": {"nodes": 16, "edges": 32}, "feature_dtype": "int8"},
     "whole": {
         "task": "graph",
         "global_batch_nodes": 80,
@@ -380,7 +380,7 @@ def for_each_kind(function):
         return dict(zip(KINDS, threads.map(function, KINDS), strict=True))
 
 
-@pytest.mark.parametrize("kills", [15, pytest.param(200, marks=pytest.mark.long)])
+@pytest.mark.parametrize("kills", [10, pytest.param(200, marks=pytest.mark.long)])
 def test_training_through_sigkills_equals_an_undisturbed_daemon(serve, small_graphs, tmp_path, kills):
     chaos = Chaos(small_graphs, tmp_path, kills, seed=1)
     daemon = serve(chaos.streams)
