@@ -63,7 +63,7 @@ def main() -> None:
             results_file.write_text(json.dumps(results, indent=1) + "\n")
 
     print(f"\n{report.markdown(results)}\nThat took {time.monotonic() - start:.0f} s. Results: {results_file}")
-    faults += [f"{name}: the two sides' batches differ in size by over 1%" for name in report.unfair_races(results)]
+    faults += [f"{name}: the two sides' batches differ too much in size" for name in report.unfair_races(results)]
     sys.exit("\n".join(faults) or None)
 
 

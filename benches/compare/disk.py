@@ -30,7 +30,7 @@ def _can_shrink_memory(lab: Lab) -> bool:
 class DiskTrack(Track):
     """Each measurement has a daemon of its own, since a file that is mapped cannot be dropped from the page cache."""
 
-    FEWEST_SEEDS, FEWEST_TRIAL_BATCHES = 16_384, 4
+    FEWEST_SEEDS, FEWEST_TRIAL_BATCHES = 32_768, 4
 
     def __init__(self, lab: Lab, sides: list[Side], stack: ExitStack) -> None:
         super().__init__(lab, sides, stack)
@@ -39,7 +39,7 @@ class DiskTrack(Track):
             self._trainer(GRAPHFEED).call("close")
         self._arrays = lab.graphs.arrays(WORKLOAD.graph)
         compiled_files = [file for file in lab.cache_folder(CACHE_NAME).rglob("*") if file.is_file()]
-        self._our_features = max(compiled_files, key=lambda file: file.stat().st_size)
+        *self._our_other_files, self._our_features = sorted(compiled_files, key=lambda file: file.stat().st_size)
         self._peer_features = self._arrays / "feat.npy"
         self._ballast = stack.enter_context(Ballast(_room_bytes(lab))) if _can_shrink_memory(lab) else None
 
@@ -55,8 +55,9 @@ class DiskTrack(Track):
     def _measure(self, workload: Workload, setting: Setting, seconds: float, batches: int) -> Window:
         for file in self._our_features, self._peer_features:
             _drop_from_page_cache(file)
-        # A few seconds of random reads would not fill the page cache, as a long job's do.
-        _read_start(self._peer_features if is_peer(setting.library) else self._our_features, _room_bytes(self._lab))
+        # A few seconds of random reads would not fill the page cache, as a long job's do. PyG's edges are in its heap.
+        for file in [self._peer_features] if is_peer(setting.library) else [self._our_features, *self._our_other_files]:
+            _read_start(file, min(file.stat().st_size, _room_bytes(self._lab)))
         with ExitStack() as stack:
             if is_peer(setting.library):
                 place = self._arrays
@@ -84,7 +85,7 @@ def _read_start(file: Path, size_bytes: int) -> None:
     with file.open("rb", buffering=0) as opened:
         # Reading ahead would make pages larger than a job's random reads do, and they are evicted whole.
         os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
-        for _ in range(size_bytes // READ_BYTES):
+        for _ in range(0, size_bytes, READ_BYTES):
             opened.readinto(buffer)
 
 

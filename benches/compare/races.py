@@ -12,7 +12,6 @@ from workload import Workload
 
 PEER_WORKERS = sorted({0, CORES // 2, CORES} - {1})  # One worker is no faster than none, when nothing trains.
 WARM_UP_SHARE, TRIAL_SHARE = 0.1, 0.4  # of a measurement's length
-SIZE_TOLERANCE = 0.01
 
 # With these, malloc reuses freed memory and puts it on huge pages. That can double a peer's speed.
 FASTEST_ALLOCATOR = {
@@ -58,6 +57,7 @@ class Track:
     """Measures loaders, one at a time. Its processes stay up, so that a peer loads its graph once."""
 
     FEWEST_SEEDS, FEWEST_TRIAL_BATCHES = 8192, 8  # in a measurement
+    SIZE_TOLERANCE = 0.01  # between two sides' mean batches
 
     def __init__(self, lab: Lab, sides: list[Side], stack: ExitStack) -> None:
         self._lab, self._sides, self._stack = lab, sides, stack
@@ -146,7 +146,7 @@ def run_races(lab: Lab, *all_races: Race, track_type: type[Track] = Track) -> li
             for side in sides:
                 windows[side].append(track.run_round(side.workload, best[side], number))
     summaries = {side: _summary(best[side], windows[side]) for side in sides}
-    return [_row(race, summaries[race.ours], summaries[race.baseline]) for race in races]
+    return [_row(race, summaries[race.ours], summaries[race.baseline], track.SIZE_TOLERANCE) for race in races]
 
 
 def _rate(window: Window, counting: str = "batches") -> float:
@@ -166,14 +166,14 @@ def _summary(setting: Setting, windows: list[Window]) -> dict[str, Any]:
     }
 
 
-def _row(race: Race, ours: dict[str, Any], baseline: dict[str, Any]) -> Row:
+def _row(race: Race, ours: dict[str, Any], baseline: dict[str, Any], size_tolerance: float) -> Row:
     gap = max(abs(ours[size] / baseline[size] - 1) for size in ("nodes", "edges"))
     return {
         "name": race.name,
         "ratio": ours[f"{race.counting}_per_s"] / baseline[f"{race.counting}_per_s"],
         "target": race.target,
         # Counting edges is for sides whose batches are meant to differ.
-        "is_fair": gap <= SIZE_TOLERANCE or race.counting == "edges",
+        "is_fair": gap <= size_tolerance or race.counting == "edges",
         "ours": ours,
         "baseline": baseline,
     }

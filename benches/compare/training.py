@@ -14,6 +14,7 @@ class TrainingTrack(Track):
     """A step takes seconds, so there are few."""
 
     FEWEST_SEEDS, FEWEST_TRIAL_BATCHES = 4096, 2
+    SIZE_TOLERANCE = 0.03  # The mean of so few batches varies more.
 
     def _settings(self, side: Side) -> list[Setting]:
         if not is_peer(side.libraries[0]):
