@@ -37,7 +37,7 @@ TIME_LIMIT_S = 470
 HIDDEN_CHANNELS = 256
 # More than a loader has slots, so that each slot has been made, page-locked and used again.
 SETTLING_STEPS = 24
-FEATURE_DTYPES = ("float32", "bfloat16")
+FEATURE_DTYPES = ("float32", "bfloat16", "int8")
 ROUTES = {
     "`.to(device)`": lambda device: {},
     "`device=`": lambda device: {"device": device},

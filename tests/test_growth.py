@@ -1,6 +1,7 @@
 """Graphs with `append`, and runs that `follow` them."""
 
 import json
+import itertools
 import random
 import re
 import shutil
@@ -272,15 +273,20 @@ def test_old_versions_leave_the_cache_and_a_seek_finds_them_again(tmp_path, serv
     daemon = serve(begin(tmp_path))
     with daemon.loader("daily") as loader:
         frames = [mixes.digest(next(loader)) for _ in range(3)]
-        for day in range(1, 12):
-            add_day(tmp_path, day)
+        days = itertools.count(1)
+
+        def grow():
+            add_day(tmp_path, day := next(days))
             daemon.command("reload")
             take_until_day(loader, day)
-        assert len(list(daemon.cache_dir.glob("*/*/manifest"))) <= 4
+            return day > 10 and len(list(daemon.cache_dir.glob("*/*/manifest"))) <= 4
+
+        # A run lets go of the versions that it has passed once a second.
+        support.wait_until(grow, "old versions to leave the cache")
         loader.seek(0)
         assert [mixes.digest(next(loader)) for _ in range(3)] == frames
     support.wait_until(lambda: not mixes.runs_of(daemon), "the run to end")
-    add_day(tmp_path, 12)
+    add_day(tmp_path, next(days))
     daemon.command("reload")
     assert len(list(daemon.cache_dir.glob("*/*/manifest"))) <= 2
 

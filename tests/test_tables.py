@@ -138,7 +138,10 @@ def test_how_a_table_is_cut_into_files_changes_no_batch(layout, tmp_path, read_g
     cut = write(tmp_path / "my [données] 1=2", LAYOUTS[layout])
     assert read_graph(cut) == EXPECTED
     keys = {"mode": "train", "split": "train", "fanouts": [1, 1], "global_batch_size": 8}
-    assert bytes(read_graph.batch(cut, **keys)[0].frame) == bytes(read_graph.batch(whole, **keys)[0].frame)
+    found, wanted = (read_graph.batch(folder, **keys)[0] for folder in (cut, whole))
+    assert (str(found.to_pyg().to_dict()), found.counts) == (str(wanted.to_pyg().to_dict()), wanted.counts)
+    # Hive's has a column `note` more, and so another version.
+    assert (bytes(found.frame) == bytes(wanted.frame)) == ("Hive" not in layout)
 
 
 @pytest.mark.parametrize(
@@ -396,7 +399,7 @@ def test_a_bad_table_is_refused_by_file_and_row(files, expected, tmp_path):
     ("labels", "expected"),
     [
         ([0, 1, 0, None], "nodes/b.parquet, row 1: `label` is null; give every row a value"),
-        (["cat", "dog", "cat", "dog"], "nodes/a.parquet, row 0: `label` holds text, but must hold numbers"),
+        ([[0], [1], [0], [0, 1]], "nodes/b.parquet, row 1: `label` has"),
     ],
 )
 def test_a_column_that_cannot_be_gathered_stops_only_streams_that_want_it(labels, expected, tmp_path, read_graph):
