@@ -25,8 +25,9 @@ def table_rows(output):
 
 def test_it_checks_and_times_every_route_without_the_package_installed():
     rows = table_rows(support.run_command(sys.executable, SCRIPT, *BRIEF, env={"PYTHONPATH": None}).stdout)
-    assert [row[0] for row in rows if row[1:] == ["same"] * 3] == ["float32", "bfloat16", "two-graphs", "typed-links"]
-    assert [float(row[3]) > 0 for row in rows if row[1] in ("float32", "bfloat16")] == [True] * 8
+    dtypes = ["float32", "bfloat16", "int8"]
+    assert [row[0] for row in rows if row[1:] == ["same"] * 3] == [*dtypes, "two-graphs", "typed-links"]
+    assert [float(row[3]) > 0 for row in rows if row[1] in dtypes] == [True] * 12
     threads = [int(row[0]) for row in rows if row[0].isdecimal() and min(map(float, row[1:])) > 0]
     assert (threads[0], threads[-1]) == (1, len(os.sched_getaffinity(0)))
 
