@@ -36,13 +36,13 @@ poll_interval: 2s
 # socket: /run/graphfeed/graphfeed.sock
 # socket_group: graphfeed
 
-## Live runs, across restarts. Default: the unit's StateDirectory, else under ~/.local/state/graphfeed.
+## Live runs and all runs' histories. Default: the unit's StateDirectory, else under ~/.local/state/graphfeed.
 # state_dir: /var/lib/graphfeed
 
 ## Compiled graphs; put it on a fast local disk. Default: the unit's CacheDirectory, else ~/.cache/graphfeed.
 # cache_dir: /var/cache/graphfeed
 
-## Unused graphs are evicted when the cache is larger. Default: no limit.
+## Unused graphs are evicted when the cache is larger. Default: half of its size and its disk's free space together.
 # cache_limit: 500GiB
 
 ## Heap for compiling a graph, which spills to disk beyond it. Default: 4GiB.
@@ -51,10 +51,10 @@ poll_interval: 2s
 # hdfs:
 #   ## Holds core-site.xml and hdfs-site.xml. Default: $HADOOP_CONF_DIR.
 #   config_dir: /etc/hadoop/conf
-#   ## On a cluster without Kerberos.
+#   ## Whom to act as. Under Kerberos, a proxy user.
 #   user: graphfeed
-#   ## On a cluster with it.
+#   ## The Kerberos login.
 #   principal: graphfeed/host.example.com@EXAMPLE.COM
 #   keytab: /etc/graphfeed/graphfeed.keytab
-#   ## For each call to a NameNode. Default: 10s.
+#   ## How long a NameNode or a DataNode may be silent. Default: 10s.
 #   timeout: 30s
