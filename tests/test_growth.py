@@ -1,7 +1,7 @@
 """Graphs with `append`, and runs that `follow` them."""
 
-import json
 import itertools
+import json
 import random
 import re
 import shutil
