@@ -17,8 +17,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
-# This folder goes last, or PyG would import its `requests.py` as the package of that name.
-sys.path[:] = [str(ROOT / "python"), *sys.path[1:], str(ROOT / "benches")]
+sys.path.insert(0, str(ROOT / "python"))
 os.environ.setdefault("GRAPHFEED_BIN", str(ROOT / "target" / "release" / "graphfeed"))
 
 import numpy as np  # noqa: E402

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from graphfeed import _adapters, _to_pyg
+from graphfeed import _to_dgl, _to_pyg
 from graphfeed._cached import cached_property
 from graphfeed._errors import BadArgument, Error
-from graphfeed._frame import Array, Columns, decode
+from graphfeed._frame import Array, Columns, as_pairs, decode
 from graphfeed._ids import OriginalIds
 from graphfeed._schema import EdgeType
 
@@ -93,7 +93,7 @@ class EdgeSet(_Part):
     @cached_property
     def edge_index(self) -> Array:
         """int64 [2, edges]: the senders' positions over the receivers'."""
-        return _adapters.as_pairs(self._array("edge_index"))
+        return as_pairs(self._array("edge_index"))
 
     @cached_property
     def edge_ids(self) -> Array | None:
@@ -114,7 +114,7 @@ class EdgeSet(_Part):
     def edge_label_index(self) -> Array | None:
         """int64 [2, labels]: the ends of the positive and then the negative seed edges, for `task: link`."""
         flat = self._optional("edge_label_index")
-        return None if flat is None else _adapters.as_pairs(flat)
+        return None if flat is None else as_pairs(flat)
 
     @cached_property
     def num_sampled_edges(self) -> list[int]:
@@ -268,7 +268,7 @@ class Batch(NodeSet, EdgeSet):
 
     def to_dgl(self) -> Any:
         """A list of DGL blocks, the input layer first; or for `task: graph` one batched graph. Neither is padded."""
-        return _adapters.to_dgl(self._columns)
+        return _to_dgl.to_dgl(self._columns)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Batch, (self._columns,)

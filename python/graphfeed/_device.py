@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from graphfeed._adapters import as_pairs
 from graphfeed._errors import BadArgument
 from graphfeed._feed import Delivery, Feed
-from graphfeed._frame import Array, Frame
+from graphfeed._frame import Array, Frame, as_pairs
 from graphfeed._mapping import Mapping
 from graphfeed._resident import ResidentTables
 

@@ -8,7 +8,7 @@ import functools
 import struct
 from collections.abc import Sequence
 from pickle import PickleBuffer
-from typing import Any, Protocol, TypeAlias, cast
+from typing import Any, Protocol, TypeAlias, TypeVar, cast
 from weakref import ref
 
 import numpy as np
@@ -21,6 +21,7 @@ from graphfeed._schema import Schema, read_schema
 Array: TypeAlias = NDArray[Any]
 # The live arrays that a frame has made, one of which is the base of every view of it. The first spans the whole frame.
 Parts: TypeAlias = list[ref[Array]]
+_Flat = TypeVar("_Flat", bound=Any)
 
 MAGIC = b"GFEEDBAT"
 VERSION = 1
@@ -242,6 +243,12 @@ def _torch() -> Any:
     import torch
 
     return torch
+
+
+def as_pairs(flat: _Flat) -> _Flat:
+    """All senders and then all receivers, as the two rows of an array or tensor."""
+    pairs: _Flat = flat.reshape(2, len(flat) // 2)
+    return pairs
 
 
 def to_tensor(array: Array, dtype_name: str) -> Any:

@@ -52,7 +52,7 @@ impl StreamConfig {
                 ("path", old.location != source.location),
                 ("split", old.split != source.split),
                 ("type", old.seed_type != source.seed_type),
-                ("seeds", old.seed_table != source.seed_table),
+                ("seeds", (old.has_seeds, &old.seed_table) != (source.has_seeds, &source.seed_table)),
                 ("time_range", old.time_range != source.time_range),
                 ("concat_sources", old.merged != source.merged),
                 ("max_passes", old.max_passes != source.max_passes),

@@ -127,7 +127,7 @@ fn info_tells_how_to_size_a_model() {
     });
     let expected = json!({
         "mode": "eval", "task": "node", "layout": "subgraph", "fanouts": {"edge": [4]},
-        "global_batch_size": 1, "seed": 0, "steps": 2, "sources": {"a": source},
+        "global_batch_size": 1, "global_batch_nodes": null, "seed": 0, "steps": 2, "sources": {"a": source},
     });
     assert_eq!(recipe.info(), expected);
     let names: Vec<_> = recipe.node_columns(0).map(|(nodes, column)| (&*nodes.name, &*column.name)).collect();

@@ -272,3 +272,12 @@ fn an_edit_is_split_into_live_and_fixed_changes() {
     ];
     assert_eq!(fixed, expected);
 }
+
+#[test]
+fn taking_a_sources_seeds_away_is_a_live_change() {
+    let [with, without] = ["{path: g}", "{path: g, seeds: false}"].map(|source| {
+        let text = format!("{{sources: [{source}], names: [g]}}");
+        StreamConfig::parse(text.as_bytes(), &crate::storage::Location::parse("/s.yaml").unwrap(), &Default::default())
+    });
+    assert_eq!(with.unwrap().changes_to(&without.unwrap()).live, ["changed `seeds` of source `g`"]);
+}

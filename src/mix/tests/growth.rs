@@ -41,7 +41,9 @@ fn each_pass_has_the_seeds_that_there_were_when_it_began() {
 
 #[test]
 fn a_load_onto_fewer_seeds_restarts_no_pass_that_an_edit_still_saves() {
-    let [smaller, larger] = [10, 20].map(|seed_count| constant_mixer(&[("a", seed_count, 1.0)], 4));
+    let larger = constant_mixer(&[("a", 20, 1.0)], 4);
+    let mut smaller = larger.clone();
+    smaller.sources[0].data.seed_count = 10;
     let mut state = Checkpoint::new(0);
     larger.advance(&mut state);
     smaller.adopt(&mut state);

@@ -3,20 +3,12 @@
 import functools
 import inspect
 from itertools import accumulate
-from typing import Any, TypeVar
+from typing import Any
 
 from graphfeed import _int8
 from graphfeed._errors import Error
-from graphfeed._frame import Columns, Frame
+from graphfeed._frame import Columns, Frame, as_pairs
 from graphfeed._schema import EdgeType, Schema
-
-_Flat = TypeVar("_Flat", bound=Any)
-
-
-def as_pairs(flat: _Flat) -> _Flat:
-    """All senders and then all receivers, as the two rows of an array or tensor."""
-    pairs: _Flat = flat.reshape(2, len(flat) // 2)
-    return pairs
 
 
 def _gathered(columns: Columns, prefix: str) -> dict[str, Any]:
