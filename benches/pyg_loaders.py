@@ -20,8 +20,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
-# This folder comes off the path, or PyG would import its `requests.py` as the package of that name.
-sys.path[:1] = [str(ROOT / "benches" / "compare"), str(ROOT / "python")]
+sys.path[:0] = [str(ROOT / "benches" / "compare"), str(ROOT / "python")]
 
 import numpy as np  # noqa: E402
 import psutil  # noqa: E402
