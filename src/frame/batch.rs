@@ -168,8 +168,7 @@ impl Batch {
 
     /// How many of the first nodes are seeds or, for link prediction, ends of seed edges. Or the real graphs.
     pub fn num_seeds(&self) -> usize {
-        let count = if self.ptr().is_some() { self.counts().iter().sum() } else { self.num_sampled_nodes()[0] };
-        count as usize
+        if self.ptr().is_some() { total(self.counts()) } else { self.num_sampled_nodes()[0] as usize }
     }
 
     /// The seed nodes, then the nodes that each hop added.
@@ -203,7 +202,7 @@ impl Batch {
         };
         let sources = self.values::<i32>(&format!("{start}_source"))?.iter().copied();
         let numbers = self.values::<i64>(&format!("{start}_ids"))?.iter().copied();
-        Some(sources.zip(numbers).take(self.values::<i64>(&counts)?.iter().sum::<i64>() as usize))
+        Some(sources.zip(numbers).take(total(self.values(&counts)?)))
     }
 
     /// The senders' and the receivers' positions in the batch, hop by hop.
@@ -265,6 +264,11 @@ impl Batch {
     pub fn seed_time(&self) -> Option<&Array> {
         self.array("seed_time")
     }
+}
+
+/// A damaged frame may have any counts.
+fn total(counts: &[i64]) -> usize {
+    counts.iter().fold(0, |total, &count| total.saturating_add(count as usize))
 }
 
 fn halves(values: &[i64]) -> [&[i64]; 2] {

@@ -171,3 +171,11 @@ fn a_damaged_frame_is_an_error_or_a_usable_batch() {
     }
     assert!(refused > 500, "only {refused} were refused");
 }
+
+#[test]
+fn counts_that_overflow_panic_no_reader() {
+    let mut columns = columns();
+    columns.retain(|column| column.field.name != "num_sampled_nodes");
+    columns.push(own("num_sampled_nodes", &[i64::MAX; 3]));
+    assert_eq!(Batch::decode(&encode(&columns)).unwrap().nodes_of_type(None).unwrap().count(), 3);
+}

@@ -120,6 +120,8 @@ pub(super) struct RowSet {
     ranks: Vec<u64>,
     /// The rows of a small set, or none. Searching the bits for its seeds takes a tenth of a small batch's time.
     listed: Vec<u32>,
+    /// Whether it has all rows up to its last.
+    is_gapless: bool,
 }
 
 impl RowSet {
@@ -131,8 +133,12 @@ impl RowSet {
         for block in words.chunks(Self::BLOCK_WORDS) {
             ranks.push(ranks[ranks.len() - 1] + block.iter().map(|word| u64::from(word.count_ones())).sum::<u64>());
         }
-        let mut set = Self { words, ranks, listed: Vec::new() };
-        if set.len() <= Self::MAX_LISTED {
+        let unbroken = words.iter().position(|word| *word != u64::MAX).unwrap_or(words.len());
+        let unbroken_rows =
+            64 * unbroken as u64 + u64::from(words.get(unbroken).map_or(0, |word| word.trailing_ones()));
+        let is_gapless = ranks.last() == Some(&unbroken_rows);
+        let mut set = Self { words, ranks, listed: Vec::new(), is_gapless };
+        if !is_gapless && set.len() <= Self::MAX_LISTED {
             set.listed = set.iter().map_while(|row| row.try_into().ok()).collect();
             set.listed.shrink_to_fit();
         }
@@ -152,6 +158,9 @@ impl RowSet {
 
     /// The row that has `index` rows of the set before it.
     fn select(&self, index: u64) -> usize {
+        if self.is_gapless {
+            return index as usize;
+        }
         self.listed.get(index as usize).map_or_else(|| self.search(index), |row| *row as usize)
     }
 
@@ -178,5 +187,9 @@ mod tests {
         let set = RowSet::new((0..300).map(|_| [0, u64::MAX, dice.u64(..)][dice.usize(..3)]).collect());
         assert_eq!(set.listed.len() as u64, set.len());
         assert!(set.iter().zip(0..).all(|(row, index)| [set.select(index), set.search(index)] == [row; 2]));
+        for (words, last_row) in [(vec![u64::MAX, 0b111], 66), (vec![u64::MAX, 0b1011], 67), (vec![0b11, 0, 1], 128)] {
+            let set = RowSet::new(words);
+            assert_eq!(set.select(set.len() - 1), last_row);
+        }
     }
 }

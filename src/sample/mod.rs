@@ -24,4 +24,4 @@ pub use hops::{OverLimit, Rules, Sampler, SizeLimit};
 pub use random::{Draws, Key};
 pub use subgraphs::{OwnLink, Subgraph, Subgraphs};
 pub use topology::Topology;
-pub use whole::{EdgeDetails, WholeTaker};
+pub use whole::{EdgeDetails, WholeTaker, prefetch_whole};

@@ -1,8 +1,9 @@
 //! Takes small graphs whole: all their nodes as the first level, and all their edges as one hop.
 
+use super::cpu::prefetch;
 use super::hops::{OverLimit, SizeLimit};
 use super::subgraphs::{Hop, Subgraph, Subgraphs};
-use super::topology::{Relation, Topology};
+use super::topology::{Relation, Topology, prefetch_index};
 use crate::graph::{Graph, MemberNodes, WholeGraphs};
 
 /// What is known of each edge, beyond its ends.
@@ -70,6 +71,25 @@ impl WholeTaker<'_> {
         indptr.push(senders.len() as u32);
         hops.push(Hop { columns: 0..nodes.len(), edges: 0..senders.len(), first_start: 0 });
         span_ends.resize(2 * members.len(), nodes.len() as u32);
+    }
+}
+
+/// Each graph is three dependent reads from random places. In rounds over all the graphs, their misses overlap.
+pub fn prefetch_whole(
+    (graph, whole, topology): (&Graph, &WholeGraphs, &Topology<'_>),
+    numbers: impl Iterator<Item = u32> + Clone,
+) {
+    for members in &whole.members {
+        numbers.clone().for_each(|number| prefetch(members.starts.values::<u32>(), number as usize));
+    }
+    for relation in &topology.relations {
+        let members = &whole.members[graph.edge_types[relation.edge_type as usize].to];
+        let runs = numbers.clone().filter_map(|number| match members.of(number) {
+            MemberNodes::Run(run) => Some([run.start as usize, run.end as usize]),
+            MemberNodes::Listed(_) => None,
+        });
+        runs.clone().flatten().for_each(|node| prefetch_index(relation.offsets, node));
+        runs.flatten().for_each(|node| prefetch(relation.senders, relation.offsets.get(node) as usize));
     }
 }
 

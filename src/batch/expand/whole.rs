@@ -3,7 +3,7 @@
 use super::expanded::{Expanded, Owner};
 use crate::batch::seeds::BatchSeeds;
 use crate::batch::source::Source;
-use crate::sample::{EdgeDetails, OverLimit, SizeLimit, Subgraph, Topology, WholeTaker};
+use crate::sample::{EdgeDetails, OverLimit, SizeLimit, Subgraph, Topology, WholeTaker, prefetch_whole};
 
 pub fn expand_whole(
     sources: &[Source],
@@ -18,6 +18,7 @@ pub fn expand_whole(
         let whole = source.graph.whole.as_ref().expect("a source of `task: graph` has whole graphs");
         let topology = Topology::new(&source.graph, source.graph_id, &source.fanouts, &source.is_excludable);
         let subgraph = Subgraph { topology: index, key: source.name_key, visible: None, own_link: None };
+        prefetch_whole((&source.graph, whole, &topology), own.iter().map(|seed| seed.row as u32));
         for seed in own {
             out.owners.push(Owner { source: seed.source, seed: out.owners.len() as i64 });
             taker.add((&source.graph, whole, &topology), subgraph, seed.row as u32)?;
