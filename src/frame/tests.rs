@@ -49,7 +49,7 @@ fn columns() -> Vec<TestColumn> {
 }
 
 fn encode_over(columns: &[TestColumn], old_byte: u8) -> Vec<u8> {
-    let description = Description { sources: vec!["a".into()], ..Default::default() };
+    let description = Description { sources: vec!["a".into()], node_types: vec!["node".into()], ..Default::default() };
     let schema = FrameSchema::new(&description, columns.iter().map(|column| column.field.clone()).collect());
     let mut layout = FrameLayout::default();
     layout.arrange(&schema, columns.iter().map(|column| column.extent.clone()));
