@@ -200,14 +200,21 @@ impl Checkpoint {
         (self.step, self.seed, ours.len()) == (other.step, other.seed, theirs.len()) && ours.iter().all(is_same)
     }
 
-    /// Makes its first sources those of this stream. One that is new, or has other seeds, starts afresh.
-    pub(super) fn rebase(&mut self, mode: Mode, settings: &str, sources: &[MixSource], categories: &Categories) {
+    /// Makes its first sources those of this stream. One that is new, or has other seeds, starts afresh. If that is a
+    /// change, gives the state as it was.
+    pub(super) fn rebase(
+        &mut self,
+        mode: Mode,
+        settings: &str,
+        sources: &[MixSource],
+        categories: &Categories,
+    ) -> Option<Self> {
         let basis = &self.basis;
         let has_sources = basis.sources.len() >= sources.len()
             && basis.sources.iter().zip(sources).all(|(known, source)| known.is(source));
         let has_categories = basis.included_categories == *categories;
         if has_sources && has_categories && basis.mode == Some(mode) && basis.settings.as_deref() == Some(settings) {
-            return;
+            return None;
         }
         let mut unclaimed: HashMap<_, _> =
             self.by_source().map(|(known, place)| (&known.name, (known, place))).collect();
@@ -237,7 +244,7 @@ impl Checkpoint {
             included_categories: categories.clone(),
             json: OnceLock::new(),
         };
-        (self.basis, self.places) = (Arc::new(basis), places);
+        Some(std::mem::replace(self, Self { basis: Arc::new(basis), places, ..*self }))
     }
 
     pub(super) fn by_source(&self) -> impl Iterator<Item = (&KnownSource, SourcePlace)> {

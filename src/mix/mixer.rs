@@ -107,11 +107,20 @@ impl Mixer {
 
     /// `call` is the one that begins at this step. A source that the stream lacks loses its steered weight.
     pub fn advance_steered(&self, state: &mut Checkpoint, call: Option<&Call>) -> Option<StepMix> {
-        // At the end no place changes, since an edit or a call may yet give the step another mix.
         if self.mode == Mode::Train && self.total_steps.is_some_and(|end| state.step >= end) {
             return None;
         }
-        state.rebase(self.mode, &self.settings, &self.sources, &self.categories);
+        let before = state.rebase(self.mode, &self.settings, &self.sources, &self.categories);
+        let mix = self.mix_step(state, call);
+        // An end leaves no trace, since an edit or a call may yet give the step another mix.
+        if let (None, Some(before)) = (&mix, before) {
+            *state = before;
+        }
+        mix
+    }
+
+    /// `state` is one of this stream, and stays as it is at the end.
+    fn mix_step(&self, state: &mut Checkpoint, call: Option<&Call>) -> Option<StepMix> {
         let was_steered = state.is_steered();
         let places = &mut state.places[..self.sources.len()];
         let steered = if was_steered || call.is_some() { self.steered_weights(places, call) } else { Vec::new() };

@@ -85,3 +85,18 @@ fn steps_are_full_while_sources_with_weight_have_seeds_and_none_passes_its_limit
         }
     }
 }
+
+#[test]
+fn a_version_that_ends_the_stream_at_once_leaves_the_state_to_the_edit_that_replaces_it() {
+    let running = constant_mixer(&[("a", 20, 1.0), ("b", 30, 1.0)], 8);
+    let mut state = Checkpoint::new(0);
+    (0..6).for_each(|_| _ = running.advance(&mut state));
+
+    // A step of this version would restart the pass of `a`, and put `b` among the removed sources.
+    let mut ending = constant_mixer(&[("a", 20, 1.0), ("c", 5, 0.0)], 8);
+    (ending.sources[0].data.seed_count, ending.sources[0].max_passes) = (10, Some(1.0));
+    let before = state.clone();
+    assert!(ending.advance(&mut state).is_none());
+    assert_eq!(state, before);
+    assert_eq!(running.advance(&mut state).unwrap().positions, [24, 24]);
+}

@@ -16,6 +16,7 @@ use super::trainer::{Answer, Trainer, Wish};
 use crate::mix::{Call, Checkpoint, Level};
 use crate::run::VersionOutline;
 
+const DEFAULT_SCHEDULES: u64 = 300;
 const ACTIONS: usize = 3000;
 const CALM_ACTIONS: usize = 20_000;
 /// A job on two hosts calls `sync` before each step that is a multiple of this.
@@ -401,7 +402,7 @@ impl Job {
 
 #[test]
 fn ranks_get_the_seeds_of_one_unbroken_run() {
-    let schedules = std::env::var("GRAPHFEED_SIMULATIONS").map_or(300, |count| count.parse().unwrap());
+    let schedules = std::env::var("GRAPHFEED_SIMULATIONS").map_or(DEFAULT_SCHEDULES, |count| count.parse().unwrap());
     let first_seed: u64 = std::env::var("GRAPHFEED_FIRST_SIMULATION").map_or(0, |seed| seed.parse().unwrap());
     let mut tally = Tally::default();
     for seed in first_seed..first_seed + schedules {
@@ -424,16 +425,14 @@ fn ranks_get_the_seeds_of_one_unbroken_run() {
     println!("{schedules} schedules agree with the model: {tally:?}");
     let Tally { steps, steered_steps, steps_with_a_stopped_source, steps_in_a_short_pass, ends, requested_batches } =
         tally;
-    assert!(
-        [
-            steps / 20,
-            steered_steps / 5,
-            steps_with_a_stopped_source,
-            steps_in_a_short_pass,
-            5 * ends,
-            requested_batches
-        ]
-        .iter()
-        .all(|count| *count > schedules as usize)
-    );
+    let counts = [
+        steps / 20,
+        steered_steps / 5,
+        steps_with_a_stopped_source,
+        steps_in_a_short_pass,
+        5 * ends,
+        requested_batches,
+    ];
+    // A replay of a few schedules need not meet every kind of step.
+    assert!(schedules < DEFAULT_SCHEDULES || counts.iter().all(|count| *count > schedules as usize));
 }
