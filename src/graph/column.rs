@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::error::GraphError;
 use super::mapped::Mapped;
 use super::number::Number;
+use super::paging::Reading;
 use super::scales::Scales;
 use super::stored::StoredArray;
 use super::texts::Texts;
@@ -82,20 +83,21 @@ impl Column {
         &self.data.stored
     }
 
-    /// Call before gathering these rows. If the column is not in memory it starts all their reads at once, where page
-    /// faults would make one at a time. If it is, this costs a look at the clock, and a few probes a second.
-    pub fn will_need<R: Copy + Into<u64>>(&self, rows: &[R]) {
+    /// Keep the result while gathering these rows. If the column is not in memory this starts all their reads at once,
+    /// where page faults would make one at a time. If it is, this costs a look at the clock, and a few probes a second.
+    #[must_use]
+    pub fn will_need<R: Copy + Into<u64>>(&self, rows: &[R]) -> Option<Reading> {
         const TRUST_MS: u64 = 250;
         let now_ms = CLOCK.elapsed().as_millis() as u64;
         if rows.is_empty() || now_ms < self.data.trusted_until_ms.load(Ordering::Relaxed) {
-            return;
+            return None;
         }
         let (map, row_bytes) = (&self.data.map, self.row_bytes());
         if seem_in_memory(map, row_bytes, rows) || self.load_whole(rows) {
             self.data.trusted_until_ms.store(now_ms + TRUST_MS, Ordering::Relaxed);
-        } else {
-            read_rows_ahead(map, row_bytes, rows);
+            return None;
         }
+        Some(read_rows_ahead(map, row_bytes, rows))
     }
 
     /// Pages that are read ahead are small ones, and stay so. So a column of which these rows touch a good share is
@@ -156,8 +158,8 @@ pub fn seem_in_memory<R: Copy + Into<u64>>(map: &Mapped, row_bytes: usize, rows:
     sample.all(|&row| map.is_in_memory(row.into() as usize * row_bytes))
 }
 
-/// Starts reading all the rows, and waits for none.
-pub fn read_rows_ahead<R: Copy + Into<u64>>(map: &Mapped, row_bytes: usize, rows: &[R]) {
+/// Starts reading all the rows, and waits for none. Keep the result until they have been used.
+pub fn read_rows_ahead<R: Copy + Into<u64>>(map: &Mapped, row_bytes: usize, rows: &[R]) -> Reading {
     let mut offsets: Vec<_> = rows.iter().map(|&row| row.into() as usize * row_bytes).collect();
     offsets.sort_unstable();
     // Rows less than a page apart share a request.
@@ -165,6 +167,7 @@ pub fn read_rows_ahead<R: Copy + Into<u64>>(map: &Mapped, row_bytes: usize, rows
     for run in offsets.chunk_by(|left, right| right - left <= row_bytes + page_bytes) {
         map.read_ahead(run[0], run[run.len() - 1] + row_bytes - run[0]);
     }
+    map.read_scattered()
 }
 
 /// The `split` column: a code for each row, which is [`NO_SPLIT`] or one more than an index into `names`.

@@ -10,6 +10,7 @@ use bytemuck::Pod;
 use memmap2::{Advice, Mmap, MmapMut};
 
 use super::faults::GuardedMap;
+use super::paging::{PagedMap, Pattern, Reading};
 pub use crate::work::spill_memory;
 
 /// The size of the widest number in an array.
@@ -20,7 +21,7 @@ const MAX_VALUE_BYTES: usize = 8;
 pub struct Mapped {
     /// Within `whole`. It is kept apart so that reading a value takes no detour.
     bytes: NonNull<[u8]>,
-    whole: Arc<GuardedMap>,
+    whole: Arc<PagedMap>,
 }
 
 // SAFETY: `bytes` stands for a shared slice of `whole`, which is both `Send` and `Sync`.
@@ -34,10 +35,8 @@ impl Mapped {
         // Evicting or rebuilding one unlinks it, which leaves a mapping as it was. If another program damages one, the
         // guard keeps it readable, its bytes are only viewed as plain numbers, and what was made of them is dropped.
         let map = unsafe { Mmap::map(file) }?;
-        // Sampling is bound by TLB misses. A kernel without huge pages refuses the advice, and all still works.
-        let _ = map.advise(Advice::HugePage);
-        let whole = Arc::new(GuardedMap::new(map)?);
-        Ok(Self { bytes: NonNull::from(&whole.map[..]), whole })
+        let whole = PagedMap::new(GuardedMap::new(map)?);
+        Ok(Self { bytes: NonNull::from(&whole.guarded.map[..]), whole })
     }
 
     /// It shares this mapping. None if there are no such bytes, or they are not aligned for every number.
@@ -60,13 +59,13 @@ impl Mapped {
 
     /// Whether some part of the file could not be read, so that all of it now reads as zeros.
     pub fn has_faulted(&self) -> bool {
-        self.whole.has_faulted()
+        self.whole.guarded.has_faulted()
     }
 
     /// Whether reading the byte at `offset` would need no I/O.
     pub fn is_in_memory(&self, offset: usize) -> bool {
         let offset = self.offset_in_file(offset);
-        let Some(page) = self.whole.map.get(offset - offset % rustix::param::page_size()) else { return true };
+        let Some(page) = self.whole.guarded.map.get(offset - offset % rustix::param::page_size()) else { return true };
         let mut flags = 0u8;
         // SAFETY: `page` is the start of a page of this mapping, and one page needs one byte of output.
         let status = unsafe { libc::mincore(std::ptr::from_ref(page).cast_mut().cast(), 1, &raw mut flags) };
@@ -75,9 +74,20 @@ impl Mapped {
 
     /// Reads these bytes from disk. False if the disk fails, or the file has been cut short.
     pub fn load(&self, offset: usize, len: usize) -> bool {
+        let _reading = self.whole.read(Pattern::Sequential);
         // Other errors mean only that the kernel is too old for this advice, or is short of memory.
         let is_fault = |error: io::Error| matches!(error.raw_os_error(), Some(libc::EFAULT | libc::EHWPOISON));
-        !self.whole.map.advise_range(Advice::PopulateRead, self.offset_in_file(offset), len).is_err_and(is_fault)
+        !self
+            .whole
+            .guarded
+            .map
+            .advise_range(Advice::PopulateRead, self.offset_in_file(offset), len)
+            .is_err_and(is_fault)
+    }
+
+    /// Keep the result while reading rows that are not all in memory.
+    pub fn read_scattered(&self) -> Reading {
+        self.whole.read(Pattern::Scattered)
     }
 
     /// Starts reading these bytes from disk, and does not wait for them.
@@ -88,12 +98,12 @@ impl Mapped {
         for start in (offset..end).step_by(WINDOW_BYTES) {
             // Only advice: without it the pages are read when they are touched.
             let len = WINDOW_BYTES.min(end - start);
-            let _ = self.whole.map.advise_range(Advice::WillNeed, self.offset_in_file(start), len);
+            let _ = self.whole.guarded.map.advise_range(Advice::WillNeed, self.offset_in_file(start), len);
         }
     }
 
     fn offset_in_file(&self, offset: usize) -> usize {
-        (self.bytes.addr().get() - self.whole.map.as_ptr().addr()).saturating_add(offset)
+        (self.bytes.addr().get() - self.whole.guarded.map.as_ptr().addr()).saturating_add(offset)
     }
 }
 

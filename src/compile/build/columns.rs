@@ -272,9 +272,8 @@ impl<'a> ColumnWriters<'a> {
                 let mut values = Vec::with_capacity(range.len() * row_bytes);
                 let rows = &order[range];
                 let matched: Vec<_> = rows.iter().copied().filter(|&row| row != UNMATCHED).collect();
-                if !seem_in_memory(&unordered, row_bytes, &matched) {
-                    read_rows_ahead(&unordered, row_bytes, &matched);
-                }
+                let is_cold = !seem_in_memory(&unordered, row_bytes, &matched);
+                let _reading = is_cold.then(|| read_rows_ahead(&unordered, row_bytes, &matched));
                 for &row in rows {
                     values.extend_from_slice(match row {
                         UNMATCHED => &filler,

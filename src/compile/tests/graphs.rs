@@ -223,7 +223,7 @@ fn a_cold_column_is_read_by_rows_or_whole_by_how_much_of_it_a_batch_touches() {
     rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
     assert!(rows_in_memory().is_empty());
 
-    column.will_need(&[3000u32, 7, 1000]);
+    let reading = column.will_need(&[3000u32, 7, 1000]);
     let deadline = Instant::now() + Duration::from_secs(60);
     while ![7, 1000, 3000].iter().all(|row| map.is_in_memory(row * 4096)) {
         assert!(Instant::now() < deadline, "the rows were not read");
@@ -231,6 +231,16 @@ fn a_cold_column_is_read_by_rows_or_whole_by_how_much_of_it_a_batch_touches() {
     }
     assert!(rows_in_memory().len() < 100);
 
-    column.will_need(&(0..ROWS / 4).collect::<Vec<_>>());
+    // A row that has been pushed out of memory since then must not bring a thousand others with it.
+    let rows_read_with = |row: usize| {
+        let count_before = rows_in_memory().len();
+        std::hint::black_box(column.bytes()[row * 4096]);
+        rows_in_memory().len() - count_before
+    };
+    assert_eq!(rows_read_with(2200), 1);
+    drop(reading);
+    assert!(rows_read_with(3800) > 1);
+
+    assert!(column.will_need(&(0..ROWS / 4).collect::<Vec<_>>()).is_none());
     assert_eq!(rows_in_memory().len(), ROWS as usize);
 }
