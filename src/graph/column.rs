@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::error::GraphError;
 use super::mapped::Mapped;
 use super::number::Number;
-use super::paging::Reading;
+use super::paging::PagingGuard;
 use super::scales::Scales;
 use super::stored::StoredArray;
 use super::texts::Texts;
@@ -86,7 +86,7 @@ impl Column {
     /// Keep the result while gathering these rows. If the column is not in memory this starts all their reads at once,
     /// where page faults would make one at a time. If it is, this costs a look at the clock, and a few probes a second.
     #[must_use]
-    pub fn will_need<R: Copy + Into<u64>>(&self, rows: &[R]) -> Option<Reading> {
+    pub fn will_need<R: Copy + Into<u64>>(&self, rows: &[R]) -> Option<PagingGuard> {
         const TRUST_MS: u64 = 250;
         let now_ms = CLOCK.elapsed().as_millis() as u64;
         if rows.is_empty() || now_ms < self.data.trusted_until_ms.load(Ordering::Relaxed) {
@@ -159,7 +159,7 @@ pub fn seem_in_memory<R: Copy + Into<u64>>(map: &Mapped, row_bytes: usize, rows:
 }
 
 /// Starts reading all the rows, and waits for none. Keep the result until they have been used.
-pub fn read_rows_ahead<R: Copy + Into<u64>>(map: &Mapped, row_bytes: usize, rows: &[R]) -> Reading {
+pub fn read_rows_ahead<R: Copy + Into<u64>>(map: &Mapped, row_bytes: usize, rows: &[R]) -> PagingGuard {
     let mut offsets: Vec<_> = rows.iter().map(|&row| row.into() as usize * row_bytes).collect();
     offsets.sort_unstable();
     // Rows less than a page apart share a request.

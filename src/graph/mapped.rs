@@ -10,7 +10,7 @@ use bytemuck::Pod;
 use memmap2::{Advice, Mmap, MmapMut};
 
 use super::faults::GuardedMap;
-use super::paging::{PagedMap, Pattern, Reading};
+use super::paging::{PagedMap, PagingGuard, ReadOrder};
 pub use crate::work::spill_memory;
 
 /// The size of the widest number in an array.
@@ -74,7 +74,7 @@ impl Mapped {
 
     /// Reads these bytes from disk. False if the disk fails, or the file has been cut short.
     pub fn load(&self, offset: usize, len: usize) -> bool {
-        let _reading = self.whole.read(Pattern::Sequential);
+        let _paging = self.whole.read(ReadOrder::Sequential);
         // Other errors mean only that the kernel is too old for this advice, or is short of memory.
         let is_fault = |error: io::Error| matches!(error.raw_os_error(), Some(libc::EFAULT | libc::EHWPOISON));
         !self
@@ -86,8 +86,8 @@ impl Mapped {
     }
 
     /// Keep the result while reading rows that are not all in memory.
-    pub fn read_scattered(&self) -> Reading {
-        self.whole.read(Pattern::Scattered)
+    pub fn read_scattered(&self) -> PagingGuard {
+        self.whole.read(ReadOrder::Scattered)
     }
 
     /// Starts reading these bytes from disk, and does not wait for them.

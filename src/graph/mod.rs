@@ -35,7 +35,7 @@ pub use node_type::NodeType;
 pub use nodes_by_time::NodesByTime;
 pub use number::Number;
 pub use open_source::OpenSource;
-pub use paging::Reading;
+pub use paging::PagingGuard;
 pub use scales::{NAN_CODE, Scales};
 pub use seed_set::SeedSet;
 pub use seed_table::{ListedNegatives, SeedTable};

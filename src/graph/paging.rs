@@ -13,41 +13,41 @@ use super::faults::GuardedMap;
 #[derive(Debug)]
 pub(super) struct PagedMap {
     pub guarded: GuardedMap,
-    /// How many readings there are of each [`Pattern`].
-    reading_counts: Mutex<[usize; 2]>,
+    /// How many guards there are of each [`ReadOrder`].
+    guard_counts: Mutex<[usize; 2]>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Pattern {
+pub(super) enum ReadOrder {
     /// A fault reads only its own page.
     Scattered,
     /// It overrules the other, since it would take minutes page by page.
     Sequential,
 }
 
-/// While it lives, the mapping's faults suit its pattern.
+/// While it lives, the mapping's faults suit its order.
 #[must_use]
-pub struct Reading {
+pub struct PagingGuard {
     map: Arc<PagedMap>,
-    pattern: Pattern,
+    order: ReadOrder,
 }
 
 impl PagedMap {
     pub fn new(guarded: GuardedMap) -> Arc<Self> {
         let _ = guarded.map.advise(Advice::HugePage);
-        Arc::new(Self { guarded, reading_counts: Mutex::default() })
+        Arc::new(Self { guarded, guard_counts: Mutex::default() })
     }
 
-    pub fn read(self: &Arc<Self>, pattern: Pattern) -> Reading {
-        self.count(pattern, |count| count + 1);
-        Reading { map: self.clone(), pattern }
+    pub fn read(self: &Arc<Self>, order: ReadOrder) -> PagingGuard {
+        self.count(order, |count| count + 1);
+        PagingGuard { map: self.clone(), order }
     }
 
-    fn count(&self, pattern: Pattern, change: fn(usize) -> usize) {
+    fn count(&self, order: ReadOrder, change: fn(usize) -> usize) {
         let is_by_page = |[scattered, sequential]: [usize; 2]| scattered > 0 && sequential == 0;
-        let mut counts = self.reading_counts.lock();
+        let mut counts = self.guard_counts.lock();
         let was_by_page = is_by_page(*counts);
-        counts[pattern as usize] = change(counts[pattern as usize]);
+        counts[order as usize] = change(counts[order as usize]);
         let all_advice = match (was_by_page, is_by_page(*counts)) {
             (false, true) => [Advice::Random, Advice::NoHugePage],
             (true, false) => [Advice::HugePage, Advice::Normal],
@@ -60,8 +60,8 @@ impl PagedMap {
     }
 }
 
-impl Drop for Reading {
+impl Drop for PagingGuard {
     fn drop(&mut self) {
-        self.map.count(self.pattern, |count| count - 1);
+        self.map.count(self.order, |count| count - 1);
     }
 }

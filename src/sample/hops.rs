@@ -132,7 +132,7 @@ impl Sampler {
                 needs_edge_numbers: rules.keeps_edge_numbers,
                 scans_columns: rules.kind == SamplerKind::Labor,
             };
-            let _readings = self.read_ahead.before_hop(reads, topologies, out);
+            let _paging = self.read_ahead.before_hop(reads, topologies, out);
             cpu.run(
                 #[inline(always)]
                 || match induces {

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use super::subgraphs::Subgraphs;
 use super::topology::{Relation, Topology};
 use crate::graph::mapped::Mapped;
-use crate::graph::{Reading, read_rows_ahead};
+use crate::graph::{PagingGuard, read_rows_ahead};
 use crate::work::HUGE_PAGE_BYTES;
 
 /// So long, a hop that was found in memory is taken to stay there.
@@ -47,8 +47,8 @@ impl ReadAhead {
     /// Keep the result until the hop has ended.
     #[inline(never)]
     #[must_use]
-    pub fn before_hop(&mut self, reads: HopReads, topologies: &[Topology<'_>], out: &Subgraphs) -> Vec<Reading> {
-        let mut readings = Vec::new();
+    pub fn before_hop(&mut self, reads: HopReads, topologies: &[Topology<'_>], out: &Subgraphs) -> Vec<PagingGuard> {
+        let mut guards = Vec::new();
         let now = Instant::now();
         if self.trusted_until.is_none_or(|until| now >= until) {
             self.trusted.clear();
@@ -66,14 +66,14 @@ impl ReadAhead {
             if sample.all(|&node| is_in_memory(reads, topology, node)) {
                 self.trusted.insert(key);
             } else {
-                readings.extend(self.read(reads, topology, nodes.flatten().copied()));
+                guards.extend(self.read(reads, topology, nodes.flatten().copied()));
             }
         }
-        readings
+        guards
     }
 
-    fn read(&mut self, reads: HopReads, topology: &Topology<'_>, nodes: impl Iterator<Item = u32>) -> Vec<Reading> {
-        let mut readings = Vec::new();
+    fn read(&mut self, reads: HopReads, topology: &Topology<'_>, nodes: impl Iterator<Item = u32>) -> Vec<PagingGuard> {
+        let mut guards = Vec::new();
         let mut receivers = vec![Vec::new(); topology.relations.len()];
         for node in nodes {
             topology.incoming(node).for_each(|index| receivers[index].push(node));
@@ -86,7 +86,7 @@ impl ReadAhead {
             nodes.sort_unstable();
             if !self.load_whole(&relation.csc.offsets, expected_columns(reads, relation, nodes.len())) {
                 let rows = nodes.iter().map(|&node| u64::from(relation.receiver(node))).flat_map(|row| [row, row + 1]);
-                readings.push(read_rows_ahead(&relation.csc.offsets, index_bytes(relation), &rows.collect::<Vec<_>>()));
+                guards.push(read_rows_ahead(&relation.csc.offsets, index_bytes(relation), &rows.collect::<Vec<_>>()));
             }
         }
         for (relation, nodes) in &sampled {
@@ -97,11 +97,11 @@ impl ReadAhead {
                     let columns = nodes.iter().map(|&node| relation.edges_to(node));
                     let bytes = columns.map(|edges| edges.start * value_bytes..edges.end * value_bytes);
                     let worth_reading = bytes.filter(|bytes| (1..=max_bytes).contains(&bytes.len()));
-                    readings.push(read_ranges_ahead(array, worth_reading));
+                    guards.push(read_ranges_ahead(array, worth_reading));
                 }
             }
         }
-        readings
+        guards
     }
 
     /// Pages that are read ahead are small ones, and stay so. So an array of which a batch touches a good share is read
@@ -175,7 +175,7 @@ fn expected_columns(reads: HopReads, relation: &Relation<'_>, column_count: usiz
 }
 
 /// The ranges must ascend. Those less than a page apart share a request.
-fn read_ranges_ahead(array: &Mapped, ranges: impl Iterator<Item = Range<usize>>) -> Reading {
+fn read_ranges_ahead(array: &Mapped, ranges: impl Iterator<Item = Range<usize>>) -> PagingGuard {
     let ranges: Vec<_> = ranges.collect();
     let page_bytes = rustix::param::page_size();
     for run in ranges.chunk_by(|left, right| right.start <= left.end + page_bytes) {

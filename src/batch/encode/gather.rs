@@ -39,7 +39,7 @@ pub fn gather<'a>(
 /// For one run of a column of text. `codes` has the code of each of its values.
 pub fn gather_codes(column: &Column, codes: &[i64], rows: RowNumbers<'_>, run: Range<usize>, out: &mut [i64]) {
     fn look_up<R: Copy + Into<u64>>(column: &Column, codes: &[i64], rows: &[R], out: &mut [i64]) {
-        let _reading = column.will_need(rows);
+        let _paging = column.will_need(rows);
         let indexes: &[i32] = bytemuck::cast_slice(column.bytes());
         for (&row, out) in rows.iter().zip(out) {
             *out = usize::try_from(indexes[row.into() as usize]).map_or(-1, |index| codes[index]);
@@ -52,7 +52,7 @@ pub fn gather_codes(column: &Column, codes: &[i64], rows: RowNumbers<'_>, run: R
 }
 
 fn gather_run<R: Copy + Into<u64>>(cpu: Cpu, streams: bool, column: &Column, rows: &[R], out: &mut [u8]) {
-    let _reading = column.will_need(rows);
+    let _paging = column.will_need(rows);
     copy_rows(cpu, streams, column.bytes(), column.row_bytes(), rows, out);
 }
 

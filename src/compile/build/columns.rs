@@ -273,7 +273,7 @@ impl<'a> ColumnWriters<'a> {
                 let rows = &order[range];
                 let matched: Vec<_> = rows.iter().copied().filter(|&row| row != UNMATCHED).collect();
                 let is_cold = !seem_in_memory(&unordered, row_bytes, &matched);
-                let _reading = is_cold.then(|| read_rows_ahead(&unordered, row_bytes, &matched));
+                let _paging = is_cold.then(|| read_rows_ahead(&unordered, row_bytes, &matched));
                 for &row in rows {
                     values.extend_from_slice(match row {
                         UNMATCHED => &filler,

@@ -223,7 +223,7 @@ fn a_cold_column_is_read_by_rows_or_whole_by_how_much_of_it_a_batch_touches() {
     rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
     assert!(rows_in_memory().is_empty());
 
-    let reading = column.will_need(&[3000u32, 7, 1000]);
+    let paging = column.will_need(&[3000u32, 7, 1000]);
     let deadline = Instant::now() + Duration::from_secs(60);
     while ![7, 1000, 3000].iter().all(|row| map.is_in_memory(row * 4096)) {
         assert!(Instant::now() < deadline, "the rows were not read");
@@ -238,7 +238,7 @@ fn a_cold_column_is_read_by_rows_or_whole_by_how_much_of_it_a_batch_touches() {
         rows_in_memory().len() - count_before
     };
     assert_eq!(rows_read_with(2200), 1);
-    drop(reading);
+    drop(paging);
     assert!(rows_read_with(3800) > 1);
 
     assert!(column.will_need(&(0..ROWS / 4).collect::<Vec<_>>()).is_none());
