@@ -160,14 +160,10 @@ pub fn seem_in_memory<R: Copy + Into<u64>>(map: &Mapped, row_bytes: usize, rows:
 
 /// Starts reading all the rows, and waits for none. Keep the result until they have been used.
 pub fn read_rows_ahead<R: Copy + Into<u64>>(map: &Mapped, row_bytes: usize, rows: &[R]) -> PagingGuard {
-    let mut offsets: Vec<_> = rows.iter().map(|&row| row.into() as usize * row_bytes).collect();
-    offsets.sort_unstable();
-    // Rows less than a page apart share a request.
-    let page_bytes = rustix::param::page_size();
-    for run in offsets.chunk_by(|left, right| right - left <= row_bytes + page_bytes) {
-        map.read_ahead(run[0], run[run.len() - 1] + row_bytes - run[0]);
-    }
-    map.read_scattered()
+    let starts = rows.iter().map(|&row| row.into() as usize * row_bytes);
+    let mut ranges: Vec<_> = starts.map(|start| start..start + row_bytes).collect();
+    ranges.sort_unstable_by_key(|range| range.start);
+    map.read_ranges_ahead(&ranges)
 }
 
 /// The `split` column: a code for each row, which is [`NO_SPLIT`] or one more than an index into `names`.

@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -65,7 +66,7 @@ impl Mapped {
     /// Whether reading the byte at `offset` would need no I/O.
     pub fn is_in_memory(&self, offset: usize) -> bool {
         let offset = self.offset_in_file(offset);
-        let Some(page) = self.whole.guarded.map.get(offset - offset % rustix::param::page_size()) else { return true };
+        let Some(page) = self.file().get(offset - offset % rustix::param::page_size()) else { return true };
         let mut flags = 0u8;
         // SAFETY: `page` is the start of a page of this mapping, and one page needs one byte of output.
         let status = unsafe { libc::mincore(std::ptr::from_ref(page).cast_mut().cast(), 1, &raw mut flags) };
@@ -77,33 +78,36 @@ impl Mapped {
         let _paging = self.whole.read(ReadOrder::Sequential);
         // Other errors mean only that the kernel is too old for this advice, or is short of memory.
         let is_fault = |error: io::Error| matches!(error.raw_os_error(), Some(libc::EFAULT | libc::EHWPOISON));
-        !self
-            .whole
-            .guarded
-            .map
-            .advise_range(Advice::PopulateRead, self.offset_in_file(offset), len)
-            .is_err_and(is_fault)
+        !self.file().advise_range(Advice::PopulateRead, self.offset_in_file(offset), len).is_err_and(is_fault)
     }
 
-    /// Keep the result while reading rows that are not all in memory.
-    pub fn read_scattered(&self) -> PagingGuard {
+    /// Starts reading these ascending ranges of bytes, and waits for none. Keep the result until they have been used.
+    pub fn read_ranges_ahead(&self, ranges: &[Range<usize>]) -> PagingGuard {
+        // Ranges less than a page apart share a request.
+        let page_bytes = rustix::param::page_size();
+        for run in ranges.chunk_by(|left, right| right.start <= left.end + page_bytes) {
+            self.read_ahead(run[0].start..run[run.len() - 1].end);
+        }
         self.whole.read(ReadOrder::Scattered)
     }
 
-    /// Starts reading these bytes from disk, and does not wait for them.
-    pub fn read_ahead(&self, offset: usize, len: usize) {
+    fn read_ahead(&self, bytes: Range<usize>) {
         // Linux reads no more than the device's read-ahead window for one call, by default 128 KiB.
         const WINDOW_BYTES: usize = 128 << 10;
-        let end = (offset + len).min(self.bytes.len());
-        for start in (offset..end).step_by(WINDOW_BYTES) {
+        let end = bytes.end.min(self.bytes.len());
+        for start in (bytes.start..end).step_by(WINDOW_BYTES) {
             // Only advice: without it the pages are read when they are touched.
             let len = WINDOW_BYTES.min(end - start);
-            let _ = self.whole.guarded.map.advise_range(Advice::WillNeed, self.offset_in_file(start), len);
+            let _ = self.file().advise_range(Advice::WillNeed, self.offset_in_file(start), len);
         }
     }
 
+    fn file(&self) -> &Mmap {
+        &self.whole.guarded.map
+    }
+
     fn offset_in_file(&self, offset: usize) -> usize {
-        (self.bytes.addr().get() - self.whole.guarded.map.as_ptr().addr()).saturating_add(offset)
+        (self.bytes.addr().get() - self.file().as_ptr().addr()).saturating_add(offset)
     }
 }
 

@@ -4,7 +4,6 @@
 //! a look at the clock for each hop, and a few probes a second.
 
 use std::collections::HashSet;
-use std::ops::Range;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -97,7 +96,7 @@ impl ReadAhead {
                     let columns = nodes.iter().map(|&node| relation.edges_to(node));
                     let bytes = columns.map(|edges| edges.start * value_bytes..edges.end * value_bytes);
                     let worth_reading = bytes.filter(|bytes| (1..=max_bytes).contains(&bytes.len()));
-                    guards.push(read_ranges_ahead(array, worth_reading));
+                    guards.push(array.read_ranges_ahead(&worth_reading.collect::<Vec<_>>()));
                 }
             }
         }
@@ -172,14 +171,4 @@ fn expected_columns(reads: HopReads, relation: &Relation<'_>, column_count: usiz
     let fanouts = relation.fanouts[reads.hop..relation.fanouts.len() - 1].iter();
     let growths = fanouts.map(|&fanout| usize::try_from(fanout).map_or(mean_degree, |fanout| fanout.min(mean_degree)));
     growths.fold(column_count, |count, growth| count.saturating_mul(growth.max(1)))
-}
-
-/// The ranges must ascend. Those less than a page apart share a request.
-fn read_ranges_ahead(array: &Mapped, ranges: impl Iterator<Item = Range<usize>>) -> PagingGuard {
-    let ranges: Vec<_> = ranges.collect();
-    let page_bytes = rustix::param::page_size();
-    for run in ranges.chunk_by(|left, right| right.start <= left.end + page_bytes) {
-        array.read_ahead(run[0].start, run[run.len() - 1].end.saturating_sub(run[0].start));
-    }
-    array.read_scattered()
 }
